@@ -1,0 +1,60 @@
+"""What dfonnx raises. Every message names the file or option, the cause and the remedy."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+class DfonnxError(Exception):
+    """The base of every error. `exit_code` is what the command line exits with."""
+
+    exit_code = 2
+
+
+class ModelError(DfonnxError):
+    """The model cannot be read, run or used for what was asked."""
+
+
+class DataError(DfonnxError):
+    """The images, labels, class names or saved run cannot be read, or do not fit the model."""
+
+
+class SettingsError(DfonnxError):
+    """An option or a settings file is wrong."""
+
+
+class PlatformError(DfonnxError):
+    """The environment failed: the GPU, the cluster or the disk."""
+
+    exit_code = 3
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a search. `result` holds what it had found.
+
+    It is no DfonnxError, so that a caller's `except DfonnxError` does not swallow Ctrl-C.
+    """
+
+    def __init__(self, result: Any) -> None:
+        super().__init__("interrupted")
+        self.result = result
+
+
+def suggest(name: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the nearest valid name, or else lists some."""
+    names = list(choices)
+    near = difflib.get_close_matches(name, names, n=1)
+    return f"Did you mean '{near[0]}'?" if near else f"Choose from: {some(names, 24)}."
+
+
+def some(names: Iterable[object], most: int = 5) -> str:
+    """The first few names, and how many were left out."""
+    listed = [str(name) for name in names]
+    rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def install_hint(extra: str) -> str:
+    return f'Install the {extra} extra: run pip install ".[{extra}]" in a clone of dfonnx.'

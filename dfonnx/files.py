@@ -1,0 +1,77 @@
+"""Reading text as editors save it, and writing single files without losing anything."""
+
+from __future__ import annotations
+
+import codecs
+import os
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from dfonnx.errors import DataError, DfonnxError, PlatformError, SettingsError
+
+MAX_TEXT_BYTES = 1 << 30
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+
+
+def read_text(path: Path, error: type[DfonnxError] = DataError) -> str:
+    """The file's text with plain newlines, whether it is UTF-8, UTF-16 or Windows-1252."""
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise error(f"{path} is over the limit of 1 GiB for a text file. Check that it is the right file.")
+        raw = path.read_bytes()
+    except OSError as cause:
+        raise error(f"{path} cannot be read: {cause.strerror}. Check the path.") from cause
+    encodings = [name for mark, name in _MARKS if raw.startswith(mark)][:1] or ["utf-8", "cp1252"]
+    if encodings[0] == "utf-8" and raw[:200].count(0) > len(raw[:200]) // 3:
+        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
+    for encoding in encodings:
+        with suppress(UnicodeDecodeError):
+            text = raw.decode(encoding)
+            if "\0" not in text:
+                return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    raise error(f"{path} is not a text file. Save it as UTF-8 text; from a spreadsheet, choose CSV.")
+
+
+def check_output(path: Path, inputs: Iterable[Path]) -> None:
+    """Refuse a path that is one of the inputs, under any name, or a folder."""
+    if path.is_dir():
+        raise SettingsError(f"{path} is a folder. Give the name of the file to write.")
+    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+        raise SettingsError(f"{path} is an input of this command and would be overwritten. Choose another name.")
+
+
+@contextmanager
+def writing(target: Path) -> Iterator[None]:
+    """Turn a failure of the disk into an error that names `target`."""
+    try:
+        yield
+    except OSError as cause:
+        raise PlatformError(
+            f"{target} cannot be written: {cause.strerror or cause}. Free some space, or choose another place."
+        ) from cause
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a scratch path beside `path`, which takes its place only if the block succeeds."""
+    scratch = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            yield scratch
+            os.replace(scratch, path)
+    finally:
+        with suppress(OSError):
+            scratch.unlink()
+
+
+def write_file(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
