@@ -1,0 +1,164 @@
+"""Each command's own options."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dfonnx.settings import values as v
+from dfonnx.settings.operators import OPERATORS
+from dfonnx.settings.options import one_of, option, switch
+from dfonnx.settings.shared import ModelSettings, PairSettings, PathLike, Settings
+from dfonnx.settings.techniques import ATTACKS, CRITERIA, SELECTORS, STRATEGIES
+
+_count = v.integer(1)
+_share = v.number(0, 1)
+_by_operator = v.table(v.choice(OPERATORS), _share, bare="all")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExposeSettings(ModelSettings):
+    to: PathLike | None = option(None, v.path, "OUT.onnx", "Where to write the model.", short="-o")
+
+
+@dataclass(frozen=True, kw_only=True)
+class InitSettings(Settings):
+    to: PathLike | None = option(None, v.path, "FILE", "Where to write the settings.", short="-o")
+    force: bool = switch(False, "Replace an existing settings file.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanSettings(Settings):
+    mutants: int = option(1, v.integer(1, 1000), "N", "Mutants of each input.")
+    impact: int = option(0, v.integer(0), "K", "Measure the causal impact of the K most vulnerable maps.")
+    rank: str = one_of("fvs", ("fvs", "relative", "impact"), "The score that orders the maps.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReferenceSettings(Settings):
+    reference: Any = option(None, v.source, "DATA", "Known data, apart from DATA, to profile or to learn from.")
+    reference_labels: Any = option(None, v.source, "FILE", "The reference's labels, where it has none of its own.")
+    nac_threshold: float = option(0.75, _share, "T", "NAC's activation threshold.")
+    kmnc_bins: int = option(100, v.integer(1, 10_000), "K", "KMNC's bins for each unit.")
+    tknc_top: int = option(3, _count, "K", "TKNC's units for each layer.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CoverageSettings(ReferenceSettings):
+    criteria: Sequence[str] | None = option(
+        None, v.several(v.choice(CRITERIA)), "LIST", f"Of {', '.join(CRITERIA)}. Default: all that can be measured."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelectSettings(ReferenceSettings):
+    method: str | None = one_of(None, SELECTORS, "Default ensemble, or learned with a labelled --reference.")
+    budget: int | str = option("10%", v.budget, "N|P%", "How many inputs to select.")
+    diverse: bool = switch(False, "Spread the budget over kinds of fault.")
+    audit: int = option(0, v.integer(0), "N", "Spend N of the budget on random inputs, to estimate accuracy.")
+    exclude: Sequence[PathLike] | None = option(None, v.paths, "RUN", "Skip this run's picks.", repeatable=True)
+    copy_to: PathLike | None = option(None, v.path, "DIR", "Copy the selected images here.")
+    originals: Any = option(None, v.source, "DATA", "For fvs on a pool of mutants: their originals, in order.")
+    top: int = option(5, _count, "K", "For fvs: how many of the last layer's maps to use.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FuzzSettings(PairSettings):
+    strategy: str = one_of("guided", STRATEGIES, "How mutants are chosen.")
+    queries: int | None = option(None, _count, "N", "Mutants to try in all. Default 5 a seed.")
+    time: float | None = option(None, v.number(0, strictly=True), "SECONDS", "Stop searching after this long.")
+    shrink: bool = switch(True, "Reduce each failure to its fewest and weakest operators.")
+    resume: bool = switch(False, "Carry on the partial run in --out.")
+    baseline: Any = option(None, v.source, "MODEL", "Search for inputs on which this model disagrees.")
+    top: int = option(5, _count, "K", "For fvs and pgd: how many of the last layer's maps to drive.")
+    epsilon: float = option(0.1, v.number(1 / 255, 1), "E", "For pgd: the radius, as a share of the pixel range.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AttackSettings(Settings):
+    method: str = one_of("square", ATTACKS, "Black-box, or by gradients.")
+    top: int = option(5, _count, "K", "Attack the K most vulnerable maps.")
+    maps: Sequence[str] | None = option(
+        None, v.several(v.map_name), "LAYER:CHANNEL", "Attack these maps instead.", repeatable=True
+    )
+    epsilon: float = option(0.15, v.number(1 / 255, 1), "E", "The radius, as a share of the pixel range.")
+    steps: int | None = option(None, _count, "N", "For each input and map. Default 200 for square, 20 for pgd.")
+    seeds: int = option(100, _count, "N", "How many inputs to attack.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareSettings(PairSettings):
+    min_sqnr: float | None = option(
+        None, v.number(), "DB", "A map under this is damaged. Default 40, or 15 if either model is quantized."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class GateSettings(CompareSettings, ReferenceSettings):
+    min_accuracy: float | None = option(None, _share, "X", "Accuracy on the clean inputs.")
+    min_class_accuracy: float | None = option(None, _share, "X", "The worst class's accuracy.")
+    min_recall: float | None = option(None, _share, "X", "Recall of the positive class, or the worst class's.")
+    min_specificity: float | None = option(None, _share, "X", "Specificity, or the worst class's.")
+    min_mutated_accuracy: float | Mapping[str, float] | None = option(
+        None, _by_operator, "[OPERATOR=]X", "Accuracy on mutants.", repeatable=True
+    )
+    max_flip_rate: float | Mapping[str, float] | None = option(
+        None, _by_operator, "[OPERATOR=]X", "The share of mutants that change the answer.", repeatable=True
+    )
+    max_fuzz_rate: float | Mapping[str, float] | None = option(
+        None, _by_operator, "[OPERATOR=]X", "The share of seeds that fuzzing breaks.", repeatable=True
+    )
+    max_relative_fvs: float | Mapping[str, float] | None = option(
+        None,
+        v.table(v.choice(OPERATORS), v.number(0), bare="all"),
+        "[OPERATOR=]X",
+        "The worst map's relative score.",
+        repeatable=True,
+    )
+    min_coverage: Mapping[str, float] | None = option(
+        None, v.table(v.choice(CRITERIA), _share), "CRITERION=X", "Coverage of the data.", repeatable=True
+    )
+    baseline: Any = option(None, v.source, "MODEL", "The model to compare with.")
+    max_accuracy_drop: float | None = option(None, _share, "X", "Accuracy lost against the baseline, absolute.")
+    max_class_accuracy_drop: float | None = option(None, _share, "X", "The same for the worst class.")
+    min_agreement: float | None = option(None, _share, "X", "The share of answers equal to the baseline's.")
+    regressions: Sequence[PathLike] | None = option(
+        None, v.paths, "RUN", "None of this run's saved failures may still fail.", repeatable=True
+    )
+    queries: int | None = option(None, _count, "N", "For --max-fuzz-rate: mutants to try. Default 5 a seed.")
+    confident: bool = switch(False, "Require each whole 95% interval to pass.")
+    allow_skipped: int = option(0, v.integer(0), "N", "How many unreadable images to tolerate.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepairSettings(Settings):
+    to: PathLike | None = option(None, v.path, "OUT.onnx", "Where to write the repaired model.", short="-o")
+    failures: Sequence[PathLike] | None = option(
+        None, v.paths, "RUN", "Also train on this run's saved failures.", repeatable=True
+    )
+    train: str = one_of("all", ("all", "maps"), "Train every weight, or only the targeted maps' filters.")
+    top: int = option(5, _count, "K", "How many vulnerable maps to target.")
+    rank: str = one_of("relative", ("fvs", "relative", "impact"), "The score that picks them.")
+    stability: float = option(0.5, v.number(0), "W", "The weight of the targeted maps' stability term.")
+    consistency: float = option(1.0, v.number(0), "W", "The weight of the clean and mutant outputs' agreement.")
+    epochs: int = option(8, _count, "N", "Passes over the training data.")
+    learning_rate: float | None = option(None, v.number(0, 1, strictly=True), "X", "Default: found by a short trial.")
+    holdout: float = option(0.15, v.number(0, 0.9, strictly=True), "X", "The share of the data kept from training.")
+    max_accuracy_drop: float = option(0.01, _share, "X", "The clean accuracy that may be lost, absolute.")
+
+
+COMMANDS: dict[str, type[ModelSettings]] = {
+    "init": InitSettings,
+    "inspect": ModelSettings,
+    "expose": ExposeSettings,
+    "scan": ScanSettings,
+    "select": SelectSettings,
+    "coverage": CoverageSettings,
+    "fuzz": FuzzSettings,
+    "replay": ModelSettings,
+    "attack": AttackSettings,
+    "compare": CompareSettings,
+    "gate": GateSettings,
+    "repair": RepairSettings,
+}

@@ -1,0 +1,80 @@
+"""dfonnx.toml: shared options at the top, a table for each command, and [baseline]."""
+
+from __future__ import annotations
+
+import tomllib
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from dfonnx.errors import SettingsError, suggest
+from dfonnx.files import read_text
+from dfonnx.settings import values
+from dfonnx.settings.commands import COMMANDS
+from dfonnx.settings.options import Option, options_of
+from dfonnx.settings.shared import BASELINE_KEYS, NORMALISATION, PairSettings, Settings
+
+
+def read_config(path: Path, command: str, ignore: Collection[str] = ()) -> dict[str, Any]:
+    """The options that the file gives `command`, less the shared ones in `ignore`. The whole file is checked."""
+    try:
+        document = tomllib.loads(read_text(path, SettingsError))
+    except (tomllib.TOMLDecodeError, RecursionError) as cause:
+        raise SettingsError(
+            f"{path} is not valid TOML: {cause}. Use straight quotes and decimal points, "
+            "and write Windows paths with / or inside 'single quotes'."
+        ) from None
+    shared = options_of(Settings)
+    tables = {name: options_of(settings) for name, settings in COMMANDS.items()}
+    tables["baseline"] = {name: shared[name] for name in BASELINE_KEYS}
+    given = {name: document.pop(name) for name in tables if isinstance(document.get(name), dict)}
+    parsed = {name: _parse(path, f" under [{name}]", table, tables[name], {}) for name, table in given.items()}
+    top = _parse(path, "", document, shared, tables)
+    options = {name: value for name, value in top.items() if name in tables[command] and name not in ignore}
+    if "baseline" in parsed and issubclass(COMMANDS[command], PairSettings):
+        options["baseline_options"] = parsed["baseline"]
+    return override(options, parsed.get(command, {}))
+
+
+def override(base: Mapping[str, Any], winning: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` under `winning`, without what in `base` would undo or contradict the winners."""
+    dropped: set[str] = set()
+    if winning.get("preset"):
+        dropped |= {*NORMALISATION, "fit", "resize"}
+    if winning.get("resize"):
+        dropped.add("fit")
+    if winning.get("fit") in ("stretch", "letterbox"):
+        dropped.add("resize")
+    merged = {name: value for name, value in base.items() if name not in dropped}
+    for name, value in winning.items():
+        # A flag for one operator's limit must not silently lift the file's limits for the others.
+        both = isinstance(value, dict) and isinstance(merged.get(name), dict)
+        merged[name] = merged[name] | value if both else value
+    return merged
+
+
+def _parse(
+    path: Path, where: str, table: dict[str, Any], known: dict[str, Option], tables: dict[str, dict[str, Option]]
+) -> dict[str, Any]:
+    parsed: dict[str, Any] = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in known:
+            homes = [f"[{home}]" for home, options in tables.items() if name in options]
+            remedy = f"Put it under {' or '.join(homes)}." if homes else suggest(name, [*known, *tables])
+            raise SettingsError(f"{path}: the key '{key}'{where} is unknown. {remedy}")
+        if name in parsed:
+            raise SettingsError(f"{path}: '{key}'{where} is set twice. Keep one.")
+        try:
+            parsed[name] = known[name].parse(value)
+        except ValueError as cause:
+            raise SettingsError(f"{path}: {key}{where}: {cause}") from None
+        if known[name].parse is values.paths:
+            parsed[name] = tuple(_beside(path, entry) for entry in parsed[name])
+        elif isinstance(parsed[name], Path):
+            parsed[name] = _beside(path, parsed[name])
+    return parsed
+
+
+def _beside(config: Path, target: Path) -> Path:
+    return config.parent / str(target).replace("\\", "/")

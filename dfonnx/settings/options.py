@@ -1,0 +1,60 @@
+"""An option is a dataclass field. Its one declaration yields the flag, the TOML key and the Python argument."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+from dfonnx.errors import SettingsError
+from dfonnx.settings import values
+
+
+@dataclass(frozen=True)
+class Option:
+    default: Any
+    parse: values.Parser
+    metavar: str
+    help: str
+    repeatable: bool = False
+    short: str | None = None
+
+
+def option(
+    default: Any, parse: values.Parser, metavar: str, help: str, *, repeatable: bool = False, short: str | None = None
+) -> Any:
+    declared = Option(default, parse, metavar, help, repeatable, short)
+    return dataclasses.field(default=default, metadata={"option": declared})
+
+
+def one_of(default: str | None, names: Collection[str], help: str) -> Any:
+    if len(names) > 3:
+        return option(default, values.choice(names), "NAME", f"{help} One of: {', '.join(names)}.")
+    return option(default, values.choice(names), "|".join(names), help)
+
+
+def switch(default: bool | None, help: str) -> Any:
+    return option(default, values.switch, "", help)
+
+
+def options_of(settings: Any) -> dict[str, Option]:
+    """The options of a settings class or instance, by name."""
+    return {field.name: field.metadata["option"] for field in dataclasses.fields(settings) if field.metadata}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Checked:
+    """Settings that parse their options as they are built. None stands for the default."""
+
+    def __post_init__(self) -> None:
+        for name, declared in options_of(self).items():
+            value = getattr(self, name)
+            try:
+                object.__setattr__(self, name, declared.default if value is None else declared.parse(value))
+            except ValueError as cause:
+                raise SettingsError(f"{flag(name)}: {cause}") from None

@@ -1,0 +1,109 @@
+"""The options that commands share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from dfonnx.errors import SettingsError
+from dfonnx.settings import values as v
+from dfonnx.settings.operators import GROUPS, OPERATORS
+from dfonnx.settings.options import Checked, one_of, option, switch
+from dfonnx.settings.techniques import TASKS
+
+PathLike = str | os.PathLike[str]
+Progress = Callable[[str, int, int], None]
+
+IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+NORMALISATION = ("preset", "scale", "mean", "std", "bgr")
+PREPROCESSING = (*NORMALISATION, "fit", "resize", "pad_value", "size")
+
+_positive = v.number(0, strictly=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(Checked):
+    """How a model is fed, read and run."""
+
+    out: PathLike | None = option(None, v.path, "DIR", "The run folder.")
+    classes: PathLike | Sequence[str] | None = option(None, v.source, "FILE", "Class names, in output order.")
+    scale: float | None = option(
+        None, _positive, "X", "Input is (pixel * scale - mean) / std. Default 1/255, or 1 for an integer input."
+    )
+    mean: Sequence[float] | None = option(None, v.several(v.number()), "A,B,C", "In the model's channel order.")
+    std: Sequence[float] | None = option(None, v.several(_positive), "A,B,C", "In the model's channel order.")
+    bgr: bool | None = switch(None, "The model takes blue, green, red.")
+    preset: str | None = one_of(None, ("imagenet",), "Resize to 256 and crop, with ImageNet's mean and std.")
+    fit: str | None = one_of(None, ("stretch", "crop", "letterbox"), "How images meet the input. Default stretch.")
+    resize: int | None = option(None, v.integer(1, 16384), "N", "The shorter side before the centre crop.")
+    pad_value: int = option(0, v.integer(0, 255), "V", "The letterbox's grey level.")
+    size: Sequence[int] | None = option(None, v.size, "HxW", "The input size, where the model leaves it open.")
+    input: Mapping[str, Any] | None = option(
+        None,
+        v.table(v.text, lambda value: value),
+        "NAME=VALUE",
+        "Fix an extra input to a number, a list or a .npy file.",
+        repeatable=True,
+    )
+    task: str | None = one_of(None, TASKS, "What counts as a changed answer; inferred by default.")
+    output: str | None = option(None, v.text, "NAME", "The output that holds the answer.")
+    threshold: Sequence[float] | None = option(
+        None, v.several(v.number(1e-9, 1 - 1e-9)), "T", "The probability to cross, or one a class. Default 0.5."
+    )
+    tolerance: Sequence[float] | None = option(
+        None, v.several(_positive), "X", "How far a regression (absolute) or a tensor (relative) may move."
+    )
+    layers: Sequence[str] | None = option(
+        None, v.several(v.text), "LIST", "Layers by index, range (2-5) or name pattern.", repeatable=True
+    )
+    tap: str = one_of("activation", ("activation", "conv"), "Take maps after the layer's own operations, or raw.")
+    tap_tensor: Sequence[str] | None = option(
+        None, v.several(v.text), "NAME", "Also treat this tensor as a layer.", repeatable=True
+    )
+    device: str = one_of("auto", ("auto", "cpu", "cuda"), "Where the model runs.")
+    threads: int | None = option(None, v.integer(1, 4096), "N", "Default: every core that the process may use.")
+    batch_size: int | None = option(None, v.integer(1, 65536), "N", "Default: what fits the cache.")
+    max_memory: int | str | None = option(None, v.memory, "SIZE", "Bound the batch buffers, such as 512MB.")
+    progress: Progress | None = None  # called with a step's name, the work done and the total
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.resize and self.fit not in (None, "crop"):
+            raise SettingsError(f"--resize implies a crop, so it conflicts with --fit {self.fit}. Drop one of them.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(ModelSettings):
+    """What every analysis of a model on data takes."""
+
+    labels: Any = option(None, v.source, "FILE", "A table of file and label, or an array of labels.")
+    unlabelled: bool = switch(False, "Ignore the data's own labels and folder names.")
+    label_offset: int = option(0, v.integer(-(10**6), 10**6), "N", "Added to each label.")
+    limit: int | None = option(None, v.integer(1), "N", "Use the first N inputs.")
+    strict: bool = switch(False, "Stop at an unreadable image, instead of skipping it.")
+    seed: int = option(0, v.integer(0), "N", "The random seed.")
+    bounds: str | None = one_of(
+        None, ("paper", "mild"), "Mutation ranges. Default mild for fuzz and gate, otherwise paper."
+    )
+    operators: Sequence[str] | None = option(
+        None,
+        v.several(v.choice([*OPERATORS, *GROUPS])),
+        "LIST",
+        f"Mutation operators ({', '.join(OPERATORS)}) or groups ({', '.join(GROUPS)}).",
+    )
+    ranges: Mapping[str, Sequence[float]] | None = option(
+        None, v.table(v.choice(OPERATORS), v.span), "OPERATOR=LOW,HIGH", "One operator's range.", repeatable=True
+    )
+    scheduler: str | None = option(None, v.text, "ADDRESS", "Send the work to this Dask scheduler.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairSettings(Settings):
+    """For commands that can take a second model."""
+
+    baseline_options: Mapping[str, Any] | None = None  # the [baseline] table: what differs for the baseline
+
+
+BASELINE_KEYS = (*PREPROCESSING, "output", "input", "threshold")

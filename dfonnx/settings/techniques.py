@@ -1,0 +1,64 @@
+"""The tables of techniques. Each line names the code that is imported when the technique is used."""
+
+from __future__ import annotations
+
+import pkgutil
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Technique:
+    target: str  # module:name under dfonnx.analyses
+    needs_maps: bool = False
+    needs_reference: bool = False
+    needs_classes: bool = False
+
+    def load(self) -> Any:
+        return pkgutil.resolve_name(f"dfonnx.analyses.{self.target}")
+
+
+SELECTORS = {
+    "ensemble": Technique("selection.ensemble:rank"),
+    "learned": Technique("selection.learned:rank", needs_reference=True),
+    "fvs": Technique("selection.fvs:rank", needs_maps=True),
+    "gini": Technique("selection.confidence:gini", needs_classes=True),
+    "margin": Technique("selection.confidence:margin", needs_classes=True),
+    "entropy": Technique("selection.confidence:entropy", needs_classes=True),
+    "nns": Technique("selection.confidence:nns", needs_maps=True, needs_classes=True),
+    "lsa": Technique("selection.surprise:rank", needs_maps=True, needs_reference=True, needs_classes=True),
+    "dsa": Technique("selection.surprise:rank", needs_maps=True, needs_reference=True, needs_classes=True),
+    "nac": Technique("selection.greedy:rank", needs_maps=True),
+    "kmnc": Technique("selection.greedy:rank", needs_maps=True, needs_reference=True),
+    "nbc": Technique("selection.greedy:rank", needs_maps=True, needs_reference=True),
+    "snac": Technique("selection.greedy:rank", needs_maps=True, needs_reference=True),
+    "tknc": Technique("selection.greedy:rank", needs_maps=True),
+    "random": Technique("selection.chance:rank"),
+}
+
+CRITERIA = {
+    "nac": Technique("covering.units:nac"),
+    "kmnc": Technique("covering.units:kmnc", needs_reference=True),
+    "nbc": Technique("covering.units:nbc", needs_reference=True),
+    "snac": Technique("covering.units:snac", needs_reference=True),
+    "tknc": Technique("covering.units:tknc"),
+    "lsc": Technique("covering.surprise:lsc", needs_reference=True, needs_classes=True),
+    "dsc": Technique("covering.surprise:dsc", needs_reference=True, needs_classes=True),
+}
+
+STRATEGIES = {
+    "guided": Technique("fuzzing.guided:Guided"),
+    "random": Technique("fuzzing.blind:Random"),
+    "corners": Technique("fuzzing.blind:Corners"),
+    "fvs": Technique("fuzzing.fvs:Climb", needs_maps=True),
+    "deephunter": Technique("fuzzing.deephunter:DeepHunter", needs_maps=True),
+    "tensorfuzz": Technique("fuzzing.tensorfuzz:TensorFuzz", needs_maps=True),
+    "pgd": Technique("fuzzing.pgd:Gradient", needs_maps=True),
+}
+
+ATTACKS = {
+    "square": Technique("attacking.square:prepare"),
+    "pgd": Technique("attacking.pgd:prepare"),
+}
+
+TASKS = ("classification", "binary", "multilabel", "regression", "tensor")
