@@ -1,0 +1,29 @@
+"""Pixels to a model's input, on the CPU."""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import uint64
+
+from dfonnx_kernels.jit import kernel
+
+
+@kernel
+def normalise(pixels: np.ndarray, table: np.ndarray, planar: bool, bgr: bool, out: np.ndarray) -> None:
+    """Write `table[c, level]` for each pixel of the model's channel c, as NCHW if `planar` and otherwise as NHWC.
+
+    `pixels` is uint8 NHWC and `out` is flat. `table` and `out` hold the bits of the input type as unsigned integers,
+    which serves float16 too: Numba has no arithmetic for it.
+    """
+    count, height, width, channels = pixels.shape
+    area, flat = height * width, pixels.reshape(-1)
+    step, hop = uint64(1 if planar else channels), uint64(channels)
+    for i in range(count):
+        for channel in range(channels):
+            levels = table[channel]
+            read = uint64(i * area * channels + (channels - 1 - channel if bgr else channel))
+            write = uint64(i * area * channels + channel * (area if planar else 1))
+            for _ in range(area):
+                out[write] = levels[flat[read]]
+                read += hop
+                write += step
