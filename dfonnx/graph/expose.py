@@ -1,0 +1,36 @@
+"""Adding feature maps to a model's outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from dfonnx.graph.editor import Editor
+from dfonnx.graph.taps import Tap
+
+
+def expose(proto: onnx.ModelProto, taps: Sequence[Tap]) -> tuple[onnx.ModelProto, list[str]]:
+    """The model with one more output for each tap, after its own, and their names."""
+    editor = Editor(proto)
+    names = [editor.publish(read_tap(editor, tap, editor.tensors[tap.tensor])) for tap in taps]
+    exposed = editor.finish()
+    for value, tap in zip(exposed.graph.output[len(proto.graph.output) :], taps, strict=True):
+        shape = [None, tap.shape[0], *[None] * (len(tap.shape) - 1)]
+        value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, onnx.TensorProto.FLOAT, shape))
+    return exposed, names
+
+
+def read_tap(editor: Editor, tap: Tap, tensor: gs.Tensor) -> gs.Tensor:
+    """Add the nodes that turn `tensor`, stored as `tap` says, into float32 [input, channel, ...] in real units."""
+    if tap.axes != tuple(range(len(tap.axes))):
+        tensor = editor.add("Transpose", tensor, perm=list(tap.axes))
+    if tap.dtype != "float32":
+        tensor = editor.add("Cast", tensor, to=onnx.TensorProto.FLOAT)
+    # Plain arithmetic, because ONNX Runtime would fuse or move a DequantizeLinear.
+    for op, name in reversed(list(zip(("Mul", "Sub"), tap.codes, strict=False))):
+        number = editor.add("Cast", editor.tensors[name], to=onnx.TensorProto.FLOAT)
+        tensor = editor.add(op, tensor, editor.add("Reshape", number, np.array([-1] + [1] * (len(tap.axes) - 2))))
+    return tensor

@@ -1,0 +1,60 @@
+"""Finding a model's quantizers, and marking the values that each clips."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from dfonnx.graph.editor import Editor, node_name, stored_values
+from dfonnx.graph.model import operator_names
+from dfonnx.graph.taps import Tap
+
+# Where the scale of the output stands among each operator's inputs.
+_SCALES = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearAdd": 6, "QLinearMul": 6, "QLinearMatMul": 6, "QGemm": 7}
+_INTEGER = {*_SCALES, "DequantizeLinear", "DynamicQuantizeLinear", "ConvInteger", "MatMulInteger", "MatMulNBits"}
+
+
+@dataclass(frozen=True)
+class Quantizer:
+    node: str
+    low: float
+    high: float
+    before_layers: bool  # no convolution comes before it
+    share: Tap  # one number for each input: the share of its values that were clipped
+
+
+def quantized_operators(proto: onnx.ModelProto) -> list[str]:
+    return sorted(_INTEGER & operator_names(proto))
+
+
+def mark_clipping(proto: onnx.ModelProto, image: str) -> tuple[onnx.ModelProto, list[Quantizer]]:
+    """The model with nodes that measure each static per-tensor quantizer of activations."""
+    editor = Editor(proto)
+    varying, convolved, quantizers = editor.varying(image), set(), []
+    for node in list(editor.graph.nodes):
+        if "Conv" in node.op or any(tensor.name in convolved for tensor in node.inputs):
+            convolved.update(tensor.name for tensor in node.outputs if tensor.name)
+        at = _SCALES.get(node.op, len(node.inputs))
+        if len(node.inputs) <= at or node.outputs[0].name not in varying:
+            continue
+        scale = stored_values(node.inputs[at])
+        zero = stored_values(node.inputs[at + 1]) if len(node.inputs) > at + 1 else np.zeros((), np.uint8)
+        if scale is None or zero is None or scale.size > 1 or zero.dtype.kind not in "iu":
+            continue
+        step, codes = float(scale.item()), np.iinfo(zero.dtype)
+        low, high = (codes.min - zero.item()) * step, (codes.max - zero.item()) * step
+        if node.op == "QuantizeLinear":
+            source, under, over = node.inputs[0], low - step / 2, high + step / 2
+        else:  # a fused operator shows only its codes, so those at the limit count
+            source, under, over = node.outputs[0], codes.min + 0.5, codes.max - 0.5
+        before_layers = node.outputs[0].name not in convolved
+        values = editor.add("Cast", source, to=onnx.TensorProto.FLOAT)
+        clipped = editor.add("Greater", values, np.array(over, np.float32))
+        if low < 0 or before_layers:  # a range that starts at zero stands in for a Relu
+            clipped = editor.add("Or", clipped, editor.add("Less", values, np.array(under, np.float32)))
+        marks = editor.add("Reshape", editor.add("Cast", clipped, to=onnx.TensorProto.FLOAT), np.array([0, 1, -1]))
+        share = Tap(editor.add("GlobalAveragePool", marks).name, (0, 1, 2), shape=(1, 1))
+        quantizers.append(Quantizer(node_name(node), low, high, before_layers, share))
+    return editor.finish(), quantizers

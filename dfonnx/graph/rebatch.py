@@ -1,0 +1,45 @@
+"""Freeing a batch size that the exporter baked in. The caller must verify the result."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+
+from dfonnx.graph.editor import Editor, stored_values
+from dfonnx.graph.model import operator_names
+
+# Dynamic quantization takes its scale from the whole batch, so batch mates would change the answer.
+_BATCH_WIDE = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+# Their results' sizes depend on the values, so rows cannot be told apart by input.
+_RAGGED = {"NonMaxSuppression", "NonZero", "Compress", "Unique"}
+
+
+def rebatch(proto: onnx.ModelProto, image: str, batch: int) -> onnx.ModelProto:
+    editor = Editor(proto)
+    varying = editor.varying(image)
+    for node in editor.graph.nodes:
+        shape = stored_values(node.inputs[1]) if node.op == "Reshape" and node.inputs[0].name in varying else None
+        if shape is not None and shape.size and shape[0] == batch:
+            node.inputs[1] = editor.constant(np.array([0, *shape[1:]]))  # 0 copies the input's own first axis
+            node.attrs.pop("allowzero", None)
+    freed = editor.finish()
+    for value in (*freed.graph.input, *freed.graph.output):
+        sides = value.type.tensor_type.shape.dim
+        if value.name in varying and sides:
+            sides[0].dim_param = "batch"
+    return freed
+
+
+def is_ragged(proto: onnx.ModelProto) -> bool:
+    return not _RAGGED.isdisjoint(operator_names(proto))
+
+
+def mixes_batch_mates(proto: onnx.ModelProto, image: str) -> bool:
+    """Whether one input's answer can depend on the others in its batch."""
+    operators = operator_names(proto)
+    if "If" in operators:
+        editor = Editor(proto)
+        varying = editor.varying(image)
+        if any(node.op == "If" and node.inputs[0].name in varying for node in editor.graph.nodes):
+            return True
+    return not _BATCH_WIDE.isdisjoint(operators)

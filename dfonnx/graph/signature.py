@@ -1,0 +1,106 @@
+"""What a model takes and gives, as far as its graph declares it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from dfonnx.errors import ModelError, some
+from dfonnx.graph.model import Model
+
+PIXEL_TYPES = ("float32", "float16", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64")
+# Operators that change a score's shape or type, and not what it means.
+_PASSING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "QuantizeLinear", "DequantizeLinear"}
+
+
+@dataclass(frozen=True)
+class Port:
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...] | None
+
+    def __str__(self) -> str:
+        sides = "?" if self.shape is None else ", ".join(str(side or "?") for side in self.shape)
+        return f"'{self.name}' ({self.dtype} [{sides}])"
+
+
+@dataclass(frozen=True)
+class ImageInput:
+    """None stands for a size that the model leaves open."""
+
+    name: str
+    dtype: str
+    layout: str  # NCHW, NHWC, NHW, CHW or HWC
+    batch: int | None
+    channels: int | None
+    height: int | None
+    width: int | None
+
+
+def inputs_of(proto: onnx.ModelProto) -> list[Port]:
+    weights = {weight.name for weight in proto.graph.initializer}
+    return [_port(value) for value in proto.graph.input if value.name not in weights]
+
+
+def find_image(model: Model, fixed: Collection[str]) -> ImageInput:
+    """The input that takes the image, among those that the user has not fixed."""
+    ports = inputs_of(model.proto)
+    images = [image for port in ports if port.name not in fixed and (image := _as_image(port))]
+    if not images:
+        raise ModelError(
+            f"{model.name} takes no image: its inputs are {some(ports) or 'none'}. "
+            "dfonnx tests models whose input is a grey or RGB image, such as [batch, 3, height, width]."
+        )
+    return max(images, key=lambda image: (len(image.layout), (image.height or 1e4) * (image.width or 1e4)))
+
+
+def score_tensors(proto: onnx.ModelProto) -> dict[str, str]:
+    """The tensor behind each output: itself, or what a ZipMap wraps. Outputs that hold no numbers are left out."""
+    wrapped = {node.output[0]: node.input[0] for node in proto.graph.node if node.op_type == "ZipMap"}
+    return {
+        value.name: wrapped.get(value.name, value.name)
+        for value in proto.graph.output
+        if value.name in wrapped
+        or (value.type.WhichOneof("value") in ("tensor_type", None) and _port(value).dtype != "object")
+    }
+
+
+def zipmap_names(proto: onnx.ModelProto) -> list[str]:
+    attributes = (attribute for node in proto.graph.node if node.op_type == "ZipMap" for attribute in node.attribute)
+    return [name.decode(errors="replace") for attribute in attributes for name in attribute.strings]
+
+
+def last_operator(proto: onnx.ModelProto, tensor: str) -> str:
+    """The operator that gives a tensor its meaning, such as Softmax."""
+    makers = {name: node for node in proto.graph.node for name in node.output}
+    while tensor in makers and makers[tensor].op_type in _PASSING:
+        tensor = makers[tensor].input[0]
+    return makers[tensor].op_type.removeprefix("QLinear") if tensor in makers else ""
+
+
+def _port(value: onnx.ValueInfoProto) -> Port:
+    tensor = value.type.tensor_type
+    known = tensor.elem_type in onnx.helper.get_all_tensor_dtypes()
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)).name if known else "unknown"
+    sides = tuple(side.dim_value if side.dim_value > 0 else None for side in tensor.shape.dim)
+    return Port(value.name, dtype, sides if tensor.HasField("shape") else None)
+
+
+def _as_image(port: Port) -> ImageInput | None:
+    shape = (None,) * 4 if port.shape is None else port.shape
+    layouts = {4: ("NCHW", "NHWC"), 3: ("NHW", "CHW", "HWC") if shape[:1] == (1,) else ("HWC", "CHW", "NHW")}
+    readings = [dict(zip(layout, shape, strict=True)) for layout in layouts.get(len(shape), ())]
+    fitting = [
+        sides
+        for sides in readings
+        if sides.get("C", 1) in (1, 3, None) and all((sides[axis] or 4) > 3 for axis in "HW")
+        # Three axes are an image only if they say so: [batch, ?, 80] is more often a spectrogram.
+        and (len(sides) == 4 or sides.get("C") or ("C" not in sides and sides["H"] and sides["W"]))
+    ]
+    if not fitting or port.dtype not in PIXEL_TYPES:
+        return None
+    sides = fitting[0]
+    return ImageInput(port.name, port.dtype, "".join(sides), sides.get("N", 1), sides.get("C", 1), sides["H"], sides["W"])
