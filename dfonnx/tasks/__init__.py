@@ -1,0 +1,1 @@
+"""What counts as a changed answer, for each kind of model."""
