@@ -1,0 +1,1 @@
+"""Reading images, labels and class names as people keep them."""

@@ -1,0 +1,139 @@
+"""Turning a data set's labels into the answers that a model should give."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfonnx.data.cells import as_number, clean
+from dfonnx.data.dataset import Dataset
+from dfonnx.errors import DataError, some, suggest
+
+_TRUTH = {"false": 0, "no": 0, "true": 1, "yes": 1}
+_SEPARATORS = r"\s*[;|,]\s*"
+
+
+@dataclass(frozen=True)
+class Labels:
+    values: np.ndarray  # in the form of the task's answers; meaningless where not `known`
+    known: np.ndarray
+
+
+def are_yes_no(dataset: Dataset) -> bool:
+    """Whether the labels suggest a binary task."""
+    if isinstance(dataset.labels, np.ndarray):
+        return bool(np.isin(dataset.labels[~np.isnan(dataset.labels)], (0, 1)).all())
+    texts = {text for text in dataset.labels or () if text}
+    numbers = {as_number(text) for text in texts}
+    return bool(texts) and (numbers <= {0, 1} or (numbers == {None} and len(texts) == 2))
+
+
+def class_labels(
+    dataset: Dataset, classes: int, names: list[str], offset: int, *, several: bool
+) -> tuple[Labels, list[str]]:
+    """Output indices, or with `several` multi-hot rows, and the class names where those are known."""
+    raw, source = dataset.labels, dataset.label_source
+    assert raw is not None
+    if isinstance(raw, np.ndarray) and raw.ndim == 2 and raw.shape[1] > 1:
+        return _from_rows(raw, classes, source, offset, several), names
+    if isinstance(raw, np.ndarray):
+        numbers = raw.ravel()
+        known = ~np.isnan(numbers)
+        values = np.zeros(len(raw), int)
+        values[known] = _indices(numbers[known], classes, source, offset)
+        return Labels(np.eye(classes, dtype=np.int8)[values] if several else values, known), names
+    parts = {text: re.split(_SEPARATORS, text) if several else [text] for text in set(filter(None, raw))}
+    for text, words in parts.items() if several else ():
+        spaced = all(as_number(word) is not None or word in names for word in text.split())
+        parts[text] = [] if text.lower() == "none" else list(filter(None, text.split() if spaced else words))
+    words = dataset.folders or sorted({word for words in parts.values() for word in words})
+    index, names = _index_words(words, dataset, classes, names, offset)
+    values = np.zeros((len(raw), classes), np.int8) if several else np.zeros(len(raw), int)
+    for position, label in enumerate(raw):
+        if label and several:
+            values[position, [index[word] for word in parts[label]]] = 1
+        elif label:
+            values[position] = index[label]
+    return Labels(values, np.array([label is not None for label in raw])), names
+
+
+def number_labels(dataset: Dataset, count: int) -> Labels | None:
+    """A regression's targets, or None if the labels are not `count` numbers each."""
+    raw = dataset.labels
+    if not isinstance(raw, np.ndarray):
+        numbers = [np.nan if text is None else as_number(text) for text in raw or ()]
+        if None in numbers:
+            return None
+        raw = np.array(numbers, float)
+    values = raw.reshape(len(dataset), -1)
+    return Labels(values, np.asarray(np.isfinite(values).all(axis=1))) if values.shape[1] == count else None
+
+
+def _from_rows(rows: np.ndarray, classes: int, source: str, offset: int, several: bool) -> Labels:
+    known = ~np.isnan(rows).any(axis=1)
+    if (several and rows.shape[1] != classes) or rows.shape[1] > classes or not np.isin(rows[known], (0, 1)).all():
+        raise DataError(
+            f"{source} has {rows.shape[1]} label columns, which are not a 0 or 1 for each of the model's {classes} "
+            "classes. Give one label for each image, in a column named label."
+        )
+    if several:
+        return Labels((rows == 1).astype(np.int8), known)
+    if (rows[known].sum(axis=1) != 1).any():
+        raise DataError(f"{source} gives some images no class or several. If that is right, use --task multilabel.")
+    return Labels(_indices(np.where(known, (rows == 1).argmax(axis=1), -offset), classes, source, offset), known)
+
+
+def _indices(numbers: np.ndarray, classes: int, source: str, offset: int) -> np.ndarray:
+    if (fractions := numbers[numbers != np.rint(numbers)]).size:
+        raise DataError(f"{source} has the label {fractions[0]:g}, which is no class. Is this --task regression?")
+    low, high = numbers.min(initial=np.inf) + offset, numbers.max(initial=-np.inf) + offset
+    if low < 0 or high >= classes:
+        fits = high - low < classes
+        remedy = f"If they count from {low - offset:g}, add --label-offset {offset - low:g}." if fits else ""
+        raise DataError(
+            f"The labels in {source} range from {low:g} to {high:g}{' after --label-offset' * bool(offset)}, but the "
+            f"model has {classes} classes, 0 to {classes - 1}. {remedy or 'Check that they belong to this model.'}"
+        )
+    return numbers.astype(int) + offset
+
+
+def _index_words(
+    words: list[str], dataset: Dataset, classes: int, names: list[str], offset: int
+) -> tuple[dict[str, int], list[str]]:
+    source, numbers = dataset.label_source, [as_number(word) for word in words]
+    places: dict[str, set[int]] = {}
+    for index, name in enumerate(names):
+        for form in (name, _fold(name), _fold(name.partition(" ")[0]) if re.match(r"n\d{8} ", name) else name):
+            places.setdefault(form, set()).add(index)
+    found = {word: places.get(word) or places.get(_fold(word), set()) for word in words}
+    if None not in numbers and (dataset.final_labels or not all(found.values())):
+        return dict(zip(words, _indices(np.array(numbers), classes, source, offset).tolist(), strict=True)), names
+    if names:
+        for word, number in zip(words, numbers, strict=True):
+            if not found[word] and number is not None:
+                found[word] = set(_indices(np.array([number]), classes, source, offset).tolist())
+            if len(found[word]) != 1:
+                cause = "stands twice in" if found[word] else "is not in"
+                raise DataError(f"The label '{word}' in {source} {cause} the list of classes. {suggest(word, names)}")
+        return {word: min(indices) for word, indices in found.items()}, names
+    if classes == 2 and all(word.lower() in _TRUTH for word in words):
+        return {word: _TRUTH[word.lower()] for word in words}, names
+    # A filled-in selection may lack classes, and a stray word among numbers is a typing error, not a class.
+    sure = dataset.folders or (set(numbers) == {None} and len({_fold(word) for word in words}) == len(words))
+    if len(words) + max(offset, 0) != classes or not sure:
+        texts = [word for word, number in zip(words, numbers, strict=True) if number is None]
+        what = f"{len(words)} class folders" if dataset.folders else f"labels that are names ({some(texts)})"
+        raise DataError(
+            f"{source} has {what}, but the model has {classes} classes, so their indices are unknown. "
+            "List the model's classes in order with --classes FILE, or ignore the labels with --unlabelled."
+        )
+    if not dataset.folders:
+        dataset.warnings.append(f"The labels in {source} are numbered in sorted order. If that is wrong, use --classes.")
+    first = classes - len(words)
+    return {word: first + index for index, word in enumerate(words)}, [*map(str, range(first)), *words]
+
+
+def _fold(name: str) -> str:
+    return re.sub(r"[\s_/-]+", " ", clean(name)).casefold()
