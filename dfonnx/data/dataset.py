@@ -26,6 +26,7 @@ class Dataset:
     final_labels: bool = False  # they are output indices already, as those of saved failures are
     files: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    skipped: dict[int, str] = field(default_factory=dict)  # why each unreadable image was, once it has been tried
 
     def __len__(self) -> int:
         return len(self.images)

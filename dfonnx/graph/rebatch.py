@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx
 
-from dfonnx.graph.editor import Editor, stored_values
+from dfonnx.graph.editor import Editor, stored_values, used_names
 from dfonnx.graph.model import operator_names
 
 # Dynamic quantization takes its scale from the whole batch, so batch mates would change the answer.
@@ -30,8 +30,21 @@ def rebatch(proto: onnx.ModelProto, image: str, batch: int) -> onnx.ModelProto:
     return freed
 
 
-def is_ragged(proto: onnx.ModelProto) -> bool:
-    return not _RAGGED.isdisjoint(operator_names(proto))
+def ragged_outputs(proto: onnx.ModelProto) -> dict[str, int]:
+    """The outputs whose number of rows depends on the image, such as detections, and the length of a row."""
+    if _RAGGED.isdisjoint(operator_names(proto)):
+        return {}
+    ragged: set[str] = set()
+    for node in Editor(proto).graph.nodes:
+        if node.op in _RAGGED | {"If", "Loop"} or not ragged.isdisjoint(used_names(node)):
+            ragged.update(tensor.name for tensor in node.outputs if tensor.name)
+    declared = {value.name: value.type.tensor_type.shape.dim for value in proto.graph.output if value.name in ragged}
+    return {
+        name: (sides[-1].dim_value or 1) if sides else 1
+        for name, sides in declared.items()
+        if not sides or not all(side.dim_value for side in sides[len(sides) > 1 :])
+        or (len(sides) > 1 and not sides[0].dim_value and sides[-1].dim_value <= 16)
+    }
 
 
 def mixes_batch_mates(proto: onnx.ModelProto, image: str) -> bool:

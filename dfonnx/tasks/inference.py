@@ -33,7 +33,7 @@ class Output:
 
     @property
     def is_vector(self) -> bool:
-        return sum(side > 1 for side in self.shape) <= 1
+        return sum(side > 1 for side in self.shape) <= 1 and self.operator != "ragged"
 
 
 def choose_outputs(outputs: Sequence[Output], settings: ModelSettings) -> tuple[list[Output], list[str]]:

@@ -1,0 +1,1 @@
+"""The one pipeline that every analysis uses: read, mutate, run, reduce, merge."""

@@ -1,0 +1,65 @@
+"""Reading feature maps in the layout that ONNX Runtime's CPU convolutions write.
+
+On x86 they interleave 8 or 16 channels, and exposing a map adds a node that copies it back to NCHW. The statistics
+kernel reads either layout, so this takes the optimised graph and drops those copies.
+"""
+
+from __future__ import annotations
+
+import tempfile
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from dfonnx.runtime.program import Bound, Program
+from dfonnx.runtime.sessions import Session, open_session
+
+
+def open_blocked(program: Program) -> tuple[Session, tuple[Bound, ...]] | None:
+    """A session and its taps, or None where this does not apply or fails its check."""
+    try:
+        return _strip(program)
+    except Exception:  # no scratch folder, or a graph that does not survive being saved: the plain way still works
+        return None
+
+
+def _strip(program: Program) -> tuple[Session, tuple[Bound, ...]] | None:
+    shape = (program.step or 1, *program.feed.frame.shape)
+    inputs = program.feed.inputs(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "optimised.onnx")
+        plain = open_session(program.model, save_to=str(path)).run([tap.name for tap in program.taps], inputs)
+        proto = onnx.load(path)
+    readers = Counter(name for node in proto.graph.node for name in node.input)
+    outputs = {value.name: value for value in proto.graph.output}
+    names = {tap.name for tap in program.taps}
+    sources = {}
+    for node in list(proto.graph.node):
+        is_copy = node.op_type == "ReorderOutput" and not any(a.name == "channels_last" and a.i for a in node.attribute)
+        if is_copy and node.output[0] in names and not readers[node.output[0]] and node.input[0] not in outputs:
+            sources[node.output[0]] = node.input[0]
+            outputs[node.output[0]].CopyFrom(onnx.ValueInfoProto(name=node.input[0]))
+            proto.graph.node.remove(node)
+    if not sources:
+        return None
+    model = proto.SerializeToString()
+    del proto, outputs
+    session = open_session(model, optimise=False)
+    stored = session.run([sources.get(tap.name, tap.name) for tap in program.taps], inputs)
+    for block in (16, 8):
+        taps = tuple(replace(tap, name=sources[tap.name], block=block) if tap.name in sources else tap for tap in program.taps)
+        if all(
+            raw.shape[1:] == tap.stored_shape and np.array_equal(unblock(raw, tap), maps)
+            for tap, raw, maps in zip(taps, stored, plain, strict=True)
+        ):
+            return session, taps
+    return None
+
+
+def unblock(stored: np.ndarray, tap: Bound) -> np.ndarray:
+    """[input, channel, ...] from the maps as they are stored."""
+    groups = stored.reshape(-1, tap.stored_shape[0] // tap.block, tap.size // tap.stored_shape[0], tap.block)
+    return groups.transpose(0, 1, 3, 2).reshape(-1, *tap.stored_shape)[:, : tap.shape[0]]
