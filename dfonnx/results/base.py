@@ -1,0 +1,113 @@
+"""The fields that every result has."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from dfonnx.version import FORMAT, VERSION
+
+Answer = int | list[int] | list[float] | None  # a class, the positive classes, a regression's values, or none
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    path: str | None
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Skipped:
+    id: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Data:
+    count: int  # the inputs that were read
+    skipped: list[Skipped]
+    path: str | None = None
+    labelled: int = 0
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: str
+    layout: str
+    shape: list[int]  # of one batch of one
+    batch: int | None  # the only batch size at which the model is run, if there is one
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """Quantized results vary with all of these."""
+
+    onnxruntime: str
+    optimisation: str
+    processor: str
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A share with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+    count: int
+
+
+@dataclass(kw_only=True)
+class Result:
+    format: int = FORMAT
+    command: str
+    version: str = VERSION
+    model: ModelFile
+    data: Data
+    settings: dict[str, Any]
+    task: str
+    input: Input
+    class_names: list[str]
+    clean_accuracy: float | None
+    device: str
+    runtime: Runtime
+    seconds: float
+    forward_passes: int
+    partial: bool = False
+    files: list[str] = field(default_factory=list)
+    checksums: dict[str, str] = field(default_factory=dict)  # of files that the user may edit, so that none is lost
+    warnings: list[str]
+    # The run's other files by their paths in the run folder, such as each failure's PNG. They are not in the JSON.
+    attachments: dict[str, bytes] = field(default_factory=dict, repr=False, metadata={"stored": False})
+
+    def to_dict(self) -> dict[str, Any]:
+        """What result.json holds."""
+        return dict(plain(self))
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
+
+
+def stored_fields(kind: Any) -> list[dataclasses.Field[Any]]:
+    return [entry for entry in dataclasses.fields(kind) if entry.metadata.get("stored", True)]
+
+
+def plain(value: Any) -> Any:
+    """Strict JSON: a number that is not finite becomes null."""
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else None
+    if value is None or isinstance(value, str | int):
+        return value
+    if dataclasses.is_dataclass(value):
+        return {entry.name: plain(getattr(value, entry.name)) for entry in stored_fields(value)}
+    if isinstance(value, Mapping):
+        return {str(key): plain(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(entry) for entry in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else plain(value.tolist())

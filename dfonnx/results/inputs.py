@@ -1,0 +1,114 @@
+"""Results about inputs: select, fuzz and replay."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dfonnx.results.base import Answer, ModelFile, Rate, Result
+
+
+@dataclass(frozen=True)
+class Selected:
+    id: str
+    index: int
+    score: float | None  # higher is more suspect
+    predicted: Answer
+    predicted_name: str
+    reason: str
+    audit: bool
+    error_probability: float | None
+    label: Answer
+    picture: str | None
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    fault_detection_rate: float
+    fault_types: int
+    apfd: float | None
+    faults: int
+    pool_error_rate: float
+
+
+@dataclass(kw_only=True)
+class SelectResult(Result):
+    method: str
+    selected: list[Selected]
+    evaluation: Evaluation | None
+    pool_accuracy: Rate | None  # from the audit's random inputs alone
+    safe_operators: list[str]
+
+
+@dataclass(frozen=True)
+class Failure:
+    id: str
+    index: int
+    expected: Answer
+    predicted: Answer
+    mutation: dict[str, float] | None
+    image: str
+    source: str
+    description: str
+    operators: list[str]  # the responsible one first
+    query: int  # how many queries had been spent when it was found
+    found_at: dict[str, float] | None  # the mutation before shrinking
+
+
+@dataclass(frozen=True)
+class MovedMap:
+    layer: str
+    layer_index: int
+    channel: int
+    relative: float
+
+
+@dataclass(frozen=True)
+class Group:
+    name: str
+    count: int
+    failures: list[int]  # positions in `failures`
+    maps: list[MovedMap]
+
+
+@dataclass(frozen=True)
+class Triage:
+    by_operator: list[Group]
+    by_fault_type: list[Group]
+
+
+@dataclass(frozen=True)
+class Progress:
+    queries: int
+    broken: int
+    fault_types: int
+    seconds: float
+
+
+@dataclass(kw_only=True)
+class FuzzResult(Result):
+    strategy: str
+    queries: int
+    seeds: int
+    fault_types: int
+    failures: list[Failure]
+    shrink_passes: int
+    triage: Triage
+    curve: list[Progress]
+    baseline: ModelFile | None
+
+
+@dataclass(frozen=True)
+class Replayed:
+    id: str
+    expected: Answer
+    predicted: Answer
+    failing: bool
+    description: str
+    picture: str | None
+
+
+@dataclass(kw_only=True)
+class ReplayResult(Result):
+    total: int
+    still_failing: int
+    replayed: list[Replayed]

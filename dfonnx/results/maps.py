@@ -1,0 +1,81 @@
+"""Results about feature maps: scan, coverage and attack."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dfonnx.results.base import Result
+
+
+@dataclass(frozen=True)
+class MapScore:
+    layer: str
+    layer_index: int
+    channel: int
+    fvs: float
+    relative: float
+    dead: bool
+    worst_operator: str | None
+    impact: float | None = None
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    clean: float
+    mutated: float
+
+
+@dataclass(frozen=True)
+class Slice:
+    mutants: int
+    flip_rate: float | None
+    accuracy: float | None
+
+
+@dataclass(frozen=True)
+class OperatorScore(Slice):
+    severities: list[Slice]  # the five fifths of its range, weakest first
+
+
+@dataclass(frozen=True)
+class MapExample:
+    layer_index: int
+    channel: int
+    id: str
+    mutation: str
+    pictures: list[str]  # the source, the mutant, the map of each, and their difference
+
+
+@dataclass(kw_only=True)
+class ScanResult(Result):
+    maps: list[MapScore]
+    flip_rate: float
+    accuracy: Accuracy | None
+    operators: dict[str, OperatorScore]
+    non_finite: int  # inputs and mutants whose output held NaN or infinity
+    examples: list[MapExample]
+
+
+@dataclass(kw_only=True)
+class CoverageResult(Result):
+    criteria: dict[str, float]
+    units: int
+
+
+@dataclass(frozen=True)
+class AttackedMap:
+    layer: str
+    layer_index: int
+    channel: int
+    success_rate: float
+    noise_success_rate: float
+    distance: float  # the mean squared difference that the attack reached
+    noise_distance: float
+    pictures: list[str]  # a source, and the attack on it that changed the answer
+
+
+@dataclass(kw_only=True)
+class AttackResult(Result):
+    method: str
+    seeds: int
+    maps: list[AttackedMap]

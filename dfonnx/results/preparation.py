@@ -1,0 +1,72 @@
+"""Results of the commands that prepare a test: inspect, expose, init, doctor and demo."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dfonnx.results.base import Result
+
+
+@dataclass(frozen=True)
+class LayerInfo:
+    index: int
+    name: str
+    op: str
+    channels: int
+    shape: list[int]  # of one map
+    tap: str
+    output: str | None = None  # its name in the exposed model
+
+
+@dataclass(kw_only=True)
+class InspectResult(Result):
+    outputs: list[str]
+    feature_maps: int
+    layers: list[LayerInfo]
+    written: str | None = None  # the exposed model's path
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    scale: float
+    mean: list[float]
+    std: list[float]
+    bgr: bool
+    fit: str
+    resize: int | None
+
+
+@dataclass(frozen=True)
+class Trial:
+    recipe: str
+    preprocessing: Preprocessing
+    label_offset: int
+    accuracy: float
+
+
+@dataclass(kw_only=True)
+class InitResult(Result):
+    preprocessing: Preprocessing
+    label_offset: int
+    accuracy: float | None
+    trials: list[Trial]  # best first
+    toml: str
+    written: str | None
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    ok: bool
+    detail: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    device: str  # what --device auto would use
+    findings: list[Finding]
+
+
+@dataclass(kw_only=True)
+class DemoResult(Result):
+    parts: list[str]  # the folders of its runs, inside its own

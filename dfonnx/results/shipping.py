@@ -1,0 +1,134 @@
+"""Results about shipping a model: compare, gate and repair."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dfonnx.results.base import Answer, ModelFile, Result
+from dfonnx.results.maps import Accuracy
+
+
+@dataclass(frozen=True)
+class Pair:
+    baseline: float
+    candidate: float
+
+
+@dataclass(frozen=True)
+class ClassComparison:
+    index: int
+    count: int
+    agreement: float
+    mutated_agreement: float
+    accuracy: Pair | None
+    mutated_accuracy: Pair | None
+
+
+@dataclass(frozen=True)
+class Changed:
+    id: str
+    index: int
+    baseline: Answer
+    candidate: Answer
+    label: Answer
+    picture: str | None
+
+
+@dataclass(frozen=True)
+class MapNoise:
+    layer: str
+    layer_index: int
+    channel: int
+    sqnr_db: float
+
+
+@dataclass(frozen=True)
+class LayerNoise:
+    name: str
+    layer_index: int
+    candidate: str
+    worst_db: float
+    median_db: float
+    entry_db: float | None  # of the tensor that enters the layer
+
+
+@dataclass(frozen=True)
+class Clipping:
+    node: str
+    clipped: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Origin:
+    kind: str  # channel, layer, input, between or head
+    node: str
+    layer_index: int | None
+    channel: int | None
+    explanation: str
+
+
+@dataclass(kw_only=True)
+class CompareResult(Result):
+    baseline: ModelFile
+    agreement: float
+    accuracy: Pair | None
+    mutated_agreement: float
+    mutated_accuracy: Pair | None
+    classes: list[ClassComparison]
+    changed: list[Changed]
+    output_sqnr_db: float
+    maps: list[MapNoise]
+    layers: list[LayerNoise]
+    quantizers: list[Clipping]
+    origin: Origin | None
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    value: float | None
+    limit: float
+    passed: bool
+    at_least: bool
+    interval: list[float] | None
+    count: int | None
+    detail: str
+
+
+@dataclass(kw_only=True)
+class GateResult(Result):
+    passed: bool
+    reason: str
+    checks: list[Check]
+    baseline: ModelFile | None
+    origin: Origin | None
+
+
+@dataclass(frozen=True)
+class TargetedMap:
+    layer: str
+    layer_index: int
+    channel: int
+    relative_before: float
+    relative_after: float
+
+
+@dataclass(frozen=True)
+class Epoch:
+    epoch: int
+    clean: float
+    mutated: float
+    kept: bool
+
+
+@dataclass(kw_only=True)
+class RepairResult(Result):
+    helped: bool
+    before: Accuracy
+    after: Accuracy
+    held_out: int
+    written: str | None
+    maps: list[TargetedMap]
+    epochs: list[Epoch]  # on a validation part of the held-out inputs

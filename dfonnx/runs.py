@@ -1,0 +1,120 @@
+"""Run folders. A new run replaces only what an earlier one wrote, and only once it is complete."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from dfonnx.errors import DataError, SettingsError
+from dfonnx.files import writing
+from dfonnx.interrupts import uninterrupted
+from dfonnx.version import FORMAT
+
+RESULT, REPORT = "result.json", "report.html"
+EDITABLE = ("selected.csv",)
+
+
+def next_folder(command: str) -> Path:
+    """A new runs/COMMAND-N, made at once so that two commands cannot take the same."""
+    taken = (path.name.removeprefix(f"{command}-") for path in Path("runs").glob(f"{command}-*"))
+    for number in itertools.count(1 + max((int(name) for name in taken if name.isdecimal()), default=0)):
+        folder = Path("runs", f"{command}-{number}")
+        with writing(folder):
+            folder.parent.mkdir(exist_ok=True)
+            with suppress(FileExistsError):
+                folder.mkdir()
+                break
+    return folder
+
+
+def load_run(run: str | os.PathLike[str], command: str | None = None) -> tuple[Path, dict[str, Any]]:
+    """The folder and its result. `run` may also be the result.json itself."""
+    path = Path(run) if Path(run).is_file() else Path(run, RESULT)
+    try:
+        result = json.loads(path.read_bytes())
+    except OSError as cause:
+        raise DataError(f"{run} is no run folder: {RESULT}: {cause.strerror}. Give a command's --out folder.") from None
+    except (ValueError, RecursionError):
+        result = None
+    if not (isinstance(result, dict) and {"format", "command", "files", "settings"} <= result.keys()):
+        raise DataError(f"{path} is damaged, or was not written by dfonnx. Run the command again.")
+    if result["format"] != FORMAT:
+        raise DataError(f"{path} has format {result['format']}, and this release reads {FORMAT}. Upgrade dfonnx.")
+    if command and result["command"] != command:
+        raise DataError(f"{run} is a {result['command']} run, and a {command} run is needed here. Check the folder.")
+    return path.parent, result
+
+
+def inside(folder: Path, name: object) -> Path | None:
+    """The path of a run's file, or None if the name leads out of the folder."""
+    if not isinstance(name, str) or "\0" in name or ".." in PurePosixPath(name.replace("\\", "/")).parts:
+        return None
+    path = folder / name
+    return path if path.resolve().is_relative_to(folder.resolve()) and not path.is_dir() else None
+
+
+def check_folder(folder: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> set[Path]:
+    """Refuse a folder where writing `names` would cost the user a file. Returns the earlier run's files."""
+    if any(parent.exists() and not parent.is_dir() for parent in (folder, *folder.parents)):
+        raise SettingsError(f"--out {folder} is a file, or lies under one. Give a folder.")
+    earlier: dict[str, Any] = {"files": []}
+    with suppress(DataError):
+        earlier = load_run(folder)[1]
+    listed = earlier["files"] if isinstance(earlier["files"], list) else []
+    ours = {path for name in listed if (path := inside(folder, name)) and path.exists()}
+    real = {path.resolve() for path in ours}
+    holding = {parent for path in real for parent in path.parents if parent.is_relative_to(folder.resolve())}
+    for source in inputs:
+        if source.resolve() in real | holding | {folder.resolve()}:
+            raise SettingsError(f"--out {folder} would replace {source}, an input of this command. Choose another.")
+    for name in names:
+        if (os.path.lexists(folder / name) and folder / name not in ours) or not inside(folder, name):
+            raise SettingsError(f"{folder / name} was not written by dfonnx, so it stays. Choose another --out.")
+    for name, digest in dict(earlier.get("checksums") or {}).items():
+        if folder / name in ours and checksum((folder / name).read_bytes()) != digest:
+            raise SettingsError(f"{folder / name} has been edited, and would be lost. Choose another --out.")
+    return ours
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def save_run(folder: Path, files: Mapping[str, bytes]) -> None:
+    earlier = check_folder(folder, files)
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        stage = Path(tempfile.mkdtemp(prefix=".dfonnx-", dir=folder))
+        try:
+            moves = [(path, stage / f"old{number}") for number, path in enumerate(earlier)]
+            for number, name in enumerate(sorted(files, key=lambda name: name == RESULT)):
+                (stage / str(number)).write_bytes(files[name])
+                moves.append((stage / str(number), folder / name))
+            with uninterrupted():
+                _move_all(moves)
+        finally:
+            with uninterrupted():
+                shutil.rmtree(stage, ignore_errors=True)
+    for parent in sorted({parent for path in earlier for parent in path.parents if folder in parent.parents})[::-1]:
+        with suppress(OSError):
+            parent.rmdir()
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
+    """All of them, or none."""
+    for count, (source, target) in enumerate(moves):
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            os.replace(source, target)
+        except OSError:
+            for before, after in reversed(moves[:count]):
+                os.replace(after, before)
+            raise
