@@ -76,14 +76,6 @@ class Triage:
     by_fault_type: list[Group]
 
 
-@dataclass(frozen=True)
-class Progress:
-    queries: int
-    broken: int
-    fault_types: int
-    seconds: float
-
-
 @dataclass(kw_only=True)
 class FuzzResult(Result):
     strategy: str
@@ -93,7 +85,6 @@ class FuzzResult(Result):
     failures: list[Failure]
     shrink_passes: int
     triage: Triage
-    curve: list[Progress]
     baseline: ModelFile | None
 
 

@@ -49,7 +49,6 @@ class LayerNoise:
     candidate: str
     worst_db: float
     median_db: float
-    entry_db: float | None  # of the tensor that enters the layer
 
 
 @dataclass(frozen=True)

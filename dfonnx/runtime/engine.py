@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from dfonnx.mutations.mutants import Mutants
 from dfonnx.runtime import devices
 from dfonnx.runtime.backends import Array, Backend, Cuda, Host
 from dfonnx.runtime.blocked import open_blocked, unblock
+from dfonnx.runtime.feeding import Feed
 from dfonnx.runtime.program import Bound, Program
 from dfonnx.runtime.sessions import Session, open_session, running
 
@@ -134,20 +135,26 @@ class Station:
     def __init__(self, program: Program) -> None:
         self.program = program
         self._lock, self._local = threading.Lock(), threading.local()
-        self._opened: tuple[Session, Sequence[Bound]] | None = None
+        self._opened: list[tuple[Session, Sequence[Bound]]] = []
 
     def __reduce__(self) -> tuple[type, tuple[Program]]:
         return Station, (self.program,)
+
+    def fed_by(self, feed: Feed) -> Station:
+        """The same session under other preprocessing."""
+        other = Station(replace(self.program, feed=feed))
+        other._opened, other._lock = self._opened, self._lock
+        return other
 
     def engine(self) -> Engine:
         if not hasattr(self._local, "engine"):
             program = self.program
             with self._lock, running(program.name):
                 device = devices.choose_device(program.device)
-                if self._opened is None:
+                if not self._opened:
                     blocked = open_blocked(program) if program.blocked and device == "cpu" else None
-                    self._opened = blocked or (open_session(program.model, program.folder, device), program.taps)
+                    self._opened.append(blocked or (open_session(program.model, program.folder, device), program.taps))
                 backend = Cuda() if device == "cuda" and not devices.kernel_problem() else Host()
-                self._local.engine = Engine(program, *self._opened, backend, device)
+                self._local.engine = Engine(program, *self._opened[0], backend, device)
         engine: Engine = self._local.engine
         return engine

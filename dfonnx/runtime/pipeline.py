@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +16,7 @@ from dfonnx.errors import DataError, SettingsError, install_hint
 from dfonnx.runtime import devices
 from dfonnx.runtime.engine import Station
 from dfonnx.runtime.program import Program
-from dfonnx.runtime.units import Delivery, Job, Order, Record, Sum
+from dfonnx.runtime.units import Delivery, Job, Order, Record, Total
 from dfonnx.runtime.workers import Threads, Workers
 from dfonnx.settings.shared import ModelSettings
 
@@ -22,6 +24,10 @@ UNIT_BYTES = 160 << 20  # of feature maps made, not kept: about a fifth of a sec
 UNIT_INPUTS = 1024
 DEFAULT_MEMORY = 8 << 30
 GPU_THREADS = 4  # enough to decode while the GPU works
+
+
+class OutOfTime(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,8 @@ class Lane:
 class Pipeline:
     def __init__(self, settings: ModelSettings, scheduler: str | None = None, strict: bool = False) -> None:
         self.settings, self.scheduler, self.strict = settings, scheduler, strict
-        self.passes = 0
+        self.passes = self.batch = 0
+        self.deadline = math.inf  # on the monotonic clock; past it, a run raises OutOfTime
         self.places: set[tuple[str, str]] = set()
         self.on_gpu = not scheduler and devices.choose_device(settings.device) == "cuda"
         self._workers: Workers | None = _connect(scheduler) if scheduler else None
@@ -73,8 +80,8 @@ class Pipeline:
         joined, filled = set(), 0
         for record in self._stream(job, lanes, indices, step, passes, given or {}):
             for name, value in record.items():
-                if isinstance(value, Sum):
-                    merged[name] = merged.get(name, 0) + value.value
+                if isinstance(value, Total):
+                    merged[name] = value.combine(merged[name], value.value) if name in merged else value.value
                     continue
                 if name not in joined:
                     joined.add(name)
@@ -92,7 +99,7 @@ class Pipeline:
     ) -> Iterator[Record]:
         programs = [lane.station.program for lane in lanes]
         workers = self._workers = self._workers or Threads(self._thread_count(programs))
-        batch = max(program.gpu_batch if self.on_gpu else program.batch for program in programs)
+        batch = self.batch = max(program.gpu_batch if self.on_gpu else program.batch for program in programs)
         most = min(UNIT_INPUTS, UNIT_BYTES // (passes * sum(program.weight for program in programs)))
         most = max(batch, most // batch * batch)
         pending: deque[tuple[Callable[[], Delivery], int]] = deque()
@@ -111,6 +118,8 @@ class Pipeline:
             yield self._receive(wait(), lanes)
             if step and self.settings.progress:
                 self.settings.progress(step, done, len(indices))
+            if pending and time.monotonic() > self.deadline:
+                raise OutOfTime
 
     def _receive(self, delivery: Delivery, lanes: Sequence[Lane]) -> Record:
         self.passes += delivery.passes

@@ -14,10 +14,11 @@ from dfonnx.runtime.engine import Engine, Station
 
 
 @dataclass(frozen=True)
-class Sum:
-    """A job's result that is added over units. A plain array has a row for each input, and is joined."""
+class Total:
+    """A job's result that is combined over units. A plain array has a row for each input, and is joined."""
 
     value: np.ndarray
+    combine: np.ufunc = np.add
 
 
 @dataclass(frozen=True)

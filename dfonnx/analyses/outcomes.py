@@ -1,0 +1,74 @@
+"""What the untouched model, and perhaps a baseline, answer on each input and on its mutants."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from dfonnx.analyses.study import Study, tally
+from dfonnx.mutations.space import Space
+from dfonnx.runtime.pipeline import Lane
+from dfonnx.runtime.subject import Subject
+from dfonnx.runtime.units import Record, Total, Unit
+from dfonnx.settings.shared import Settings
+from dfonnx.tasks.classes import Classification, Thresholds
+from dfonnx.tasks.task import Task, changed, finite
+
+
+def measure(study: Study[Settings], baseline: Subject | None, spaces: Mapping[str, Space]) -> Record:
+    """Rows for each input, with a column for the clean image and then one for its mutant in each space.
+
+    `finite`, `flipped` and `right` are the model's, and `answer` its clean answer. A baseline adds `base_right`,
+    `base_answer` and `agree`, and the totals `signal` and `noise` of the clean outputs.
+    """
+    lanes, tasks = [study.lane()], [study.task]
+    if baseline:
+        lanes.append(Lane(baseline.station(), study.data))
+        tasks.append(baseline.task)
+    job = partial(_outcomes, tasks, list(spaces.values()))
+    return study.run(job, lanes, step="Running the model", passes=1 + len(spaces))
+
+
+def _outcomes(tasks: Sequence[Task], spaces: Sequence[Space], unit: Unit) -> Record:
+    views = [None, *(space.random(unit.indices) for space in spaces)]
+    outputs = [engine.observe(pixels, views).outputs for engine, pixels in zip(unit.engines, unit.images, strict=True)]
+    task, own = tasks[0], outputs[0]
+    record: Record = {
+        "tally": tally(task, own[0], unit),
+        "finite": np.stack([finite(view) for view in own], axis=1),
+        "flipped": np.stack([changed(task, view, own[0]) for view in own], axis=1),
+    }
+    for prefix, each, seen in zip(("", "base_"), tasks, outputs, strict=False):
+        if each.kind != "tensor":
+            record[f"{prefix}answer"] = each.answers(seen[0])
+        if "label" in unit.given:
+            record[f"{prefix}right"] = np.stack([each.correct(view, unit.given["label"]) for view in seen], axis=1)
+    if len(tasks) > 1:
+        pairs = zip(own, outputs[1], strict=True)
+        record["agree"] = np.stack([_agree(tasks, view, base) for view, base in pairs], axis=1)
+        mine, theirs = (_comparable(each, seen[0], tasks) for each, seen in zip(tasks, outputs, strict=True))
+        usable = finite(theirs)
+        record["signal"] = Total(np.square(theirs[usable]).sum())
+        record["noise"] = Total(np.square(mine[usable] - theirs[usable]).sum())
+    return record
+
+
+def _agree(tasks: Sequence[Task], outputs: np.ndarray, baseline: np.ndarray) -> np.ndarray:
+    task, expected = tasks[0], tasks[1].answers(baseline)
+    # A tie between a few classes is no disagreement, but a model that scores all alike agrees with nothing.
+    decided = np.ptp(outputs, axis=1) > 0 if task.kind == "classification" else False
+    tied = (task.margin(outputs, expected) == 0) & decided
+    return (task.correct(outputs, expected) | tied) & finite(baseline)
+
+
+def _comparable(task: Task, outputs: np.ndarray, tasks: Sequence[Task]) -> np.ndarray:
+    """Outputs in a form that both models share, though one may give logits and the other probabilities."""
+    values = outputs.astype(np.float64)
+    all_logits = all(getattr(each, "scores", "logits") == "logits" for each in tasks)
+    if isinstance(task, Classification):
+        values = values - values.mean(axis=1, keepdims=True) if all_logits else task.probabilities(outputs)
+    elif isinstance(task, Thresholds):
+        values = task.distances(outputs) if all_logits else np.tanh(task.distances(outputs) / 2)
+    return np.where(finite(outputs)[:, None], values, np.nan)

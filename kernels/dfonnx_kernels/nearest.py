@@ -1,0 +1,25 @@
+"""The largest few values of each row, without sorting the rest."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dfonnx_kernels.jit import kernel
+
+
+@kernel
+def top_columns(values: np.ndarray, out: np.ndarray) -> None:
+    """Fill `out[row]` with the columns of that row's largest values, largest first. The earlier column wins a tie."""
+    count = out.shape[1]
+    best = np.empty(count, values.dtype)
+    for row in range(len(values)):
+        best[:], out[row], floor = -np.inf, 0, -np.inf
+        for column in range(values.shape[1]):
+            value = values[row, column]
+            if value > floor:
+                at = count - 1
+                while at and best[at - 1] < value:
+                    best[at], out[row, at] = best[at - 1], out[row, at - 1]
+                    at -= 1
+                best[at], out[row, at] = value, column
+                floor = best[count - 1]
