@@ -1,0 +1,91 @@
+"""Criteria over units. A unit is one map's spatial mean, and an input covers at most one of each unit's items."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dfonnx.analyses.covering.profile import Profile
+from dfonnx.settings.commands import ReferenceSettings
+from dfonnx.runtime.units import Unit
+from dfonnx_kernels.statistics import MEAN
+
+
+@dataclass(frozen=True)
+class Items:
+    each: int  # how many items a unit has
+    rule: Callable[[np.ndarray], np.ndarray]
+
+    def of(self, means: np.ndarray) -> np.ndarray:
+        """[input, unit]: the item that is covered, or -1."""
+        with np.errstate(all="ignore"):
+            return np.where(np.isfinite(means), self.rule(means), -1).astype(np.int8 if self.each < 128 else np.int16)
+
+    def covered(self, items: np.ndarray) -> np.ndarray:
+        hit = np.zeros((items.shape[1], self.each + 1), bool)
+        hit[np.arange(items.shape[1]), items] = True
+        return hit[:, :-1]
+
+
+def observe_means(unit: Unit) -> tuple[np.ndarray, np.ndarray]:
+    seen = unit.engine.observe(unit.pixels)
+    return seen.outputs[0], seen.statistics[0, :, MEAN]
+
+
+def nac(profile: Profile[ReferenceSettings]) -> Items:
+    return Items(1, partial(_by_layer, _bounds(profile), partial(_active, profile.settings.nac_threshold)))
+
+
+def tknc(profile: Profile[ReferenceSettings]) -> Items:
+    return Items(1, partial(_by_layer, _bounds(profile), partial(_largest, profile.settings.tknc_top)))
+
+
+def kmnc(profile: Profile[ReferenceSettings]) -> Items:
+    return sections(*profile.extremes, profile.settings.kmnc_bins)
+
+
+def nbc(profile: Profile[ReferenceSettings]) -> Items:
+    return Items(2, partial(_beyond, *profile.extremes))
+
+
+def snac(profile: Profile[ReferenceSettings]) -> Items:
+    return Items(1, partial(_above, profile.extremes[1]))
+
+
+def sections(low: np.ndarray, high: np.ndarray, bins: int) -> Items:
+    return Items(bins, partial(_section, low.astype(np.float64), high.astype(np.float64), bins))
+
+
+def _bounds(profile: Profile[ReferenceSettings]) -> list[int]:
+    return list(itertools.accumulate(layer.channels for layer in profile.layers))[:-1]
+
+
+def _by_layer(bounds: Sequence[int], rule: Callable[[np.ndarray], np.ndarray], means: np.ndarray) -> np.ndarray:
+    return np.concatenate([rule(layer) for layer in np.split(means, bounds, axis=1)], axis=1).astype(int) - 1
+
+
+def _active(threshold: float, layer: np.ndarray) -> np.ndarray:
+    return (layer - layer.min(axis=1, keepdims=True)) / np.ptp(layer, axis=1, keepdims=True) > threshold
+
+
+def _largest(count: int, layer: np.ndarray) -> np.ndarray:
+    chosen = np.zeros(layer.shape, bool)
+    np.put_along_axis(chosen, np.argsort(layer, axis=1, kind="stable")[:, -count:], True, axis=1)
+    return chosen
+
+
+def _section(low: np.ndarray, high: np.ndarray, bins: int, means: np.ndarray) -> np.ndarray:
+    number = np.where(means == high, bins - 1, np.minimum(np.floor((means - low) / (high - low) * bins), bins - 1))
+    return np.where((means >= low) & (means <= high), number, -1)
+
+
+def _beyond(low: np.ndarray, high: np.ndarray, means: np.ndarray) -> np.ndarray:
+    return np.where(means < low, 0, np.where(means > high, 1, -1))
+
+
+def _above(high: np.ndarray, means: np.ndarray) -> np.ndarray:
+    return np.where(means > high, 0, -1)

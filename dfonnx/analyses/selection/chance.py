@@ -1,0 +1,14 @@
+"""Random selection."""
+
+from __future__ import annotations
+
+from dfonnx.analyses.selection.ranking import Pool
+
+from dfonnx.analyses.covering.profile import Profile
+from dfonnx.analyses.selection.ranking import Ranking
+from dfonnx.mutations import keyed
+
+
+def rank(profile: Pool) -> Ranking:
+    traces = profile.trace(profile.study.data, features=profile.settings.diverse)
+    return Ranking(traces, keyed.uniform(profile.settings.seed, "select", traces.index)[:, 0], lambda _: "random")

@@ -1,0 +1,50 @@
+"""Spending a budget on different kinds of fault."""
+
+from __future__ import annotations
+
+import heapq
+
+import numpy as np
+
+from dfonnx.analyses.neighbours import directions, nearest
+from dfonnx.analyses.selection.ranking import Ranking
+
+SHORTLIST = 4  # times the budget
+ALTERNATIVES = 9
+SOFTENING = 2.0  # a wrong model's probabilities for the other classes are too sharp
+NOVELTY = 12.0  # what a new fault type is worth, in faults
+DUPLICATE = 0.995  # the cosine from which two inputs are the same picture
+
+
+def diversify(ranking: Ranking, order: np.ndarray, budget: int) -> np.ndarray:
+    """Greedily, the rows that give most expected faults plus expected new (true, predicted) pairs."""
+    rows, traces = order[: SHORTLIST * budget], ranking.traces
+    # Scores of different methods share no scale, so without a fitted probability the rank stands in for one.
+    risk = 0.8 / (1 + (np.arange(len(rows)) / budget) ** 2)
+    risk = risk if ranking.error_probability is None else ranking.error_probability[rows]
+    kinds, chances = np.zeros((len(rows), 1), int), np.zeros((len(rows), 1))
+    if traces.probabilities.size:
+        predicted, weights = traces.groups[rows], (traces.probabilities[rows] + 1e-30) ** (1 / SOFTENING)
+        weights[np.arange(len(rows)), predicted] = 0
+        others = np.argsort(-weights, axis=1)[:, :ALTERNATIVES]
+        chances = risk[:, None] * np.take_along_axis(weights, others, axis=1) / weights.sum(axis=1, keepdims=True)
+        kinds = np.unique(predicted[:, None] * weights.shape[1] + others, return_inverse=True)[1].reshape(others.shape)
+    points = directions(traces.features)[rows] if traces.features.size else np.zeros((len(rows), 1), np.float32)
+    near = nearest(points, 10)
+    twins = [close[points[close] @ point > DUPLICATE] for point, close in zip(points, near, strict=True)]
+    unseen, taken, shadowed = np.ones(kinds.max() + 1), np.zeros(len(rows), bool), np.zeros(len(rows), bool)
+
+    def value(at: int) -> float:
+        repeats = shadowed[at] or taken[twins[at]].any()
+        return float(risk[at] + NOVELTY * chances[at] @ unseen[kinds[at]]) * (0.05 if repeats else 1)
+
+    heap, picks = sorted((-value(at), at) for at in range(len(rows))), list[int]()
+    while len(picks) < budget:
+        _, at = heapq.heappop(heap)
+        if heap and (entry := (-value(at), at)) > heap[0]:
+            heapq.heappush(heap, entry)
+            continue
+        picks.append(at)
+        taken[at] = shadowed[twins[at]] = True
+        unseen[kinds[at]] *= 1 - chances[at]
+    return rows[picks]

@@ -1,0 +1,59 @@
+"""The default selector: the model's confidence, its stability under weak mutations, and its neighbours' answers."""
+
+from __future__ import annotations
+
+from dfonnx.analyses.selection.ranking import Pool
+
+from functools import partial
+
+import numpy as np
+
+from dfonnx.analyses.covering.profile import Profile
+from dfonnx.analyses.selection.ranking import Ranking
+from dfonnx.analyses.selection.signals import STRENGTHS, VIEWS, Signals, View, choose_views, gather
+from dfonnx.runtime.units import Record, Unit
+from dfonnx.tasks.task import Task
+
+
+def rank(profile: Pool) -> Ranking:
+    if not profile.study.task.classes:
+        return _by_instability(profile)
+    views, safe = choose_views(profile)
+    signals = gather(profile, profile.study.data, profile.tested, views)
+    return Ranking(signals.traces, doubt(signals), partial(explain, signals), safe_operators=safe)
+
+
+def doubt(signals: Signals) -> np.ndarray:
+    parts = [signals.own, signals.views.mean(axis=1)]
+    if signals.neighbours.size:
+        parts.append(signals.neighbours.mean(axis=1))
+    return np.asarray(1 - np.mean(parts, axis=0))
+
+
+def explain(signals: Signals, row: int) -> str:
+    parts = [f"confidence {signals.own[row]:.0%}"]
+    if changes := int((~signals.kept[row]).sum()):
+        parts.append(f"changes under {changes} of {signals.kept.shape[1]} weak mutations")
+    if signals.neighbours.size:
+        parts.append(f"neighbours give its answer {signals.neighbours[row].mean():.0%}")
+    return "; ".join(parts)
+
+
+def _by_instability(profile: Pool) -> Ranking:
+    study = profile.study
+    traces = profile.trace(study.data, features=profile.settings.diverse)
+    views = [View(study.space, STRENGTHS[number % 2], False) for number in range(VIEWS)]
+    job = partial(_movement, study.task, views)
+    moved = study.pipeline.run(job, [study.lane()], traces.index, step="Mutating", passes=1 + VIEWS)["moved"]
+    return Ranking(
+        traces,
+        moved,
+        lambda row: f"weak mutations move its output by {moved[row]:.2g} times the tolerance",
+        safe_operators=study.space.operators,
+    )
+
+
+def _movement(task: Task, views: list[View], unit: Unit) -> Record:
+    mutants = [view.mutants(unit.indices, draw) for draw, view in enumerate(views)]
+    clean, *others = unit.engine.observe(unit.pixels, [None, *mutants]).outputs
+    return {"moved": 1 - np.mean([task.margin(outputs, clean) for outputs in others], axis=0)}

@@ -1,0 +1,54 @@
+"""Coverage-guided selection: take the input that covers most new items, and when none does, go by own coverage."""
+
+from __future__ import annotations
+
+from dfonnx.analyses.selection.ranking import Pool
+
+import heapq
+from functools import partial
+
+import numpy as np
+
+from dfonnx.analyses.covering.profile import Profile, as_traces, describe_outputs
+from dfonnx.analyses.covering.units import Items, observe_means
+from dfonnx.analyses.selection.ranking import Ranking
+from dfonnx.runtime.units import Record, Unit
+from dfonnx.settings.techniques import CRITERIA
+from dfonnx.tasks.task import Task
+
+
+def rank(profile: Pool) -> Ranking:
+    study = profile.study
+    name = study.resolved["method"]
+    criterion: Items = CRITERIA[name].load()(profile)
+    record = study.run(partial(_items, study.task, criterion), [study.lane(profile.layers)], step="Measuring coverage")
+    gains, own = greedy_gains(record["items"], criterion.each), (record["items"] >= 0).sum(axis=1)
+    order = [*gains, *(row for row in np.argsort(-own, kind="stable").tolist() if row not in gains)]
+    scores = 1 - np.argsort(order) / len(order)
+
+    def reason(row: int) -> str:
+        return f"covers {gains[row]} new {name} items" if row in gains else f"covers {own[row]} {name} items, none new"
+
+    return Ranking(as_traces(record), scores, reason)
+
+
+def greedy_gains(items: np.ndarray, each: int) -> dict[int, int]:
+    """The rows in the order in which they are taken, with the new items of each."""
+    fresh = np.ones((items.shape[1], each + 1), bool)
+    fresh[:, -1] = False  # where an item of -1 points
+    units, gains = np.arange(items.shape[1]), {}
+    heap = sorted((-int(count), row) for row, count in enumerate((items >= 0).sum(axis=1)))
+    while heap:
+        # A gain only ever falls, so a row that still leads once it is counted again is the best.
+        _, row = heapq.heappop(heap)
+        gain = int(np.count_nonzero(fresh[units, items[row]]))
+        if gain and heap and (-gain, row) > heap[0]:
+            heapq.heappush(heap, (-gain, row))
+        elif gain:
+            gains[row], fresh[units, items[row]] = gain, False
+    return gains
+
+
+def _items(task: Task, criterion: Items, unit: Unit) -> Record:
+    outputs, means = observe_means(unit)
+    return describe_outputs(task, outputs, unit) | {"items": criterion.of(means)}

@@ -1,0 +1,80 @@
+"""A small ranker over the ensemble's signals, fitted on labelled reference data."""
+
+from __future__ import annotations
+
+from dfonnx.analyses.selection.ranking import Pool
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from dfonnx.analyses.covering.profile import Profile
+from dfonnx.analyses.neighbours import directions, nearest
+from dfonnx.analyses.selection import ensemble
+from dfonnx.analyses.selection.ranking import Ranking
+from dfonnx.analyses.selection.signals import NEIGHBOURS, Signals, choose_views, gather
+from dfonnx.errors import SettingsError
+
+FEWEST_ERRORS = 30
+
+
+def rank(profile: Pool) -> Ranking:
+    study = profile.study
+    if not study.task.classes:
+        return _fall_back(profile, f"A {study.task.kind} task has no wrong classes to learn from")
+    labels = study.read_labels(profile.reference)
+    if labels is None:
+        raise SettingsError("learned needs labels for its --reference. Add --reference-labels FILE.")
+    known = profile.known
+    truth, usable = labels.values[known.index], labels.known[known.index]
+    wrong = (known.answers != truth).reshape(len(truth), -1).any(axis=1)[usable]
+    if min(wrong.sum(), (~wrong).sum()) < FEWEST_ERRORS:
+        counts = f"{wrong.sum()} errors among {len(wrong):,} labelled inputs"
+        return _fall_back(profile, f"The reference has {counts}: too few to learn from (it needs {FEWEST_ERRORS} wrong and {FEWEST_ERRORS} right)")
+    if profile.reference.audit is not None:
+        study.warnings.append("The reference was itself selected, so the error probabilities are too high.")
+    views, safe = choose_views(profile)
+    pool, reference = (gather(profile, *pair, views) for pair in ((study.data, profile.tested), (profile.reference, known)))
+    votes = _label_votes(pool, reference, truth, usable)
+    ranker = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
+    rates = _class_error_rates(known.groups[usable], wrong, known.probabilities.shape[1])
+    ranker.fit(np.column_stack([_columns(reference)[usable], votes[1], rates[1]]), wrong)
+    probability = ranker.predict_proba(np.column_stack([_columns(pool), votes[0], rates[0][pool.traces.groups]]))[:, 1]
+    return Ranking(pool.traces, probability, partial(ensemble.explain, pool), probability, safe)
+
+
+def _fall_back(profile: Pool, cause: str) -> Ranking:
+    profile.study.warnings.append(f"{cause}, so ensemble is used instead.")
+    return replace(ensemble.rank(profile), method="ensemble")
+
+
+def _columns(signals: Signals) -> np.ndarray:
+    views, mirrored = signals.views, signals.mirrored
+    parts = [signals.own, 1 - ensemble.doubt(signals), views[:, ~mirrored].mean(axis=1), views.min(axis=1)]
+    parts += [part.mean(axis=1) for part in (views[:, mirrored], signals.neighbours) if part.size]
+    shares = np.clip(np.column_stack(parts), 1e-4, 1 - 1e-4)
+    return np.column_stack([shares, np.log(shares / (1 - shares))])
+
+
+def _label_votes(pool: Signals, reference: Signals, truth: np.ndarray, usable: np.ndarray) -> list[np.ndarray]:
+    """For pool and reference, the share of an input's nearest labelled inputs whose label is its answer."""
+    answers = pool.traces.answers, reference.traces.answers[usable]
+    if not pool.traces.features.size:
+        return [np.zeros(len(each)) for each in answers]
+    centre = pool.traces.features.mean(axis=0, dtype=np.float64)
+    labelled = directions(reference.traces.features[usable], centre)
+    near = nearest(directions(pool.traces.features, centre), NEIGHBOURS, labelled), nearest(labelled, NEIGHBOURS)
+    return [
+        (truth[usable][rows] == each[:, None]).reshape(*rows.shape, -1).all(axis=2).mean(axis=1)
+        for rows, each in zip(near, answers, strict=True)
+    ]
+
+
+def _class_error_rates(groups: np.ndarray, wrong: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each predicted class's smoothed error rate, and that of each reference input's class."""
+    errors, counts = np.bincount(groups, wrong, classes) + 20 * wrong.mean(), np.bincount(groups, minlength=classes) + 20
+    return errors / counts, (errors[groups] - wrong) / (counts[groups] - 1)

@@ -1,0 +1,102 @@
+"""Signs that an answer is wrong, none of which needs a label."""
+
+from __future__ import annotations
+
+from dfonnx.analyses.selection.ranking import Pool
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dfonnx.analyses.covering.profile import Profile, Traces
+from dfonnx.analyses.neighbours import directions, nearest
+from dfonnx.data.dataset import Dataset
+from dfonnx.mutations import keyed
+from dfonnx.mutations.mutants import MIRROR, Mutants, unchanged
+from dfonnx.mutations.space import Space
+from dfonnx.runtime.units import Record, Unit
+from dfonnx.tasks.classes import Classifier
+from dfonnx.tasks.task import Task
+
+VIEWS = 12
+STRENGTHS = (0.2, 0.5)
+NEIGHBOURS = 10
+TRIAL_INPUTS = 400
+SAFE_SHARE = 0.9  # of confident inputs must keep their class under an operator
+
+
+@dataclass(frozen=True)
+class View:
+    space: Space | None
+    strength: float
+    mirror: bool
+
+    def mutants(self, indices: np.ndarray, draw: int) -> Mutants:
+        rows = self.space.random(indices, draw).weakened(self.strength).rows if self.space else unchanged(len(indices))
+        rows[:, MIRROR] = self.mirror
+        return Mutants(rows, edge=True)
+
+
+@dataclass(frozen=True)
+class Signals:
+    """Each is the probability given to the input's own answer."""
+
+    traces: Traces
+    views: np.ndarray  # [input, view]: by the model, on each weak mutant
+    mirrored: np.ndarray  # which views are
+    neighbours: np.ndarray  # [input, neighbour]: by the model, on its nearest in the pool
+    kept: np.ndarray  # [input, view]: whether the answer stayed
+
+    @property
+    def own(self) -> np.ndarray:
+        return np.asarray(self.traces.probabilities.max(axis=1))
+
+
+def choose_views(profile: Pool) -> tuple[list[View], list[str]]:
+    """Weak mutations under which this model's confident answers stay, and their operators' names."""
+    study, traces, space = profile.study, profile.tested, profile.study.space
+    trials = {name: View(space.only([name]), max(STRENGTHS), False) for name in space.operators}
+    trials["mirror"] = View(None, 0, True)
+    confident = np.argsort(-traces.probabilities.max(axis=1), kind="stable")[: -(-len(traces.index) // 2)]
+    # The trial costs at most two passes for each input of the pool.
+    rows = np.sort(keyed.shuffled(space.seed, "trial", confident)[: min(TRIAL_INPUTS, 2 * len(traces.index) // len(trials))])
+    safe = list(space.operators)
+    if len(rows):
+        job = partial(_support, study.task, list(trials.values()))
+        record = study.pipeline.run(job, [study.lane()], traces.index[rows], given={"answer": traces.answers[rows]}, passes=len(trials))
+        shares = dict(zip(trials, record["kept"].mean(axis=0), strict=True))
+        safe = [name for name, share in shares.items() if share >= SAFE_SHARE and (name != "mirror" or len(rows) >= 10)]
+    operators = [name for name in safe if name != "mirror"] or space.operators
+    views = [
+        View(space.only([operators[number // 2 % len(operators)]]), STRENGTHS[(number // 2 + number) % 2], "mirror" in safe and number % 2 == 1)
+        for number in range(VIEWS)
+    ]
+    return views, safe
+
+
+def gather(profile: Pool, data: Dataset, traces: Traces, views: Sequence[View]) -> Signals:
+    study, pool = profile.study, profile.tested
+    job = partial(_support, study.task, views)
+    given = {"answer": traces.answers}
+    record = study.pipeline.run(job, [study.lane(data=data)], traces.index, given=given, step="Mutating", passes=len(views))
+    near = np.zeros((len(traces.index), 0), int)
+    if traces.features.size:
+        centre = pool.features.mean(axis=0, dtype=np.float64)
+        among = None if traces is pool else directions(pool.features, centre)
+        near = nearest(directions(traces.features, centre), NEIGHBOURS, among)
+    neighbours = pool.probabilities[near, traces.groups[:, None]]
+    if study.task.kind == "multilabel":
+        neighbours = (pool.answers[near] == traces.answers[:, None]).all(axis=2)
+    return Signals(traces, record["support"], np.array([view.mirror for view in views]), neighbours, record["kept"])
+
+
+def _support(task: Task, views: Sequence[View], unit: Unit) -> Record:
+    assert isinstance(task, Classifier)
+    answer = unit.given["answer"]
+    seen = unit.engine.observe(unit.pixels, [view.mutants(unit.indices, draw) for draw, view in enumerate(views)])
+    return {
+        "support": np.stack([task.confidence(outputs, answer) for outputs in seen.outputs], axis=1),
+        "kept": np.stack([task.margin(outputs, answer) >= 0 for outputs in seen.outputs], axis=1),
+    }
