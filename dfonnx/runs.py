@@ -20,6 +20,7 @@ from dfonnx.version import FORMAT
 
 RESULT, REPORT = "result.json", "report.html"
 EDITABLE = ("selected.csv",)
+PARTIAL = "partial"  # the folder, inside a complete run, of an interrupted one that would have replaced it
 
 
 def next_folder(command: str) -> Path:

@@ -41,6 +41,7 @@ class Space:
         self.low, self.high = -1.0 * (low < identity), 1.0 * (high > identity)
         self._near = np.clip([identity - least, identity + least], low, high)
         self._far = np.array([low, high])
+        self._precision = 10.0 ** np.array([operator.decimals for operator in owners])
         self._ratio = (identity == 1) & self.together
         self._stepped = stock & np.array([bool(operator.render) for operator in owners])
 
@@ -63,6 +64,16 @@ class Space:
         rows[:, self.columns] = np.where(points == 0, IDENTITY[self.columns], np.clip(values, *self._far))
         rows[:, KEY] = np.floor(keyed.uniform(self.seed, "key", indices, draws)[:, 0] * 2**32)
         return Mutants(rows, self.together)
+
+    def rounded(self, mutants: Mutants) -> Mutants:
+        """With parameters that read well, where that keeps them within the bounds."""
+        rows, values = mutants.rows.copy(), mutants.rows[:, self.columns]
+        short = np.rint(values * self._precision) / self._precision
+        inside = (short >= self._far[0]) & (short <= self._far[1]) & ((short <= self._near[0]) | (short >= self._near[1]))
+        inward = np.rint((short - np.sign(short - values) / self._precision) * self._precision) / self._precision
+        usable = (inward >= self._far[0]) & (inward <= self._far[1])
+        rows[:, self.columns] = np.where(inside | (short == values), short, np.where(usable, inward, values)) + 0.0
+        return Mutants(rows, mutants.edge)
 
     def draw(self, indices: np.ndarray, draws: np.ndarray | int = 0, *, single: bool = False) -> np.ndarray:
         """Points that are uniform within the bounds. With `single`, each has one operator under any bounds."""

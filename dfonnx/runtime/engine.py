@@ -84,6 +84,10 @@ class Engine:
         self.passes += count * len(views)
         return seen
 
+    def render(self, pixels: np.ndarray, mutants: Mutants) -> np.ndarray:
+        """The very pixels that `observe` runs. A GPU may round one differently from the host."""
+        return self.backend.download(self.backend.mutate(self.backend.upload(pixels), pixels, mutants))
+
     def _run(self, images: Array, slot: int, feeds: Mapping[str, np.ndarray], out: np.ndarray) -> None:
         feed, size = self.program.feed, self.program.step or len(out)  # a fixed batch is padded with earlier images
         self.backend.normalise(images, self.table, feed.planar, feed.normalisation.bgr, self.input)

@@ -1,0 +1,43 @@
+"""Carrying on a partial run."""
+
+from __future__ import annotations
+
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from dfonnx import runs
+from dfonnx.analyses.fuzzing.search import Search
+from dfonnx.errors import DataError, SettingsError
+from dfonnx.settings.options import flag
+
+CHECKPOINT = "checkpoint.npz"
+_DECISIVE = (
+    *("strategy", "queries", "seed", "bounds", "operators", "ranges", "top", "epsilon", "layers", "tap", "tap_tensor"),
+    *("scale", "mean", "std", "bgr", "task", "output", "threshold", "tolerance"),
+)
+
+
+def find_partial(out: Path | None) -> tuple[Path, dict[str, Any]]:
+    if out is None:
+        raise SettingsError("--resume needs the folder of the partial run. Give it with --out.")
+    folder, result = runs.load_run(out / runs.PARTIAL if (out / runs.PARTIAL / runs.RESULT).exists() else out, "fuzz")
+    if not result.get("partial"):
+        raise SettingsError(f"The run in {out} is complete, so there is nothing to resume. Drop --resume.")
+    return folder, result
+
+
+def resume(search: Search, folder: Path, earlier: dict[str, Any], now: dict[str, Any]) -> None:
+    """`now` is this run's result so far."""
+    for key in ("model", "baseline"):
+        if (earlier[key] or {}).get("sha256") != (now[key] or {}).get("sha256"):
+            raise SettingsError(f"The run in {folder} had another {key}. Give that one, or drop --resume.")
+    for name in _DECISIVE:
+        if (before := earlier["settings"].get(name)) != now["settings"].get(name):
+            raise SettingsError(f"The run in {folder} had {flag(name)} {before}. Give the same, or drop --resume.")
+    try:
+        same_seeds = search.restore((folder / CHECKPOINT).read_bytes())
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        raise DataError(f"{folder / CHECKPOINT} is missing or damaged. Run again without --resume.") from None
+    if not same_seeds:
+        raise SettingsError(f"The run in {folder} had other images or labels. Give the same, or drop --resume.")

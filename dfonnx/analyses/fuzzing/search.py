@@ -1,0 +1,131 @@
+"""The one fuzzing loop. It advances in rounds, whose size depends only on the seeds, so any run can be repeated."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import math
+import time
+from functools import partial
+
+import numpy as np
+
+from dfonnx.analyses.fuzzing.seeds import CLEAR, Judge, Seeds
+from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
+from dfonnx.interrupts import uninterrupted
+from dfonnx.mutations.space import Space
+from dfonnx.runtime.engine import View
+from dfonnx.runtime.pipeline import OutOfTime
+from dfonnx.runtime.units import Record, Unit
+from dfonnx.settings.commands import FuzzSettings
+from dfonnx.settings.techniques import STRATEGIES
+from dfonnx_kernels.statistics import DISTANCE, MEAN
+
+QUERIES_PER_SEED = 5
+SMALLEST_ROUND, LARGEST_ROUND = 16, 512
+SHRINK_PASSES = 30  # about what a failure costs, for leaving time to shrink
+
+
+class Search:
+    def __init__(self, seeds: Seeds, space: Space, settings: FuzzSettings) -> None:
+        count = len(seeds)
+        self.seeds, self.space, self.settings = seeds, space, settings
+        self.budget = settings.queries or QUERIES_PER_SEED * count
+        self.tries, self.broken = np.zeros(count, int), np.zeros(count, bool)
+        arena = Arena(seeds, space, settings, self.budget, self.tries, self.broken)
+        self.strategy: Strategy = STRATEGIES[settings.strategy].load()(arena)
+        self.spent = np.zeros((), int)
+        # For each broken seed: the query that broke it, counted from 1, and what that query was.
+        self.found = np.zeros(count, int)
+        pixels = self.strategy.makes_pixels
+        shape = seeds.study.subject.feed.frame.shape if pixels else (space.size,)
+        self.points = np.zeros((count, *shape), np.uint8 if pixels else float)
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.budget - self.spent < self.strategy.cost or self.broken.all())
+
+    def run(self) -> None:
+        """Until the queries or the time are spent."""
+        settings, pipeline = self.settings, self.seeds.study.pipeline
+        started, before = time.monotonic(), int(self.spent)
+        deadline = pipeline.deadline = started + (settings.time or math.inf)
+        try:
+            while not self.finished and time.monotonic() < pipeline.deadline:
+                self._round()
+                if settings.progress:
+                    settings.progress("Fuzzing", int(self.spent), self.budget)
+                if settings.shrink and not self.strategy.makes_pixels:
+                    pace = (time.monotonic() - started) / (self.spent - before)
+                    needed = pace * SHRINK_PASSES * self.broken.sum()
+                    pipeline.deadline = deadline - min(needed, (deadline - started) / 2)
+        except OutOfTime:
+            pass
+        finally:
+            pipeline.deadline = math.inf
+
+    def checkpoint(self) -> bytes:
+        file = io.BytesIO()
+        np.savez_compressed(file, allow_pickle=False, fingerprint=self._fingerprint(), **self._arrays())
+        return file.getvalue()
+
+    def restore(self, checkpoint: bytes) -> bool:
+        """False if the checkpoint belongs to other seeds."""
+        with np.load(io.BytesIO(checkpoint), allow_pickle=False) as saved:
+            if saved["fingerprint"] != self._fingerprint():
+                return False
+            for key, own in self._arrays().items():
+                owner, _, name = key.partition(".")
+                if owner == "search":
+                    own[...] = saved[key]  # in place: the arena shares them
+                else:
+                    setattr(self.strategy, name, saved[key])
+        return True
+
+    def _round(self) -> None:
+        strategy, seeds = self.strategy, self.seeds
+        size = min(max(len(seeds) // 10, SMALLEST_ROUND), LARGEST_ROUND, (self.budget - int(self.spent)) // strategy.cost)
+        chosen, points = strategy.propose(size)
+        job = partial(_query, seeds.judge, self.space, bool(strategy.layers), strategy.contrast)
+        reply = seeds.run(job, chosen, strategy.layers, {"point": points, "draw": self.tries[chosen]})
+        with uninterrupted():
+            failed = reply["margin"] < -CLEAR
+            self.found[chosen[failed]] = self.spent + strategy.cost * (1 + np.flatnonzero(failed))
+            self.broken[chosen[failed]], self.points[chosen[failed]] = True, points[failed]
+            self.tries[chosen] += 1
+            self.spent += strategy.cost * len(chosen)
+            seeds.study.pipeline.passes += (strategy.cost - 1) * len(chosen)
+            strategy.learn(chosen, points, reply)
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        owners = {"search": self, "strategy": self.strategy}
+        return {
+            f"{owner}.{name}": value
+            for owner, holder in owners.items()
+            for name, value in vars(holder).items()
+            if isinstance(value, np.ndarray)
+        }
+
+    def _fingerprint(self) -> np.ndarray:
+        digest = hashlib.sha256(self.seeds.index.tobytes())
+        for start in range(0, len(self.seeds), 256):
+            digest.update(self.seeds.pixels(np.arange(start, min(start + 256, len(self.seeds)))).tobytes())
+        return np.array(digest.hexdigest())
+
+
+def view_of(space: Space, unit: Unit) -> View:
+    """The mutants that a unit's `point` and `draw` describe."""
+    points = unit.given["point"]
+    return points if points.ndim > 2 else space.mutants(points, unit.given["input"], unit.given["draw"])
+
+
+def _query(judge: Judge, space: Space, watch: bool, contrast: bool, unit: Unit) -> Record:
+    view, expected = view_of(space, unit), judge.expected(unit)
+    if not watch:
+        return {"margin": judge(unit, view, expected)[0]}
+    seen = unit.engines[-1].observe(unit.pixels, [None, view] if contrast else [view])
+    margin = judge(unit, view, expected, outputs=seen.outputs[-1])[0]
+    rows = np.flatnonzero(margin < -CLEAR)
+    if len(rows) and view is not None:  # exposing maps can change an answer, so the untouched model decides
+        margin[rows] = judge(unit, view[rows], expected, rows)[0]
+    return {"margin": margin, "maps": seen.statistics[0, :, DISTANCE if contrast else MEAN]}

@@ -1,0 +1,68 @@
+"""What a fuzzing strategy is. The search calls `propose` and `learn` once a round."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfonnx.analyses.fuzzing.seeds import Seeds
+from dfonnx.graph.layers import Layer
+from dfonnx.mutations import keyed
+from dfonnx.mutations.space import Space
+from dfonnx.runtime.units import Record
+from dfonnx.settings.commands import FuzzSettings
+
+
+@dataclass(frozen=True)
+class Arena:
+    """What a strategy may look at. The search keeps the two arrays up to date."""
+
+    seeds: Seeds
+    space: Space
+    settings: FuzzSettings
+    budget: int
+    tries: np.ndarray
+    broken: np.ndarray
+
+    def fewest_tries(self, count: int) -> np.ndarray:
+        """The unbroken seeds whose turn it is."""
+        return self.best(-self.tries, count)
+
+    def best(self, priority: np.ndarray, count: int) -> np.ndarray:
+        unbroken = np.flatnonzero(~self.broken)
+        return np.sort(unbroken[np.argsort(-priority[unbroken], kind="stable")[:count]])
+
+    def weighted(self, weights: np.ndarray, count: int) -> np.ndarray:
+        """Unbroken seeds, drawn without replacement."""
+        chance = keyed.uniform(self.space.seed, "turn", self.seeds.index, int(self.tries.sum()))[:, 0]
+        return self.best(np.log(chance) / weights, count)
+
+    def draw(self, seeds: np.ndarray) -> np.ndarray:
+        return self.space.draw(self.seeds.index[seeds], self.tries[seeds])
+
+    def step_from(self, kept: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        """A step from each seed's kept point, or a fresh draw where it has none."""
+        stepped = self.space.nudge(kept[seeds], self.seeds.index[seeds], self.tries[seeds], 0.7)
+        return np.where(kept[seeds].any(axis=1, keepdims=True), stepped, self.draw(seeds))
+
+
+class Strategy:
+    """All that it has learnt must lie in attributes that are arrays, which a checkpoint saves."""
+
+    uses_features = False  # the seeds' points in feature-map space
+    makes_pixels = False  # it proposes images, and not points within the bounds
+    contrast = False  # replies hold each map's distance from the seed's, and not its mean
+    cost = 1  # queries for each proposal
+    layers: Sequence[Layer] = ()  # whose maps the replies describe
+
+    def __init__(self, arena: Arena) -> None:
+        self.arena = arena
+
+    def propose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Up to `count` different unbroken seeds, and a point for each. It changes nothing, as a round may be cut off."""
+        raise NotImplementedError
+
+    def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Record) -> None:
+        """`reply` has each mutant's `margin`, and its `maps` if the strategy has layers."""

@@ -1,0 +1,54 @@
+"""Failures in groups, each with the maps that its mutants moved most."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from dfonnx.analyses.fuzzing.seeds import Seeds
+from dfonnx.analyses.scanning.vulnerability import map_list, moments, pooled_variance, relative_score
+from dfonnx.results.inputs import Failure, Group, MovedMap, Triage
+from dfonnx.runtime.units import Record, Unit
+from dfonnx_kernels.statistics import DISTANCE
+
+SAMPLE = 8  # of each group's failures are measured
+MAPS = 3
+
+
+def triage(
+    seeds: Seeds, broken: np.ndarray, pixels: np.ndarray, failures: Sequence[Failure], causes: Sequence[str], measure: bool
+) -> Triage:
+    study = seeds.study
+    types = [f"{study.name_of(each.expected)} → {study.name_of(each.predicted)}" for each in failures]
+    kinds = [_grouped(causes), _grouped(types if study.task.classes else ["beyond the tolerance"] * len(failures))]
+    layers = study.subject.layers if measure and failures else []
+    sample = sorted({member for groups in kinds for members in groups.values() for member in members[:SAMPLE]})
+    if layers:
+        record = seeds.run(_distances, broken[sample], layers, {"mutant": pixels[sample]}, step="Triage", passes=2)
+        variance, maps = pooled_variance(record["moments"]), map_list(layers)
+        # A few inputs understate the variance of a map that seldom fires, so its layer's is the least that counts.
+        ends = np.cumsum([layer.channels for layer in layers])[:-1]
+        variance = np.concatenate([np.maximum(part, part.mean()) for part in np.split(variance, ends)])
+
+    def moved(members: list[int]) -> list[MovedMap]:
+        if not layers:
+            return []
+        scores = relative_score(record["distance"][np.searchsorted(sample, members[:SAMPLE])].mean(axis=0), variance)
+        top = [(*maps[column], float(scores[column])) for column in np.argsort(-scores, kind="stable")[:MAPS]]
+        return [MovedMap(layer.name, layer.index, channel, score) for layer, channel, score in top]
+
+    return Triage(*([Group(name, len(members), members, moved(members)) for name, members in groups.items()] for groups in kinds))
+
+
+def _grouped(names: Sequence[str]) -> dict[str, list[int]]:
+    groups = defaultdict(list)
+    for position, name in enumerate(names):
+        groups[name].append(position)
+    return dict(sorted(groups.items(), key=lambda item: -len(item[1])))
+
+
+def _distances(unit: Unit) -> Record:
+    statistics = unit.engines[-1].observe(unit.pixels, [None, unit.given["mutant"]]).statistics[0]
+    return {"moments": moments(statistics), "distance": np.nan_to_num(statistics[:, DISTANCE], posinf=0)}
