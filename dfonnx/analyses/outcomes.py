@@ -17,7 +17,7 @@ from dfonnx.tasks.classes import Classification, Thresholds
 from dfonnx.tasks.task import Task, changed, finite
 
 
-def measure(study: Study[Settings], baseline: Subject | None, spaces: Mapping[str, Space]) -> Record:
+def measure(study: Study[Settings], baseline: Subject | None, spaces: Mapping[str, Space], indices: np.ndarray | None = None) -> Record:
     """Rows for each input, with a column for the clean image and then one for its mutant in each space.
 
     `finite`, `flipped` and `right` are the model's, and `answer` its clean answer. A baseline adds `base_right`,
@@ -28,7 +28,19 @@ def measure(study: Study[Settings], baseline: Subject | None, spaces: Mapping[st
         lanes.append(Lane(baseline.station(), study.data))
         tasks.append(baseline.task)
     job = partial(_outcomes, tasks, list(spaces.values()))
-    return study.run(job, lanes, step="Running the model", passes=1 + len(spaces))
+    return study.run(job, lanes, indices, step="Running the model", passes=1 + len(spaces))
+
+
+def members(study: Study[Settings], record: Record) -> dict[int, np.ndarray]:
+    """Which rows belong to each class that has any: by their labels, or without labels by the baseline's answers."""
+    if not study.task.classes:
+        return {}
+    answers, known = record.get("base_answer"), True
+    if study.labels:
+        answers, known = study.labels.values[record["index"]], study.labels.known[record["index"]]
+    assert answers is not None
+    rows = {n: (answers[:, n] == 1 if answers.ndim > 1 else answers == n) & known for n in range(study.task.classes)}
+    return {number: chosen for number, chosen in rows.items() if chosen.any()}
 
 
 def _outcomes(tasks: Sequence[Task], spaces: Sequence[Space], unit: Unit) -> Record:

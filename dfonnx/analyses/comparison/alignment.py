@@ -1,0 +1,67 @@
+"""Pairing two models' layers, whatever their names, order and precision."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from dfonnx.analyses.neighbours import directions
+from dfonnx.analyses.study import Study
+from dfonnx.graph.layers import Layer
+from dfonnx.runtime.pipeline import Lane
+from dfonnx.runtime.subject import Subject
+from dfonnx.runtime.units import Record, Unit
+from dfonnx.settings.shared import Settings
+from dfonnx_kernels.statistics import MEAN
+
+SAMPLE = 16
+
+
+def align(study: Study[Settings], baseline: Subject) -> list[tuple[Layer, Layer]]:
+    """Pairs of a baseline's layer and a candidate's, of equal shapes. Empty if under half of the layers have a pair."""
+    sides = baseline.all_layers, study.subject.all_layers
+    fits = np.array([[_shapes(old) == _shapes(new) for new in sides[1]] for old in sides[0]], bool)
+    if not fits.any():
+        return []
+    scores = np.array([[0.5 * (old.name == new.name) - 1e-3 * abs(old.index - new.index) for new in sides[1]] for old in sides[0]])
+    places = [_places(layers) for layers in sides]
+    scores += 0.5 * (places[0][:, None] == places[1]).sum(axis=2)
+    if max(fits.sum(axis=0).max(), fits.sum(axis=1).max()) > 1:  # twins by shape are told apart by what they respond to
+        marks = _fingerprints(study, baseline)
+        for row, column in zip(*np.nonzero(fits), strict=True):
+            scores[row, column] += 2 * marks[0][row] @ marks[1][column]
+    rows, columns = linear_sum_assignment(np.where(fits, scores + 10, 0), maximize=True)
+    pairs = [(sides[0][row], sides[1][column]) for row, column in zip(rows, columns, strict=True) if fits[row, column]]
+    return pairs if 2 * len(pairs) >= len(sides[0]) else []
+
+
+def _shapes(layer: Layer) -> tuple[object, ...]:
+    return layer.tap.shape, sorted(layer.weight_shape)
+
+
+def _places(layers: Sequence[Layer]) -> np.ndarray:
+    """Each layer's depth, and how many layers feed it and read it."""
+    depths: list[int] = []
+    for layer in layers:
+        depths.append(1 + max((depths[parent] for parent in layer.parents), default=0))
+    readers = np.bincount([parent for layer in layers for parent in layer.parents], minlength=len(layers))
+    return np.column_stack([depths, [len(layer.parents) for layer in layers], readers])
+
+
+def _fingerprints(study: Study[Settings], baseline: Subject) -> list[list[np.ndarray]]:
+    subjects = baseline, study.subject
+    lanes = [Lane(subject.station(subject.all_layers), study.data) for subject in subjects]
+    record = study.pipeline.run(_means, lanes, np.arange(min(len(study.data), SAMPLE)))
+    marks = []
+    for number, subject in enumerate(subjects):
+        ends = np.cumsum([layer.channels for layer in subject.all_layers])[:-1]
+        parts = np.split(np.nan_to_num(record[str(number)], posinf=0, neginf=0), ends, axis=1)
+        marks.append([directions(part.reshape(1, -1), part.mean())[0] for part in parts])
+    return marks
+
+
+def _means(unit: Unit) -> Record:
+    pairs = enumerate(zip(unit.engines, unit.images, strict=True))
+    return {str(number): engine.observe(pixels).statistics[0, :, MEAN] for number, (engine, pixels) in pairs}
