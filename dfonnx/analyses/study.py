@@ -30,7 +30,7 @@ from dfonnx.runtime.pipeline import Lane, Pipeline
 from dfonnx.runtime.subject import Subject
 from dfonnx.runtime.units import Job, Record, Total, Unit
 from dfonnx.settings.config import override
-from dfonnx.settings.shared import BASELINE_KEYS, ModelSettings, Settings
+from dfonnx.settings.shared import BASELINE_KEYS, ModelSettings, RunSettings, Settings
 from dfonnx.tasks.distances import Distances
 from dfonnx.tasks.task import Task, finite
 
@@ -91,8 +91,8 @@ class Study(Generic[S]):
         self.resolved |= {"bounds": self.bounds, "operators": space.operators, "ranges": space.ranges}
         return space
 
-    def lane(self, layers: Sequence[Layer] = (), data: Dataset | None = None, *, blocked: bool = False) -> Lane:
-        return Lane(self.subject.station(layers, blocked=blocked), self.data if data is None else data)
+    def lane(self, layers: Sequence[Layer] = (), data: Dataset | None = None) -> Lane:
+        return Lane(self.subject.station(layers), self.data if data is None else data)
 
     def watching(self, layers: Sequence[Layer], data: Dataset | None = None) -> list[Lane]:
         """Lanes whose first gives the model's true answers and whose last gives these maps. Often they are one."""
@@ -284,7 +284,7 @@ def model_file(model: Model) -> base.ModelFile:
     return base.ModelFile(str(model.path) if model.path else None, model.sha256)
 
 
-def pick(settings: ModelSettings, kind: type[ModelSettings]) -> dict[str, Any]:
+def pick(settings: RunSettings, kind: type[RunSettings]) -> dict[str, Any]:
     """The values of those fields of `settings` that `kind` has too."""
     return {field.name: getattr(settings, field.name) for field in dataclasses.fields(kind) if hasattr(settings, field.name)}
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dfonnx.results.base import Result
 
@@ -69,4 +69,5 @@ class Diagnosis:
 
 @dataclass(kw_only=True)
 class DemoResult(Result):
-    parts: list[str]  # the folders of its runs, inside its own
+    # Each is also a run of its own, in the folder named for its command.
+    parts: list[Result] = field(repr=False, metadata={"stored": False})

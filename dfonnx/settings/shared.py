@@ -24,10 +24,21 @@ _positive = v.number(0, strictly=True)
 
 
 @dataclass(frozen=True, kw_only=True)
-class ModelSettings(Checked):
-    """How a model is fed, read and run."""
+class RunSettings(Checked):
+    """Where a command runs and writes."""
 
     out: PathLike | None = option(None, v.path, "DIR", "The run folder.")
+    device: str = one_of("auto", ("auto", "cpu", "cuda"), "Where the model runs.")
+    threads: int | None = option(None, v.integer(1, 4096), "N", "Default: every core that the process may use.")
+    batch_size: int | None = option(None, v.integer(1, 65536), "N", "Default: what fits the cache.")
+    max_memory: int | str | None = option(None, v.memory, "SIZE", "Bound the batch buffers, such as 512MB.")
+    progress: Progress | None = None  # called with a step's name, the work done and the total
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings(RunSettings):
+    """How a model is fed and read."""
+
     classes: PathLike | Sequence[str] | None = option(None, v.source, "FILE", "Class names, in output order.")
     scale: float | None = option(
         None, _positive, "X", "Input is (pixel * scale - mean) / std. Default 1/255, or 1 for an integer input."
@@ -62,11 +73,6 @@ class ModelSettings(Checked):
     tap_tensor: Sequence[str] | None = option(
         None, v.several(v.text), "NAME", "Also treat this tensor as a layer.", repeatable=True
     )
-    device: str = one_of("auto", ("auto", "cpu", "cuda"), "Where the model runs.")
-    threads: int | None = option(None, v.integer(1, 4096), "N", "Default: every core that the process may use.")
-    batch_size: int | None = option(None, v.integer(1, 65536), "N", "Default: what fits the cache.")
-    max_memory: int | str | None = option(None, v.memory, "SIZE", "Bound the batch buffers, such as 512MB.")
-    progress: Progress | None = None  # called with a step's name, the work done and the total
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -11,7 +11,7 @@ import numpy as np
 from dfonnx.analyses import failures as saved
 from dfonnx.analyses.fuzzing import resuming
 from dfonnx.analyses.fuzzing.search import Search
-from dfonnx.analyses.fuzzing.seeds import Judge, Seeds
+from dfonnx.analyses.seeds import Judge, Seeds
 from dfonnx.analyses.fuzzing.shrinking import shrink
 from dfonnx.analyses.fuzzing.triage import triage
 from dfonnx.analyses.study import Study, model_file

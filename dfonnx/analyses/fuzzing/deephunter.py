@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dfonnx.analyses.covering.units import sections
-from dfonnx.analyses.fuzzing.seeds import Seeds
+from dfonnx.analyses.seeds import Seeds
 from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
 from dfonnx.graph.layers import Layer
 from dfonnx.runtime.units import Record, Unit

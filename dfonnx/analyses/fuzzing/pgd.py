@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from dfonnx.analyses.attacking.pgd import climb, differentiable
+from dfonnx.analyses.attacking.pgd import climb
+from dfonnx.analyses.gradients import differentiable
 from dfonnx.analyses.fuzzing.fvs import top_channels
 from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
 from dfonnx.errors import SettingsError

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.fuzzing.seeds import CLEAR, Judge, Seeds
+from dfonnx.analyses.seeds import CLEAR, Judge, Seeds
 from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
 from dfonnx.interrupts import uninterrupted
 from dfonnx.mutations.space import Space

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dfonnx.analyses.fuzzing.seeds import Seeds
+from dfonnx.analyses.seeds import Seeds
 from dfonnx.analyses.scanning.vulnerability import map_list, moments, pooled_variance, relative_score
 from dfonnx.results.inputs import Failure, Group, MovedMap, Triage
 from dfonnx.runtime.units import Record, Unit

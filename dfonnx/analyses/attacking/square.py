@@ -1,0 +1,51 @@
+"""The Square Attack (Andriushchenko and others), with one map's distance from its clean values as the objective."""
+
+from __future__ import annotations
+
+import bisect
+from functools import partial
+
+import numpy as np
+
+from dfonnx.analyses.attacking.ball import Attack, levels, moved, noise
+from dfonnx.analyses.seeds import Seeds
+from dfonnx.graph.layers import Layer
+from dfonnx.mutations import keyed
+from dfonnx.runtime.units import Record, Unit
+from dfonnx.settings.commands import AttackSettings
+
+STEPS = 200
+HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # the shares of the budget at which the square halves
+
+
+def prepare(seeds: Seeds, settings: AttackSettings) -> Attack:
+    steps = seeds.study.resolved["steps"] = settings.steps or STEPS
+
+    def attack(chosen: np.ndarray, layer: Layer, channel: int) -> np.ndarray:
+        job = partial(_search, channel, levels(settings.epsilon), steps, settings.seed)
+        return np.asarray(seeds.run(job, chosen, [layer], passes=steps)["pixels"])
+
+    return attack
+
+
+def _search(channel: int, radius: int, steps: int, seed: int, unit: Unit) -> Record:
+    pixels, inputs = unit.pixels, unit.given["input"]
+    count, height, width, channels = pixels.shape
+
+    def feature_map(change: np.ndarray) -> np.ndarray:
+        return unit.engines[-1].observe(moved(pixels, change), keep_maps=True).maps[0][0, :, channel].reshape(count, -1)
+
+    clean = feature_map(np.zeros(()))
+    best = np.broadcast_to(radius * np.sign(noise((count, 1, width, channels), "stripes", (seed, inputs, 0))), pixels.shape).copy()
+    reached = np.square(feature_map(best) - clean).mean(axis=1)
+    for step in range(1, steps):
+        share = 0.8 / 2 ** bisect.bisect_left(HALVINGS, step / steps)
+        side = min(max(1, round((share * height * width) ** 0.5)), height, width)
+        chance, trial = keyed.uniform(seed, "square", inputs, step, 2 + channels), best.copy()
+        for change, (down, across, *signs) in zip(trial, chance, strict=True):
+            top, left = int(down * (height - side + 1)), int(across * (width - side + 1))
+            change[top : top + side, left : left + side] = [radius if sign > 0.5 else -radius for sign in signs]
+        distance = np.square(feature_map(trial) - clean).mean(axis=1)
+        better = distance > reached
+        best[better], reached[better] = trial[better], distance[better]
+    return {"pixels": moved(pixels, best)}

@@ -1,0 +1,52 @@
+"""A subject's differentiable view, checked against ONNX Runtime before any use."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from dfonnx.errors import ModelError, SettingsError, install_hint, some
+from dfonnx.graph.quantizers import quantized_operators
+from dfonnx.graph.rebatch import rebatch
+from dfonnx.runtime import devices
+from dfonnx.runtime.subject import Subject, sample_images
+
+if TYPE_CHECKING:
+    from dfonnx.autograd.network import Network
+
+_BLACK_BOX = "attack --method square and the other fuzzing strategies need no gradients."
+
+
+def differentiable(subject: Subject) -> Network:
+    name, feed, native = subject.model.name, subject.feed, subject.image.batch or 1
+    if operators := quantized_operators(subject.model.proto):
+        raise ModelError(f"{name} is quantized ({some(operators)}), so it has no gradients. Give the float model; {_BLACK_BOX}")
+    try:
+        import torch
+
+        from dfonnx.autograd.network import Entrance, Network
+    except ImportError:
+        raise SettingsError(f"Gradients need PyTorch. {install_hint('repair')}") from None
+    torch.set_num_threads(subject.settings.threads or devices.usable_cores())
+    levels = feed.normalisation.levels(feed.frame.channels)
+    entrance = Entrance(feed.image.name, feed.image.layout, levels[:, 1] - levels[:, 0], levels[:, 0], feed.normalisation.bgr, feed.extras)
+    flat = rebatch(subject.flat, feed.image.name, native) if subject.rebatched else subject.flat
+    network = Network(flat, subject.model.folder, entrance, [output.tensor for output in subject.outputs])
+    if missing := network.interpreter.unsupported(network.answers):
+        raise ModelError(f"{name} uses {some(missing, 20)}, which dfonnx cannot differentiate. {_BLACK_BOX}")
+    pixels = sample_images(feed, 2 * native)
+    expected = np.concatenate([output.samples for output in subject.outputs], axis=1)
+    slack = (2e-2 if feed.image.dtype == "float16" else 2e-3) * np.abs(expected).max()
+    for step in dict.fromkeys((None, subject.step)):
+        network.step = step
+        try:
+            with torch.no_grad():
+                error = np.abs(network(torch.from_numpy(pixels).float())[-1].numpy() - expected).max()
+        except (RuntimeError, ValueError, TypeError, IndexError, KeyError) as cause:
+            problem = f"fails ({cause})"
+            continue
+        if error <= slack:
+            return network
+        problem = f"differs from ONNX Runtime by {error:.3g}"
+    raise ModelError(f"The PyTorch view of {name} {problem}, so its gradients cannot be trusted. {_BLACK_BOX}")

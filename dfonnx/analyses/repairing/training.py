@@ -1,0 +1,128 @@
+"""Fine-tuning on clean images, fresh mutants and saved failures."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+
+from dfonnx.analyses.repairing import losses
+from dfonnx.analyses.study import Study
+from dfonnx.autograd.network import Network, with_weights
+from dfonnx.errors import ModelError
+from dfonnx.graph.layers import Layer
+from dfonnx.mutations import keyed
+from dfonnx.settings.commands import RepairSettings
+
+BATCH, BATCH_BYTES = 128, 256 << 20
+RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
+TRIAL_STEPS = 20
+_DRAWS = 1 << 24  # apart from those that a scan or the held-out test makes
+
+
+@dataclass(frozen=True)
+class Examples:
+    index: np.ndarray
+    pixels: np.ndarray
+    labels: np.ndarray
+
+
+class Trainer:
+    def __init__(
+        self, study: Study[RepairSettings], network: Network, maps: Sequence[tuple[Layer, int]], data: Examples, hard: Examples | None
+    ) -> None:
+        self.study, self.settings, self.network, self.data, self.hard = study, study.settings, network, data, hard
+        self.targets = {layer: [c for other, c in maps if other is layer] for layer, _ in maps}
+        self.weights = network.weights(study.subject.model.proto)
+        self.masks = self._filter_masks() if self.settings.train == "maps" else {}
+        if self.settings.train == "maps":
+            self.weights = {name: self.weights[name] for name in self.masks}
+        if not self.weights:
+            raise ModelError(f"{study.subject.model.name} has no such weights in its main graph. Try --train all, or export it again.")
+        for weight in self.weights.values():
+            weight.requires_grad_()
+        self.batch = max(2, min(BATCH, len(data.index) // 8, BATCH_BYTES // study.subject.station().program.weight))
+
+    def epochs(self) -> Iterator[onnx.ModelProto]:
+        """The model after each epoch."""
+        settings, steps = self.settings, math.ceil(len(self.data.index) / self.batch)
+        rate = self.study.resolved["learning_rate"] = settings.learning_rate or self._find_rate()
+        optimiser, total = torch.optim.Adam(self.weights.values(), rate), steps * settings.epochs
+        warm_up = min(TRIAL_STEPS, total / 10)
+        for epoch in range(settings.epochs):
+            for done, rows in enumerate(self._batches(epoch), epoch * steps):
+                optimiser.param_groups[0]["lr"] = rate * min(1, (done + 1) / warm_up) * (1 + math.cos(math.pi * done / total)) / 2
+                self._step(optimiser, rows, epoch)
+                if settings.progress:
+                    settings.progress("Training", done + 1, total)
+            yield with_weights(self.study.subject.model.proto, self.weights)
+
+    def _find_rate(self) -> float:
+        """The largest rate at which a few steps lower the loss on other images. Folded batch norms need a small one."""
+        start = {name: weight.detach().clone() for name, weight in self.weights.items()}
+        batches = list(itertools.islice(self._batches(-1), TRIAL_STEPS + 4))
+        probes, steps = batches[: max(1, len(batches) // 6)], batches[max(1, len(batches) // 6) :]
+
+        def loss() -> float:
+            with torch.no_grad():
+                return sum(float(self._loss(rows, -1)) for rows in probes)
+
+        before = loss()
+        for rate in RATES:
+            optimiser = torch.optim.Adam(self.weights.values(), rate)
+            for rows in steps:
+                self._step(optimiser, rows, -1)
+            after = loss()
+            for name, weight in self.weights.items():
+                weight.data.copy_(start[name])
+            if after < before:
+                break
+        return rate
+
+    def _batches(self, epoch: int) -> Iterator[np.ndarray]:
+        order = keyed.shuffled(self.settings.seed, f"epoch {epoch}", np.arange(len(self.data.index)))
+        yield from np.array_split(order, math.ceil(len(order) / self.batch))
+
+    def _step(self, optimiser: torch.optim.Optimizer, rows: np.ndarray, epoch: int) -> None:
+        optimiser.zero_grad()
+        self._loss(rows, epoch).backward()
+        for name, mask in self.masks.items():
+            self.weights[name].grad.mul_(mask)
+        if torch.nn.utils.clip_grad_norm_(self.weights.values(), 5.0).isfinite():
+            optimiser.step()
+
+    def _loss(self, rows: np.ndarray, epoch: int) -> Tensor:
+        task, settings, data, count = self.study.task, self.settings, self.data, len(rows)
+        pixels, labels = data.pixels[rows], data.labels[rows]
+        images, answers = [pixels, self.study.space.random(data.index[rows], _DRAWS + epoch).render(pixels)], [labels, labels]
+        if self.hard:
+            chance = keyed.uniform(settings.seed, "hard", rows[: -(-count // 8)], _DRAWS + epoch)[:, 0]
+            picks = (chance * len(self.hard.index)).astype(int)
+            images.append(self.hard.pixels[picks])
+            answers.append(self.hard.labels[picks])
+        batch = torch.from_numpy(np.concatenate(images)).float()
+        self.study.pipeline.passes += len(batch)
+        *maps, outputs = self.network(batch, [layer.tap for layer in self.targets])
+        clean, mutated = slice(count), slice(count, 2 * count)
+        loss = 2 * losses.supervised(task, outputs, torch.from_numpy(np.concatenate(answers)))
+        loss = loss + settings.consistency * losses.consistency(task, outputs[clean], outputs[mutated])
+        if settings.stability and maps:
+            picked = [each[:, channels] for each, channels in zip(maps, self.targets.values(), strict=True)]
+            loss = loss + settings.stability * torch.cat([losses.instability(each[clean], each[mutated]) for each in picked]).mean()
+        return loss
+
+    def _filter_masks(self) -> dict[str, Tensor]:
+        """Which entries of which weights belong to the targeted maps: their kernels and biases."""
+        nodes = {node.input[1]: node for node in self.network.interpreter.graph.node if node.op_type == "Conv"}
+        masks = {}
+        for layer, channels in self.targets.items():
+            for name in nodes[layer.weight].input[1:] if layer.weight in nodes else ():
+                if name in self.weights:
+                    masks.setdefault(name, torch.zeros_like(self.weights[name]))[channels] = 1
+        return masks

@@ -1,0 +1,62 @@
+"""Running an ONNX graph node by node on PyTorch tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx import numpy_helper
+from torch import Tensor
+
+from dfonnx.autograd.operators import OPERATORS, as_tensor
+from dfonnx.graph.model import all_nodes, subgraphs
+
+
+class Interpreter:
+    def __init__(self, graph: onnx.GraphProto, opset: int, folder: str) -> None:
+        """The nodes must be sorted. `stored` holds the graph's initializers and constants, and may be trained."""
+        self.graph, self.opset, self.folder = graph, opset, folder
+        self.stored = {weight.name: as_tensor(numpy_helper.to_array(weight, folder)) for weight in graph.initializer}
+        for node in graph.node:
+            if node.op_type == "Constant":
+                self.stored[node.output[0]] = as_tensor(self._value(node.attribute[0]))
+        self._plans: dict[tuple[str, ...], list[tuple[onnx.NodeProto, dict[str, Any]]]] = {}
+
+    def needed(self, wanted: Sequence[str]) -> list[onnx.NodeProto]:
+        names, nodes = set(wanted), []
+        for node in reversed(self.graph.node):
+            if node.op_type != "Constant" and not names.isdisjoint(node.output):
+                nodes.append(node)
+                names.update(node.input, *(inner.input for body in subgraphs(node) for inner in all_nodes(body)))
+        return nodes[::-1]
+
+    def unsupported(self, wanted: Sequence[str]) -> list[str]:
+        nodes = [each for node in self.needed(wanted) for body in subgraphs(node) for each in all_nodes(body)]
+        return sorted({node.op_type for node in (*self.needed(wanted), *nodes)} - {*OPERATORS, "If", "Constant"})
+
+    def run(self, inputs: Mapping[str, Tensor], wanted: Sequence[str]) -> list[Tensor]:
+        if tuple(wanted) not in self._plans:
+            self._plans[tuple(wanted)] = [(node, self._attributes(node)) for node in self.needed(wanted)]
+        values = {**inputs, **self.stored}
+        for node, attributes in self._plans[tuple(wanted)]:
+            operands = [values[name] if name else None for name in node.input]
+            if node.op_type == "If":
+                branch = attributes["then_branch" if operands[0] else "else_branch"]
+                results = branch.run(values, [value.name for value in branch.graph.output])
+            else:
+                results = OPERATORS[node.op_type](attributes, *operands)
+            values.update(zip(node.output, results if isinstance(results, list | tuple) else [results], strict=False))
+        return [values[name] for name in wanted]
+
+    def _attributes(self, node: onnx.NodeProto) -> dict[str, Any]:
+        own = {attribute.name: self._value(attribute) for attribute in node.attribute}
+        return own | {"opset": self.opset, "outputs": len(node.output)}
+
+    def _value(self, attribute: onnx.AttributeProto) -> Any:
+        value = onnx.helper.get_attribute_value(attribute)
+        if isinstance(value, onnx.GraphProto):
+            return Interpreter(value, self.opset, self.folder)
+        if isinstance(value, onnx.TensorProto):
+            return numpy_helper.to_array(value, self.folder)
+        return value.decode() if isinstance(value, bytes) else value

@@ -1,0 +1,91 @@
+"""A model as a differentiable function of pixels, and its weights' way back into the ONNX file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import torch
+from onnx import numpy_helper
+from torch import Tensor
+
+from dfonnx.autograd.interpreter import Interpreter
+from dfonnx.autograd.operators import as_tensor
+from dfonnx.graph.editor import Editor
+from dfonnx.graph.taps import Tap
+
+# The inputs at which each operator takes weights.
+_WEIGHTS = {"Conv": (1, 2), "ConvTranspose": (1, 2), "Gemm": (1, 2), "FusedGemm": (1, 2), "MatMul": (0, 1), "Add": (0, 1)}
+_WEIGHTS |= {"BatchNormalization": (1, 2), "InstanceNormalization": (1, 2), "LayerNormalization": (1, 2), "PRelu": (1,)}
+_MOVERS = {"Identity", "Reshape", "Transpose", "Cast", "Unsqueeze", "Squeeze", "Flatten"}
+
+
+@dataclass(frozen=True)
+class Entrance:
+    """How NHWC pixels become the model's inputs."""
+
+    name: str
+    layout: str
+    gain: np.ndarray  # for each of the model's channels
+    offset: np.ndarray
+    bgr: bool
+    extras: Callable[[int], Mapping[str, np.ndarray]]
+
+
+class Network:
+    def __init__(self, flat: onnx.ModelProto, folder: str | None, entrance: Entrance, answers: Sequence[str]) -> None:
+        editor = Editor(flat)
+        self.entrance, self.answers = entrance, list(answers)
+        self.interpreter = Interpreter(editor.finish().graph, editor.opset, folder or "")
+        self.step: int | None = None  # the only batch size that works, if there is one
+
+    def __call__(self, pixels: Tensor, taps: Sequence[Tap] = (), *, answers: bool = True) -> list[Tensor]:
+        """Each tap's maps, and last the flattened answers. `pixels` is float NHWC, from 0 to 255."""
+        step, count = self.step or len(pixels), len(pixels)
+        padded = pixels[torch.arange(-(-count // step) * step) % count] if count % step else pixels
+        parts = [self._run(part, taps, answers) for part in padded.split(step)]
+        return parts[0] if count == step else [torch.cat(each)[:count] for each in zip(*parts, strict=True)]
+
+    def weights(self, original: onnx.ModelProto) -> dict[str, Tensor]:
+        """The trainable tensors that `with_weights` can write back. Input normalisation is none of them."""
+        graph, writable = self.interpreter.graph, _slots(original)
+        makers = {node.output[0]: node for node in graph.node}
+        found, started = {}, False
+        for node in self.interpreter.needed(self.answers):
+            started = started or node.op_type in ("Conv", "Gemm", "MatMul")
+            for name in [node.input[at] for at in _WEIGHTS.get(node.op_type, ()) if at < len(node.input) and started]:
+                while name in makers and makers[name].op_type in _MOVERS:
+                    name = makers[name].input[0]
+                tensor = self.interpreter.stored.get(name)
+                is_epsilon = node.op_type == "Add" and tensor is not None and tensor.numel() == 1
+                if name in writable and tensor is not None and tensor.is_floating_point() and not is_epsilon:
+                    found[name] = tensor
+        return found
+
+    def _run(self, pixels: Tensor, taps: Sequence[Tap], answers: bool) -> list[Tensor]:
+        entrance, count = self.entrance, len(pixels)
+        values = (pixels.flip(3) if entrance.bgr else pixels) * as_tensor(entrance.gain) + as_tensor(entrance.offset)
+        values = values if entrance.layout.endswith("C") else values.permute(0, 3, 1, 2)
+        values = values[0] if "N" not in entrance.layout else values if "C" in entrance.layout else values[:, 0]
+        inputs = {name: as_tensor(value) for name, value in entrance.extras(count).items()} | {entrance.name: values}
+        results = self.interpreter.run(inputs, [tap.tensor for tap in taps] + self.answers * answers)
+        maps = [result.permute(tap.axes) for tap, result in zip(taps, results, strict=False)]
+        return maps + [torch.cat([result.reshape(count, -1) for result in results[len(taps) :]], 1)] if answers else maps
+
+
+def with_weights(original: onnx.ModelProto, weights: Mapping[str, Tensor]) -> onnx.ModelProto:
+    """A copy with these values, in each tensor's own type."""
+    proto = onnx.ModelProto()
+    proto.CopyFrom(original)
+    slots = _slots(proto)
+    for name, values in weights.items():
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(slots[name].data_type)
+        slots[name].CopyFrom(numpy_helper.from_array(values.detach().numpy().astype(dtype), slots[name].name))
+    return proto
+
+
+def _slots(proto: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
+    constants = (node for node in proto.graph.node if node.op_type == "Constant" and node.attribute[0].HasField("t"))
+    return {weight.name: weight for weight in proto.graph.initializer} | {n.output[0]: n.attribute[0].t for n in constants}
