@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from dfonnx.version import FORMAT, VERSION
@@ -85,6 +86,12 @@ class Result:
     warnings: list[str]
     # The run's other files by their paths in the run folder, such as each failure's PNG. They are not in the JSON.
     attachments: dict[str, bytes] = field(default_factory=dict, repr=False, metadata={"stored": False})
+    folder: Path | None = field(default=None, compare=False, metadata={"stored": False})  # where it is saved
+
+    @property
+    def failed(self) -> bool:
+        """Whether the command line exits with 1."""
+        return False
 
     def to_dict(self) -> dict[str, Any]:
         """What result.json holds."""

@@ -103,3 +103,7 @@ class ReplayResult(Result):
     total: int
     still_failing: int
     replayed: list[Replayed]
+
+    @property
+    def failed(self) -> bool:
+        return self.still_failing > 0

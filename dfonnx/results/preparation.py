@@ -70,4 +70,4 @@ class Diagnosis:
 @dataclass(kw_only=True)
 class DemoResult(Result):
     # Each is also a run of its own, in the folder named for its command.
-    parts: list[Result] = field(repr=False, metadata={"stored": False})
+    parts: list[Result] = field(default_factory=list, repr=False, metadata={"stored": False})

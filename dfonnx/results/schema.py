@@ -67,7 +67,9 @@ def _describe(kind: Any, definitions: dict[str, Any]) -> dict[str, Any]:
 def schema_text() -> str:
     """One line for each definition, so that a change makes a small diff."""
     document = schema()
-    definitions = ",\n".join(f"  {json.dumps(name)}: {json.dumps(body)}" for name, body in document.pop("$defs").items())
+    definitions = ",\n".join(
+        f"  {json.dumps(name)}: {json.dumps(body)}" for name, body in document.pop("$defs").items()
+    )
     head = "".join(f" {json.dumps(name)}: {json.dumps(body)},\n" for name, body in document.items())
     return f'{{\n{head} "$defs": {{\n{definitions}\n }}\n}}'
 

@@ -104,6 +104,10 @@ class GateResult(Result):
     baseline: ModelFile | None
     origin: Origin | None
 
+    @property
+    def failed(self) -> bool:
+        return not self.passed
+
 
 @dataclass(frozen=True)
 class TargetedMap:
@@ -131,3 +135,7 @@ class RepairResult(Result):
     written: str | None
     maps: list[TargetedMap]
     epochs: list[Epoch]  # on a validation part of the held-out inputs
+
+    @property
+    def failed(self) -> bool:
+        return not self.helped

@@ -1,0 +1,32 @@
+"""A gate's checks as JUnit XML, which CI systems display."""
+
+from __future__ import annotations
+
+from xml.etree import ElementTree
+
+from dfonnx.errors import printable
+from dfonnx.report.summaries.parts import figure
+from dfonnx.report.summaries.shipping import interval, limit
+from dfonnx.results.shipping import GateResult
+
+
+def junit(result: GateResult) -> str:
+    failures = sum(not check.passed for check in result.checks)
+    counts = {
+        "tests": str(len(result.checks)),
+        "failures": str(failures),
+        "errors": "0",
+        "time": f"{result.seconds:.3f}",
+    }
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=printable(f"dfonnx gate {result.model.path or ''}"))
+    for check in result.checks:
+        case = ElementTree.SubElement(suite, "testcase", classname="dfonnx.gate", name=printable(check.name))
+        words = printable(
+            f"value {figure(check.value)}, limit {limit(check)}, 95% interval {interval(check)} {check.detail}".strip()
+        )
+        if not check.passed:
+            ElementTree.SubElement(case, "failure", message=words).text = printable(result.reason)
+        ElementTree.SubElement(case, "system-out").text = words
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"

@@ -1,0 +1,94 @@
+"""Summaries of select, fuzz and replay."""
+
+from __future__ import annotations
+
+import statistics
+
+from dfonnx.report.summaries.parts import Summary, Table, name, percent
+from dfonnx.results.inputs import FuzzResult, Group, ReplayResult, SelectResult
+
+
+def select(result: SelectResult) -> Summary:
+    headline, details = (
+        f"Label these {len(result.selected):,} of {result.data.count:,} inputs first.",
+        [f"They were ranked by {result.method}."],
+    )
+    if judged := result.evaluation:
+        headline += (
+            f" The model gets {percent(judged.fault_detection_rate)} of them wrong, "
+            f"against {percent(judged.pool_error_rate)} of all labelled inputs."
+        )
+        details.append(
+            f"That is {judged.faults:,} faults of {judged.fault_types} types. The labels played no part in the ranking."
+        )
+    if pool := result.pool_accuracy:
+        details.append(
+            f"{pool.count:,} random inputs put the pool's accuracy at {percent(pool.value)} "
+            f"(95% interval {percent(pool.low)} to {percent(pool.high)})."
+        )
+    rows = [(rank, each.id, each.predicted_name, each.reason) for rank, each in enumerate(result.selected, 1)]
+    return Summary(
+        headline,
+        details,
+        [Table("Selected", ("Rank", "Input", "Predicted", "Why"), rows, 5)],
+        "Fill in the label column of selected.csv. For a second round, give it as --labels, and this run as --exclude.",
+    )
+
+
+def fuzz(result: FuzzResult) -> Summary:
+    broken, seeds = len(result.failures), f"{result.seeds:,} seeds"
+    spent = f"The {result.strategy} search spent {result.queries:,} queries."
+    if not broken:
+        return Summary(
+            f"None of the {seeds} broke.",
+            [spent],
+            (),
+            "Search harder with --queries, --operators all or --bounds paper.",
+        )
+    verb = "split the two models on" if result.baseline else "break"
+    details = [spent]
+    if result.shrink_passes:
+        median = statistics.median(len(each.operators) for each in result.failures)
+        details.append(
+            f"Shrinking took {result.shrink_passes:,} more passes, and left a median of {median:g} operators a failure."
+        )
+    cause = result.triage.by_operator[0].name
+    blame = f" The commonest cause is {cause}." if cause not in ("several", "gradient") else ""
+
+    def rows(groups: list[Group]) -> list[tuple[object, ...]]:
+        return [
+            (
+                each.name,
+                each.count,
+                result.failures[each.failures[0]].description,
+                ", ".join(f"{m.layer_index}:{m.channel}" for m in each.maps) or "-",
+            )
+            for each in groups
+        ]
+
+    columns = ("Failures", "For example", "Maps that moved most")
+    return Summary(
+        f"Small changes {verb} {broken:,} of {seeds} ({percent(broken / result.seeds)}), "
+        f"in {result.fault_types} fault types.{blame}",
+        details,
+        [
+            Table("By cause", ("Operator", *columns), rows(result.triage.by_operator), 7),
+            Table("By fault type", ("Fault", *columns), rows(result.triage.by_fault_type), 5),
+        ],
+        "Test a new model on these with dfonnx replay MODEL RUN, or train on them with dfonnx repair --failures RUN.",
+    )
+
+
+def replay(result: ReplayResult) -> Summary:
+    rows = [
+        (each.id, each.description, name(result, each.expected), name(result, each.predicted))
+        for each in result.replayed
+        if each.failing
+    ]
+    return Summary(
+        f"{result.still_failing:,} of {result.total:,} saved failures still fail.",
+        tables=[Table("Still failing", ("Input", "Mutation", "Expected", "Predicted"), rows, 5)],
+        next_step="Train on them with dfonnx repair --failures RUN."
+        if rows
+        else "Keep it so with dfonnx gate --regressions RUN.",
+    )

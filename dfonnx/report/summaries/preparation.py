@@ -1,0 +1,51 @@
+"""Summaries of demo, init, inspect and expose."""
+
+from __future__ import annotations
+
+from dfonnx.report.summaries.parts import Summary, Table, percent
+from dfonnx.results.preparation import DemoResult, InitResult, InspectResult
+
+
+def demo(result: DemoResult) -> Summary:
+    return Summary(
+        f"A small Fashion-MNIST model, tested on {result.data.count:,} images: scanned, searched for faults and gated.",
+        next_step="Try your own model: dfonnx init MODEL DATA, then dfonnx scan MODEL DATA.",
+    )
+
+
+def init(result: InitResult) -> Summary:
+    written = [f"Wrote {result.written}."] if result.written else []
+    if not result.trials:
+        return Summary(
+            "Without labels, dfonnx cannot tell which preprocessing is right.",
+            written,
+            (),
+            "Set scale, mean and std as in your training code, or run this again with labels.",
+        )
+    rows = [(trial.recipe, trial.label_offset, percent(trial.accuracy)) for trial in result.trials]
+    return Summary(
+        f"The best recipe is {result.trials[0].recipe}, with {percent(result.accuracy)} accuracy.",
+        ["The leading recipes ran on up to 2,000 images, and the others on up to 100.", *written],
+        [Table("Recipes", ("Recipe", "Label offset", "Accuracy"), rows, 12)],
+        "Check that against your training code, then run dfonnx scan MODEL DATA.",
+    )
+
+
+def inspect(result: InspectResult) -> Summary:
+    image = result.input
+    batch = f"batches of {image.batch}" if image.batch else "any batch size"
+    rows = [
+        (layer.index, layer.name, layer.op, layer.channels, "x".join(map(str, layer.shape)), layer.output or layer.tap)
+        for layer in result.layers
+    ]
+    columns = ("Layer", "Name", "Kind", "Maps", "Size", "Output" if result.written else "Tap")
+    return Summary(
+        f"{result.feature_maps:,} feature maps in {len(result.layers)} layers.",
+        [
+            f"Input: {image.name}, {image.dtype} {image.layout} {image.shape}; it runs at {batch}.",
+            f"Task: {result.task}, read from {', '.join(result.outputs)}.",
+            *([f"Wrote {result.written}."] if result.written else []),
+        ],
+        [Table("Layers", columns, rows, None)],
+        "" if result.written else "Find its preprocessing with dfonnx init MODEL DATA.",
+    )

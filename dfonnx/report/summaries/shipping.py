@@ -1,0 +1,94 @@
+"""Summaries of compare, gate and repair."""
+
+from __future__ import annotations
+
+from dfonnx.report.summaries.parts import Summary, Table, figure, name, percent
+from dfonnx.results.shipping import Check, CompareResult, GateResult, Pair, RepairResult
+
+
+def compare(result: CompareResult) -> Summary:
+    finding = result.origin.explanation if result.origin else "No layer is damaged." if result.layers else ""
+    details = [
+        f"On mutants they agree on {percent(result.mutated_agreement)}. "
+        f"The outputs' SQNR is {result.output_sqnr_db:.1f} dB."
+    ]
+    if result.accuracy:
+        details.append(
+            f"Accuracy, baseline to candidate: {_change(result.accuracy)} clean, "
+            f"{_change(result.mutated_accuracy)} on mutants."
+        )
+    layers = [(each.layer_index, each.name, f"{each.worst_db:.1f}", f"{each.median_db:.1f}") for each in result.layers]
+    classes = [
+        (
+            name(result, each.index),
+            each.count,
+            percent(each.agreement),
+            _change(each.accuracy),
+            _change(each.mutated_accuracy),
+        )
+        for each in sorted(result.classes, key=lambda each: each.agreement)
+    ]
+    quantizers = [
+        (each.node, f"{each.clipped:.2%}", f"{each.low:.3g} to {each.high:.3g}")
+        for each in sorted(result.quantizers, key=lambda each: -each.clipped)
+    ]
+    changed = [(each.id, name(result, each.baseline), name(result, each.candidate)) for each in result.changed]
+    return Summary(
+        f"The models agree on {percent(result.agreement)} of {result.data.count:,} inputs. {finding}".strip(),
+        details,
+        [
+            Table("Signal to noise, by layer", ("Layer", "Name", "Worst map, dB", "Median, dB"), layers),
+            Table("Classes", ("Class", "Inputs", "Agreement", "Accuracy", "On mutants"), classes, 3),
+            Table("Quantizers", ("Node", "Clipped", "Range"), quantizers, 3),
+            Table("Changed answers", ("Input", "Baseline", "Candidate"), changed, 0),
+        ],
+        "Check this in CI with dfonnx gate --baseline MODEL, "
+        "or hunt for disagreements with dfonnx fuzz --baseline MODEL.",
+    )
+
+
+def gate(result: GateResult) -> Summary:
+    rows = [
+        (each.name, "pass" if each.passed else "FAIL", figure(each.value), limit(each), interval(each), each.detail)
+        for each in result.checks
+    ]
+    return Summary(
+        f"{'PASSED' if result.passed else 'FAILED'}: {result.reason}",
+        tables=[Table("Checks", ("Check", "Result", "Value", "Limit", "95% interval", "About"), rows, None)],
+    )
+
+
+def limit(check: Check) -> str:
+    return f"{'≥' if check.at_least else '≤'} {check.limit:g}"
+
+
+def interval(check: Check) -> str:
+    return " to ".join(map(figure, check.interval)) if check.interval else "-"
+
+
+def repair(result: RepairResult) -> Summary:
+    before, after = result.before, result.after
+    epochs = [(each.epoch, percent(each.clean), percent(each.mutated), "kept" * each.kept) for each in result.epochs]
+    tables = [Table("Epochs, on validation inputs", ("Epoch", "Clean", "On mutants", ""), epochs, None)]
+    if not result.helped:
+        headline = (
+            "Repair did not help: no epoch gained on mutants within --max-accuracy-drop, so no model was written."
+        )
+        return Summary(headline, (), tables, "Try more data, more --epochs or another --learning-rate.")
+    maps = [
+        (m.layer_index, m.layer, m.channel, figure(m.relative_before), figure(m.relative_after)) for m in result.maps
+    ]
+    return Summary(
+        f"Accuracy on mutants goes from {percent(before.mutated)} to {percent(after.mutated)}, "
+        f"and clean accuracy from {percent(before.clean)} to {percent(after.clean)}.",
+        [
+            f"Measured with ONNX Runtime on {result.held_out:,} inputs that played no part in the repair.",
+            f"Wrote {result.written}.",
+        ],
+        [Table("Targeted maps' relative score", ("Layer", "Name", "Channel", "Before", "After"), maps), *tables],
+        "Check the new model on your test set with dfonnx gate.",
+    )
+
+
+def _change(pair: Pair | None) -> str:
+    return f"{percent(pair.baseline)} → {percent(pair.candidate)}" if pair else "-"

@@ -1,0 +1,56 @@
+"""A result's summary on the terminal."""
+
+from __future__ import annotations
+
+from rich import box
+from rich.console import Console
+from rich.table import Column
+from rich.table import Table as Grid
+from rich.text import Text
+
+from dfonnx import runs
+from dfonnx.errors import printable
+from dfonnx.report.summaries import opening, summarise
+from dfonnx.report.summaries.parts import Table
+from dfonnx.results.base import Result
+from dfonnx.results.preparation import DemoResult
+
+PIPED_WIDTH = 160
+
+
+def show(result: Result, *, stderr: bool = False) -> None:
+    """Warnings always go to stderr. A gate's verdict comes last."""
+    console, summary, is_gate = Console(stderr=stderr), summarise(result), result.command == "gate"
+    if not console.is_terminal:
+        console.width = PIPED_WIDTH
+    _say(console, opening(result))
+    _say(console, "" if is_gate else summary.headline, "bold")
+    _say(console, " ".join(summary.details))
+    for part in result.parts if isinstance(result, DemoResult) else ():
+        console.print()
+        _say(console, f"{part.command}: {summarise(part).headline}")
+    for table in summary.tables:
+        _draw(console, table)
+    console.print()
+    for warning in result.warnings:
+        _say(Console(stderr=True), f"Warning: {warning}", "yellow")
+    _say(console, f"Report: {result.folder / runs.REPORT}" if result.folder else "")
+    _say(console, summary.next_step and f"Next: {summary.next_step}")
+    _say(console, summary.headline * is_gate, "bold red" if result.failed else "bold green")
+
+
+def _say(console: Console, text: str, style: str = "") -> None:
+    if text:
+        console.print(Text(printable(text), style), soft_wrap=True)
+
+
+def _draw(console: Console, table: Table) -> None:
+    if not (rows := table.rows[: table.glance]):
+        return
+    columns = (Column(name, overflow="fold") for name in table.columns)
+    grid = Grid(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for row in rows:
+        grid.add_row(*(Text(printable(str(cell))) for cell in row))
+    console.print()
+    _say(console, table.title + f" (the first {len(rows)})" * (len(rows) < len(table.rows)), "bold")
+    console.print(grid)
