@@ -58,3 +58,8 @@ def some(names: Iterable[object], most: int = 5) -> str:
 
 def install_hint(extra: str) -> str:
     return f'Install the {extra} extra: run pip install ".[{extra}]" in a clone of dfonnx.'
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a file's name can neither drive a terminal nor break XML."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

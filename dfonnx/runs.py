@@ -54,6 +54,21 @@ def load_run(run: str | os.PathLike[str], command: str | None = None) -> tuple[P
     return path.parent, result
 
 
+def is_complete(folder: Path) -> bool:
+    """Whether the folder holds a run that was not cut short."""
+    with suppress(DataError):
+        return not load_run(folder)[1].get("partial")
+    return False
+
+
+def remove_partial(folder: Path) -> None:
+    """Drop the partial run inside `folder`, which a complete one has overtaken."""
+    if (folder / PARTIAL / RESULT).exists() and not is_complete(folder / PARTIAL):
+        with suppress(DataError, SettingsError, OSError):
+            save_run(folder / PARTIAL, {})
+            (folder / PARTIAL).rmdir()
+
+
 def inside(folder: Path, name: object) -> Path | None:
     """The path of a run's file, or None if the name leads out of the folder."""
     if not isinstance(name, str) or "\0" in name or ".." in PurePosixPath(name.replace("\\", "/")).parts:

@@ -16,6 +16,7 @@ from dfonnx.results.preparation import DemoResult
 from dfonnx.settings.commands import FuzzSettings, GateSettings, ScanSettings, SelectSettings
 from dfonnx.settings.shared import RunSettings
 
+PARTS = ("scan", "select", "fuzz", "gate")
 CLASSES = ("T-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot")
 
 
@@ -29,7 +30,11 @@ def demo(settings: RunSettings) -> DemoResult:
             scan(model, data, ScanSettings(**options("scan"), mutants=3)),
             select(model, data, SelectSettings(**options("select"))),
             fuzz(model, data, FuzzSettings(**options("fuzz"))),
-            gate(model, data, GateSettings(**options("gate"), min_accuracy=0.85, min_mutated_accuracy=0.8, max_flip_rate=0.1)),
+            gate(
+                model,
+                data,
+                GateSettings(**options("gate"), min_accuracy=0.85, min_mutated_accuracy=0.8, max_flip_rate=0.1),
+            ),
         ]
     shared = vars(parts[0]) | {"command": "demo", "warnings": [], "attachments": {}}
     shared |= {name: sum(getattr(part, name) for part in parts) for name in ("seconds", "forward_passes")}

@@ -22,7 +22,9 @@ def doctor() -> Diagnosis:
     try:
         from dfonnx.runtime import devices
     except (ImportError, AttributeError) as cause:
-        return Diagnosis("none", [*findings, Finding("CPU", False, f"ONNX Runtime does not load: {cause}. {_REINSTALL}")])
+        return Diagnosis(
+            "none", [*findings, Finding("CPU", False, f"ONNX Runtime does not load: {cause}. {_REINSTALL}")]
+        )
     findings.append(Finding("CPU", True, f"{devices.usable_cores()} cores of {devices.processor()}"))
     problems = {
         "NVIDIA driver": devices.driver_problem(),
@@ -32,7 +34,9 @@ def doctor() -> Diagnosis:
     findings += [Finding(name, not problem, problem or "works") for name, problem in problems.items()]
     for extra, package in _EXTRAS.items():
         version = _version(package)
-        findings.append(Finding(f"extra {extra}", bool(version), f"{package} {version}" if version else install_hint(extra)))
+        findings.append(
+            Finding(f"extra {extra}", bool(version), f"{package} {version}" if version else install_hint(extra))
+        )
     return Diagnosis(devices.choose_device("auto"), findings)
 
 

@@ -33,7 +33,9 @@ def label_files(failures: Sequence[Failure], task: str) -> dict[str, bytes]:
         answer = failure.expected
         if answer is not None:
             cells: Any = answer if task == "regression" else [answer]
-            several = [";".join(map(str, answer)) or "none"] if task == "multilabel" and isinstance(answer, list) else None
+            several = (
+                [";".join(map(str, answer)) or "none"] if task == "multilabel" and isinstance(answer, list) else None
+            )
             rows.append([PurePosixPath(failure.image).name, *(several or cells)])
     if not rows:
         return {}
@@ -69,7 +71,9 @@ class Saved:
             return np.array(answers, np.float32) if self.result["baseline"] else None
         indices = [np.array(answer, int, ndmin=1) for answer in (0 if answer is None else answer for answer in answers)]
         if max((int(index.max(initial=0)) for index in indices), default=0) >= task.classes:
-            raise DataError(f"{self.folder} expects classes that this model, with {task.classes}, lacks. Check the model.")
+            raise DataError(
+                f"{self.folder} expects classes that this model, with {task.classes}, lacks. Check the model."
+            )
         if task.kind == "multilabel":
             return np.array([np.isin(np.arange(task.classes), index) for index in indices], np.int8)
         return np.array([index[0] for index in indices], int)
@@ -86,7 +90,12 @@ def load_failures(run: str | os.PathLike[str]) -> Saved:
                     raise DataError(f"{folder} lacks the saved failure {entry[key]}. Copy the whole run folder.")
             ids = [str(entry["id"]) for entry in result["failures"]]
             datasets.append(Dataset(str(folder), [path for path in paths if path], ids, files=[folder]))
-        _ = result["task"], result["baseline"], result["input"], [(e["expected"], e["description"]) for e in result["failures"]]
+        _ = (
+            result["task"],
+            result["baseline"],
+            result["input"],
+            [(e["expected"], e["description"]) for e in result["failures"]],
+        )
     except (KeyError, TypeError):
         raise DataError(f"{folder / runs.RESULT} is damaged: its failures are incomplete. Fuzz again.") from None
     return Saved(folder, result, *datasets)

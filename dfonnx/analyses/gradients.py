@@ -21,7 +21,9 @@ _BLACK_BOX = "attack --method square and the other fuzzing strategies need no gr
 def differentiable(subject: Subject) -> Network:
     name, feed, native = subject.model.name, subject.feed, subject.image.batch or 1
     if operators := quantized_operators(subject.model.proto):
-        raise ModelError(f"{name} is quantized ({some(operators)}), so it has no gradients. Give the float model; {_BLACK_BOX}")
+        raise ModelError(
+            f"{name} is quantized ({some(operators)}), so it has no gradients. Give the float model; {_BLACK_BOX}"
+        )
     try:
         import torch
 
@@ -30,7 +32,14 @@ def differentiable(subject: Subject) -> Network:
         raise SettingsError(f"Gradients need PyTorch. {install_hint('repair')}") from None
     torch.set_num_threads(subject.settings.threads or devices.usable_cores())
     levels = feed.normalisation.levels(feed.frame.channels)
-    entrance = Entrance(feed.image.name, feed.image.layout, levels[:, 1] - levels[:, 0], levels[:, 0], feed.normalisation.bgr, feed.extras)
+    entrance = Entrance(
+        feed.image.name,
+        feed.image.layout,
+        levels[:, 1] - levels[:, 0],
+        levels[:, 0],
+        feed.normalisation.bgr,
+        feed.extras,
+    )
     flat = rebatch(subject.flat, feed.image.name, native) if subject.rebatched else subject.flat
     network = Network(flat, subject.model.folder, entrance, [output.tensor for output in subject.outputs])
     if missing := network.interpreter.unsupported(network.answers):

@@ -36,7 +36,7 @@ def directions(features: np.ndarray, centre: np.ndarray | None = None) -> np.nda
 
 
 def nearest(points: np.ndarray, count: int, among: np.ndarray | None = None) -> np.ndarray:
-    """For each of the `directions`, the rows of its nearest in `among`, nearest first. Without `among`, of the others."""
+    """For each of the `directions`, the rows of its nearest in `among` or else among the others, nearest first."""
     pool = points if among is None else among
     anchors = np.sort(keyed.shuffled(0, "anchors", np.arange(len(pool)))[:MOST_ANCHORS])
     count = min(count, len(anchors) - (among is None))

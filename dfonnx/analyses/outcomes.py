@@ -17,7 +17,9 @@ from dfonnx.tasks.classes import Classification, Thresholds
 from dfonnx.tasks.task import Task, changed, finite
 
 
-def measure(study: Study[Settings], baseline: Subject | None, spaces: Mapping[str, Space], indices: np.ndarray | None = None) -> Record:
+def measure(
+    study: Study[Settings], baseline: Subject | None, spaces: Mapping[str, Space], indices: np.ndarray | None = None
+) -> Record:
     """Rows for each input, with a column for the clean image and then one for its mutant in each space.
 
     `finite`, `flipped` and `right` are the model's, and `answer` its clean answer. A baseline adds `base_right`,

@@ -54,7 +54,9 @@ def init(model: ModelSource, data: Any, settings: InitSettings) -> InitResult:
         preprocessing = best.preprocessing if best else _as_result(study.subject.feed)
         offset = best.label_offset if best else settings.label_offset
         if not best:
-            study.warnings.append("Without labels, dfonnx cannot tell which preprocessing is right. These are defaults.")
+            study.warnings.append(
+                "Without labels, dfonnx cannot tell which preprocessing is right. These are defaults."
+            )
         text = _toml(study, best, preprocessing, offset)
         if target:
             write_file(target, text.encode())
@@ -113,7 +115,11 @@ def _feeds(study: _Trying) -> Iterator[tuple[str, Feed]]:
     frame, images = subject.feed.frame, study.data.images
     fits: dict[str, dict[str, Any]] = {"": {}}
     if not (settings.fit or frame.resize or (isinstance(images, np.ndarray) and images.shape[1:3] == frame.shape[:2])):
-        fits = {", stretch": {}, ", resize and crop": {"resize": round(min(frame.shape[:2]) * 256 / 224)}, ", crop": {"fit": "crop"}}
+        fits = {
+            ", stretch": {},
+            ", resize and crop": {"resize": round(min(frame.shape[:2]) * 256 / 224)},
+            ", crop": {"fit": "crop"},
+        }
     given = {name: value for name in NORMALISATION if (value := getattr(settings, name)) is not None}
     for name, (scale, mean, std) in RECIPES.items():
         for bgr in (False, True) if frame.channels == 3 else (False,):
@@ -121,12 +127,22 @@ def _feeds(study: _Trying) -> Iterator[tuple[str, Feed]]:
             numbers = {} if settings.preset else {"scale": scale, "mean": mean[order], "std": std[order]}
             for words, fit in fits.items():
                 try:
-                    feed = make_feed(subject.model, subject.image, frame.shape, replace(settings, **numbers | {"bgr": bgr} | fit | given))
+                    feed = make_feed(
+                        subject.model,
+                        subject.image,
+                        frame.shape,
+                        replace(settings, **numbers | {"bgr": bgr} | fit | given),
+                    )
                 except SettingsError:
                     continue
                 if (key := (feed.normalisation, feed.frame)) not in seen:
                     seen.add(key)
-                    yield ("as given" if given.keys() - {"bgr"} and name == "0-1" else name) + ", BGR" * feed.normalisation.bgr + words, feed
+                    yield (
+                        ("as given" if given.keys() - {"bgr"} and name == "0-1" else name)
+                        + ", BGR" * feed.normalisation.bgr
+                        + words,
+                        feed,
+                    )
 
 
 def _lane(study: _Trying, feed: Feed) -> Lane:
@@ -135,7 +151,9 @@ def _lane(study: _Trying, feed: Feed) -> Lane:
 
 def _try(study: _Trying, name: str, feed: Feed, sample: np.ndarray) -> Trial:
     given = {str(offset): labels.values[sample] for offset, labels in study.offsets.items()}
-    record = study.pipeline.run(partial(_correct, study.task), [_lane(study, feed)], sample, given=given, step="Trying recipes")
+    record = study.pipeline.run(
+        partial(_correct, study.task), [_lane(study, feed)], sample, given=given, step="Trying recipes"
+    )
     offset = max(study.offsets, key=lambda offset: record[str(offset)].mean())
     return Trial(name, _as_result(feed), offset, float(record[str(offset)].mean()))
 
@@ -147,11 +165,15 @@ def _correct(task: Task, unit: Unit) -> Record:
 
 def _as_result(feed: Feed) -> Preprocessing:
     numbers = feed.normalisation
-    return Preprocessing(numbers.scale, list(numbers.mean), list(numbers.std), numbers.bgr, feed.frame.fit, feed.frame.resize)
+    return Preprocessing(
+        numbers.scale, list(numbers.mean), list(numbers.std), numbers.bgr, feed.frame.fit, feed.frame.resize
+    )
 
 
 def _toml(study: _Trying, best: Trial | None, chosen: Preprocessing, offset: int) -> str:
-    found = f"The recipe '{best.recipe}' scored best: {best.accuracy:.1%}." if best else "No labels, so these are guesses."
+    found = (
+        f"The recipe '{best.recipe}' scored best: {best.accuracy:.1%}." if best else "No labels, so these are guesses."
+    )
     lines = [
         f"# Written by dfonnx init. {found}",
         "# Where you know how the model was trained, trust that. Flags win over this file.",
@@ -169,7 +191,10 @@ def _toml(study: _Trying, best: Trial | None, chosen: Preprocessing, offset: int
         "# Added to each label, to give the index of its output.",
         f"label_offset = {offset}",
     ]
-    kept = {name: getattr(study.settings, name) for name in ("size", "task", "output", "threshold", "tolerance", "pad_value")}
+    kept = {
+        name: getattr(study.settings, name)
+        for name in ("size", "task", "output", "threshold", "tolerance", "pad_value")
+    }
     lines += [f"{name} = {json.dumps(value)}" for name, value in kept.items() if value]
     lines += ["", "# What dfonnx gate requires.", "# [gate]", "# min_accuracy = 0.9", "# max_flip_rate = 0.05"]
     return "\n".join(lines) + "\n"

@@ -31,7 +31,9 @@ def replay(model: ModelSource, run: str | os.PathLike[str], settings: ModelSetti
         pictures = study.portraits(failing, PICTURES)
         replayed = [
             Replayed(entry["id"], entry["expected"], answer, bool(fails), entry["description"], pictures.get(position))
-            for position, (entry, answer, fails) in enumerate(zip(saved.entries, record["answer"], record["failing"], strict=True))
+            for position, (entry, answer, fails) in enumerate(
+                zip(saved.entries, record["answer"], record["failing"], strict=True)
+            )
         ]
         return study.result(ReplayResult, total=len(replayed), still_failing=len(failing), replayed=replayed)
 

@@ -55,7 +55,12 @@ class Seeds:
     """The inputs that the model gets right, or all that have no label, as pixels at the model's input size."""
 
     def __init__(
-        self, study: Study[Settings], baseline: Subject | None = None, *, features: bool = False, indices: np.ndarray | None = None
+        self,
+        study: Study[Settings],
+        baseline: Subject | None = None,
+        *,
+        features: bool = False,
+        indices: np.ndarray | None = None,
     ) -> None:
         self.study, self.subjects = study, [study.subject, *([baseline] if baseline else [])]
         self.judge = Judge(study.task, baseline.task if baseline else None)
@@ -64,7 +69,9 @@ class Seeds:
         images = study.data.images
         # An array at the input's size serves as it is.
         copy = [
-            not isinstance(images, np.ndarray) or images.shape[1:] != each.feed.frame.shape or bool(each.feed.frame.resize)
+            not isinstance(images, np.ndarray)
+            or images.shape[1:] != each.feed.frame.shape
+            or bool(each.feed.frame.resize)
             for each in self.subjects
         ]
         record = study.run(partial(_examine, self.judge, copy), lanes, indices, step="Finding seeds")
@@ -84,7 +91,12 @@ class Seeds:
         return np.asarray(self._pixels[0][self._rows[seeds]])
 
     def run(
-        self, job: Job, seeds: np.ndarray, layers: Sequence[Layer] = (), given: Mapping[str, np.ndarray] | None = None, **options: Any
+        self,
+        job: Job,
+        seeds: np.ndarray,
+        layers: Sequence[Layer] = (),
+        given: Mapping[str, np.ndarray] | None = None,
+        **options: Any,
     ) -> Record:
         """Run a job on some seeds. After the judge's lanes comes one for `layers`, if there are any."""
         data = [Dataset("the seeds", pixels) for pixels in self._pixels]

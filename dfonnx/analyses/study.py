@@ -286,7 +286,9 @@ def model_file(model: Model) -> base.ModelFile:
 
 def pick(settings: RunSettings, kind: type[RunSettings]) -> dict[str, Any]:
     """The values of those fields of `settings` that `kind` has too."""
-    return {field.name: getattr(settings, field.name) for field in dataclasses.fields(kind) if hasattr(settings, field.name)}
+    return {
+        field.name: getattr(settings, field.name) for field in dataclasses.fields(kind) if hasattr(settings, field.name)
+    }
 
 
 def _outputs(unit: Unit) -> Record:

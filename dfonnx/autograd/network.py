@@ -17,7 +17,14 @@ from dfonnx.graph.editor import Editor
 from dfonnx.graph.taps import Tap
 
 # The inputs at which each operator takes weights.
-_WEIGHTS = {"Conv": (1, 2), "ConvTranspose": (1, 2), "Gemm": (1, 2), "FusedGemm": (1, 2), "MatMul": (0, 1), "Add": (0, 1)}
+_WEIGHTS = {
+    "Conv": (1, 2),
+    "ConvTranspose": (1, 2),
+    "Gemm": (1, 2),
+    "FusedGemm": (1, 2),
+    "MatMul": (0, 1),
+    "Add": (0, 1),
+}
 _WEIGHTS |= {"BatchNormalization": (1, 2), "InstanceNormalization": (1, 2), "LayerNormalization": (1, 2), "PRelu": (1,)}
 _MOVERS = {"Identity", "Reshape", "Transpose", "Cast", "Unsqueeze", "Squeeze", "Flatten"}
 
@@ -72,7 +79,9 @@ class Network:
         inputs = {name: as_tensor(value) for name, value in entrance.extras(count).items()} | {entrance.name: values}
         results = self.interpreter.run(inputs, [tap.tensor for tap in taps] + self.answers * answers)
         maps = [result.permute(tap.axes) for tap, result in zip(taps, results, strict=False)]
-        return maps + [torch.cat([result.reshape(count, -1) for result in results[len(taps) :]], 1)] if answers else maps
+        return (
+            [*maps, torch.cat([result.reshape(count, -1) for result in results[len(taps) :]], 1)] if answers else maps
+        )
 
 
 def with_weights(original: onnx.ModelProto, weights: Mapping[str, Tensor]) -> onnx.ModelProto:
@@ -88,4 +97,6 @@ def with_weights(original: onnx.ModelProto, weights: Mapping[str, Tensor]) -> on
 
 def _slots(proto: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
     constants = (node for node in proto.graph.node if node.op_type == "Constant" and node.attribute[0].HasField("t"))
-    return {weight.name: weight for weight in proto.graph.initializer} | {n.output[0]: n.attribute[0].t for n in constants}
+    return {weight.name: weight for weight in proto.graph.initializer} | {
+        n.output[0]: n.attribute[0].t for n in constants
+    }

@@ -1,4 +1,4 @@
-"""The table of ONNX operators that have a PyTorch twin. Each is `f(attributes, *inputs)`, and `opset` is an attribute."""
+"""The ONNX operators that have a PyTorch twin. Each is `f(attributes, *inputs)`, and `opset` is an attribute."""
 
 from __future__ import annotations
 
@@ -53,7 +53,9 @@ def _softmax(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return apply
 
 
-def _batch_norm(attributes: Attributes, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor) -> Tensor:
+def _batch_norm(
+    attributes: Attributes, x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
+) -> Tensor:
     return functional.batch_norm(x, mean.detach(), variance.detach(), scale, bias, eps=attributes.get("epsilon", 1e-5))
 
 
@@ -69,9 +71,13 @@ def _clip(attributes: Attributes, x: Tensor, low: Tensor | None = None, high: Te
 
 def _slice(attributes: Attributes, x: Tensor, *operands: Tensor | None) -> Tensor:
     names = ("starts", "ends", "axes", "steps")
-    given = attributes | {name: value.tolist() for name, value in zip(names, operands, strict=False) if value is not None}
+    given = attributes | {
+        name: value.tolist() for name, value in zip(names, operands, strict=False) if value is not None
+    }
     count = len(given["starts"])
-    parts = zip(given.get("axes", range(count)), given["starts"], given["ends"], given.get("steps", [1] * count), strict=True)
+    parts = zip(
+        given.get("axes", range(count)), given["starts"], given["ends"], given.get("steps", [1] * count), strict=True
+    )
     for axis, *span in parts:
         x = x.index_select(axis, torch.tensor(range(x.shape[axis])[slice(*span)], dtype=torch.long))
     return x
@@ -79,7 +85,9 @@ def _slice(attributes: Attributes, x: Tensor, *operands: Tensor | None) -> Tenso
 
 def _split(attributes: Attributes, x: Tensor, sizes: Tensor | None = None) -> tuple[Tensor, ...]:
     axis = attributes.get("axis", 0)
-    return x.split(attributes.get("split", -(-x.shape[axis] // attributes["outputs"])) if sizes is None else sizes.tolist(), axis)
+    return x.split(
+        attributes.get("split", -(-x.shape[axis] // attributes["outputs"])) if sizes is None else sizes.tolist(), axis
+    )
 
 
 def _unsqueeze(attributes: Attributes, x: Tensor, axes: Tensor | None = None) -> Tensor:
@@ -96,9 +104,13 @@ def _layer_norm(attributes: Attributes, x: Tensor, scale: Tensor, bias: Tensor |
     return normal * scale + (0 if bias is None else bias)
 
 
-_SAME_NAME = "Abs Neg Exp Log Sqrt Erf Tanh Sigmoid Relu Floor Ceil Round Reciprocal Sign Sin Cos Add Sub Mul Pow MatMul Where"
+_SAME_NAME = (
+    "Abs Neg Exp Log Sqrt Erf Tanh Sigmoid Relu Floor Ceil Round Reciprocal Sign Sin Cos Add Sub Mul Pow MatMul Where"
+)
 
-OPERATORS: dict[str, Callable[..., Any]] = {name: _plain(getattr(torch, name.lower())) for name in _SAME_NAME.split()} | {
+OPERATORS: dict[str, Callable[..., Any]] = {
+    name: _plain(getattr(torch, name.lower())) for name in _SAME_NAME.split()
+} | {
     "And": _plain(torch.logical_and),
     "ArgMax": lambda a, x: x.argmax(a.get("axis", 0), bool(a.get("keepdims", 1))),
     "AveragePool": windows.average_pool,
@@ -116,7 +128,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {name: _plain(getattr(torch, name.low
     "Equal": _plain(torch.eq),
     "Expand": lambda a, x, shape: x.expand(torch.broadcast_shapes(x.shape, shape.tolist())),
     "Flatten": lambda a, x: x.reshape(math.prod(x.shape[: a.get("axis", 1)]), -1),
-    "FusedGemm": lambda a, *inputs: OPERATORS[a["activation"]]({"alpha": a.get("activation_alpha", 0.01)}, _gemm(a, *inputs)),
+    "FusedGemm": lambda a, *inputs: OPERATORS[a["activation"]](
+        {"alpha": a.get("activation_alpha", 0.01)}, _gemm(a, *inputs)
+    ),
     "Gather": lambda a, x, at: x[(slice(None),) * (a.get("axis", 0) % x.ndim) + (at.long(),)],
     "Gelu": lambda a, x: functional.gelu(x, approximate=a.get("approximate", "none")),
     "Gemm": _gemm,
@@ -129,7 +143,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {name: _plain(getattr(torch, name.low
     "Identity": lambda a, x: x,
     "ImageScaler": lambda a, x: x * a.get("scale", 1.0) + as_tensor(a.get("bias", [0.0])).reshape(-1, 1, 1),
     "InstanceNormalization": lambda a, x, *w: functional.instance_norm(x, None, None, *w, eps=a.get("epsilon", 1e-5)),
-    "LRN": lambda a, x: functional.local_response_norm(x, a["size"], a.get("alpha", 1e-4), a.get("beta", 0.75), a.get("bias", 1)),
+    "LRN": lambda a, x: functional.local_response_norm(
+        x, a["size"], a.get("alpha", 1e-4), a.get("beta", 0.75), a.get("bias", 1)
+    ),
     "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda a, x: functional.leaky_relu(x, a.get("alpha", 0.01)),
     "Less": _plain(torch.lt),
@@ -148,7 +164,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {name: _plain(getattr(torch, name.low
     "ReduceMax": _reduction(torch.amax),
     "ReduceMean": _reduction(torch.mean),
     "ReduceMin": _reduction(torch.amin),
-    "ReduceProd": _reduction(lambda x, dim, keepdim: functools.reduce(lambda y, d: y.prod(d, keepdim), sorted(dim)[::-1], x)),
+    "ReduceProd": _reduction(
+        lambda x, dim, keepdim: functools.reduce(lambda y, d: y.prod(d, keepdim), sorted(dim)[::-1], x)
+    ),
     "ReduceSum": _reduction(torch.sum),
     "Reshape": lambda a, x, shape: x.reshape([side or x.shape[axis] for axis, side in enumerate(shape.tolist())]),
     "Resize": windows.resize,

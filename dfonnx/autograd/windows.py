@@ -19,7 +19,9 @@ def _pads(attributes: Attributes, x: Tensor, kernel: Sequence[int]) -> tuple[lis
     if not mode.startswith("SAME"):
         pads = attributes.get("pads", [0] * 2 * rank)
         return list(pads[:rank]), list(pads[rank:])
-    axes = zip(x.shape[2:], kernel, attributes.get("strides", [1] * rank), attributes.get("dilations", [1] * rank), strict=True)
+    axes = zip(
+        x.shape[2:], kernel, attributes.get("strides", [1] * rank), attributes.get("dilations", [1] * rank), strict=True
+    )
     totals = [max(0, (-(-side // step) - 1) * step + (size - 1) * gap + 1 - side) for side, size, step, gap in axes]
     small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
     return (small, large) if mode == "SAME_UPPER" else (large, small)
@@ -35,13 +37,17 @@ def conv(attributes: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None 
     if before != after:
         x, before = _padded(x, before, after), [0] * len(before)
     strides, dilations = attributes.get("strides", 1), attributes.get("dilations", 1)
-    return getattr(functional, f"conv{len(before)}d")(x, weight, bias, strides, before, dilations, attributes.get("group", 1))
+    return getattr(functional, f"conv{len(before)}d")(
+        x, weight, bias, strides, before, dilations, attributes.get("group", 1)
+    )
 
 
 def conv_transpose(attributes: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     before, after = _pads(attributes, x, weight.shape[2:])
     options = (attributes.get("strides", 1), 0, attributes.get("output_padding", 0), attributes.get("group", 1))
-    full = getattr(functional, f"conv_transpose{len(before)}d")(x, weight, bias, *options, attributes.get("dilations", 1))
+    full = getattr(functional, f"conv_transpose{len(before)}d")(
+        x, weight, bias, *options, attributes.get("dilations", 1)
+    )
     return _padded(full, [-amount for amount in before], [-amount for amount in after])
 
 
@@ -71,12 +77,18 @@ def pad(attributes: Attributes, x: Tensor, pads: Any = None, value: Any = None, 
         before[axis], after[axis] = amounts[number], amounts[number + len(chosen)]
     mode = {"edge": "replicate", "wrap": "circular"}.get(attributes.get("mode", ""), attributes.get("mode", "constant"))
     first = 0 if mode == "constant" else 2
-    return _padded(x, before[first:], after[first:], mode, attributes.get("value", 0) if value is None else float(value))
+    return _padded(
+        x, before[first:], after[first:], mode, attributes.get("value", 0) if value is None else float(value)
+    )
 
 
 def resize(attributes: Attributes, x: Tensor, *operands: Tensor | None) -> Tensor:
     last = [operand for operand in operands if operand is not None and operand.numel()][-1]
-    sizes = [int(side * scale) for side, scale in zip(x.shape, last.tolist(), strict=True)] if last.is_floating_point() else last.tolist()
+    sizes = (
+        [int(side * scale) for side, scale in zip(x.shape, last.tolist(), strict=True)]
+        if last.is_floating_point()
+        else last.tolist()
+    )
     if attributes.get("mode", "nearest") == "nearest":
         return functional.interpolate(x, sizes[2:])
     aligned = attributes.get("coordinate_transformation_mode") == "align_corners"

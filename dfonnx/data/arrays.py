@@ -105,7 +105,9 @@ def as_labels(name: str, labels: Any, count: int) -> RawLabels:
     if array.dtype.kind in "buif":
         return array.astype(np.float64)
     texts: Sequence[Any] = array.tolist() if array.ndim == 1 else array[:, 0].tolist()
-    return [None if t is None else (t.decode(errors="replace") if isinstance(t, bytes) else str(t)) or None for t in texts]
+    return [
+        None if t is None else (t.decode(errors="replace") if isinstance(t, bytes) else str(t)) or None for t in texts
+    ]
 
 
 def check_array_size(name: str, shape: Sequence[int], itemsize: int) -> None:
@@ -124,7 +126,16 @@ def reading(path: Path) -> Iterator[None]:
         raise DataError(f"{path} does not fit in memory. Save the images as a uint8 .npy file.") from None
     except PermissionError as cause:
         raise DataError(f"{path} cannot be read: {cause.strerror}. Check its permissions.") from None
-    except (OSError, ValueError, EOFError, SyntaxError, TokenError, RuntimeError, zipfile.BadZipFile, zlib.error) as cause:
+    except (
+        OSError,
+        ValueError,
+        EOFError,
+        SyntaxError,
+        TokenError,
+        RuntimeError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as cause:
         raise DataError(f"{path} is truncated or damaged ({cause}). Save or copy it again.") from None
 
 

@@ -130,7 +130,9 @@ def _index_words(
             "List the model's classes in order with --classes FILE, or ignore the labels with --unlabelled."
         )
     if not dataset.folders:
-        dataset.warnings.append(f"The labels in {source} are numbered in sorted order. If that is wrong, use --classes.")
+        dataset.warnings.append(
+            f"The labels in {source} are numbered in sorted order. If that is wrong, use --classes."
+        )
     first = classes - len(words)
     return {word: first + index for index, word in enumerate(words)}, [*map(str, range(first)), *words]
 

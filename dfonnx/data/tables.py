@@ -66,7 +66,9 @@ def read_table(path: Path) -> Table:
 def listed_images(path: Path) -> Dataset:
     """A table as the data set: its files lie relative to it."""
     table = read_table(path)
-    if not table.keys or not any(_is_image_name(key) or (path.parent / key).is_file() for key in table.keys[:20] if key):
+    if not table.keys or not any(
+        _is_image_name(key) or (path.parent / key).is_file() for key in table.keys[:20] if key
+    ):
         raise DataError(f"{path} lists no image files. Give it a column named file, or pass it with --labels.")
     ids = list(dict.fromkeys(_tidy(key) for key in table.keys if key))
     dataset = Dataset(str(path), [path.parent / id for id in ids], ids)

@@ -42,7 +42,8 @@ def ragged_outputs(proto: onnx.ModelProto) -> dict[str, int]:
     return {
         name: (sides[-1].dim_value or 1) if sides else 1
         for name, sides in declared.items()
-        if not sides or not all(side.dim_value for side in sides[len(sides) > 1 :])
+        if not sides
+        or not all(side.dim_value for side in sides[len(sides) > 1 :])
         or (len(sides) > 1 and not sides[0].dim_value and sides[-1].dim_value <= 16)
     }
 

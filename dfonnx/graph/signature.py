@@ -96,11 +96,14 @@ def _as_image(port: Port) -> ImageInput | None:
     fitting = [
         sides
         for sides in readings
-        if sides.get("C", 1) in (1, 3, None) and all((sides[axis] or 4) > 3 for axis in "HW")
+        if sides.get("C", 1) in (1, 3, None)
+        and all((sides[axis] or 4) > 3 for axis in "HW")
         # Three axes are an image only if they say so: [batch, ?, 80] is more often a spectrogram.
         and (len(sides) == 4 or sides.get("C") or ("C" not in sides and sides["H"] and sides["W"]))
     ]
     if not fitting or port.dtype not in PIXEL_TYPES:
         return None
     sides = fitting[0]
-    return ImageInput(port.name, port.dtype, "".join(sides), sides.get("N", 1), sides.get("C", 1), sides["H"], sides["W"])
+    return ImageInput(
+        port.name, port.dtype, "".join(sides), sides.get("N", 1), sides.get("C", 1), sides["H"], sides["W"]
+    )

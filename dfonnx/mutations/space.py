@@ -69,7 +69,9 @@ class Space:
         """With parameters that read well, where that keeps them within the bounds."""
         rows, values = mutants.rows.copy(), mutants.rows[:, self.columns]
         short = np.rint(values * self._precision) / self._precision
-        inside = (short >= self._far[0]) & (short <= self._far[1]) & ((short <= self._near[0]) | (short >= self._near[1]))
+        inside = (
+            (short >= self._far[0]) & (short <= self._far[1]) & ((short <= self._near[0]) | (short >= self._near[1]))
+        )
         inward = np.rint((short - np.sign(short - values) / self._precision) * self._precision) / self._precision
         usable = (inward >= self._far[0]) & (inward <= self._far[1])
         rows[:, self.columns] = np.where(inside | (short == values), short, np.where(usable, inward, values)) + 0.0

@@ -50,7 +50,9 @@ def _strip(program: Program) -> tuple[Session, tuple[Bound, ...]] | None:
     session = open_session(model, optimise=False)
     stored = session.run([sources.get(tap.name, tap.name) for tap in program.taps], inputs)
     for block in (16, 8):
-        taps = tuple(replace(tap, name=sources[tap.name], block=block) if tap.name in sources else tap for tap in program.taps)
+        taps = tuple(
+            replace(tap, name=sources[tap.name], block=block) if tap.name in sources else tap for tap in program.taps
+        )
         if all(
             raw.shape[1:] == tap.stored_shape and np.array_equal(unblock(raw, tap), maps)
             for tap, raw, maps in zip(taps, stored, plain, strict=True)

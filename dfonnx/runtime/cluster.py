@@ -38,7 +38,8 @@ class Cluster:
             self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError, AssertionError) as cause:
             raise PlatformError(
-                f"No Dask scheduler answers at {address} ({cause}). Start one with dask scheduler, and check the address."
+                f"No Dask scheduler answers at {address} ({cause}). Start one with dask scheduler, "
+                "and check the address."
             ) from None
         try:
             self.count = self._wait_for_workers(2 * CONNECT_SECONDS)

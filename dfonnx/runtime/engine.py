@@ -32,7 +32,9 @@ class Observation:
 
 
 class Engine:
-    def __init__(self, program: Program, session: Session, taps: Sequence[Bound], backend: Backend, device: str) -> None:
+    def __init__(
+        self, program: Program, session: Session, taps: Sequence[Bound], backend: Backend, device: str
+    ) -> None:
         self.program, self.session, self.taps, self.backend, self.device = program, session, taps, backend, device
         self.capacity = program.gpu_batch if device == "cuda" else program.batch
         self.passes = 0
@@ -75,7 +77,9 @@ class Engine:
                 else:
                     images = sources if view is None else backend.upload(view[part])
                 slot = min(number, 1)
-                self._run(images, slot, {name: rows[part] for name, rows in (feeds or {}).items()}, seen.outputs[number, part])
+                self._run(
+                    images, slot, {name: rows[part] for name, rows in (feeds or {}).items()}, seen.outputs[number, part]
+                )
                 if self.taps and (number or len(views) == 1):
                     backend.reduce(self.slots[0], self.slots[slot], self.layout, seen.statistics[number - slot, part])
                 for maps, tap, offset in zip(seen.maps, self.taps, self.offsets, strict=False):
@@ -130,7 +134,9 @@ class Engine:
 
     def _bind_image(self, binding: Any, size: int) -> None:
         feed, address = self.program.feed, self.backend.address(self.input)
-        binding.bind_input(feed.image.name, self.backend.memory, 0, np.dtype(feed.image.dtype).type, feed.shape(size), address)
+        binding.bind_input(
+            feed.image.name, self.backend.memory, 0, np.dtype(feed.image.dtype).type, feed.shape(size), address
+        )
 
 
 class Station:

@@ -68,7 +68,9 @@ class Feed:
         ordered = pixels[..., ::-1] if self.normalisation.bgr else pixels
         values = self.table[np.arange(self.frame.channels), ordered]
         values = values.transpose(0, 3, 1, 2) if self.planar else values
-        return {self.image.name: np.ascontiguousarray(values).reshape(self.shape(len(pixels)))} | self.extras(len(pixels))
+        return {self.image.name: np.ascontiguousarray(values).reshape(self.shape(len(pixels)))} | self.extras(
+            len(pixels)
+        )
 
 
 def make_feed(model: Model, image: ImageInput, shape: tuple[int, int, int], settings: ModelSettings) -> Feed:
@@ -86,19 +88,24 @@ def make_feed(model: Model, image: ImageInput, shape: tuple[int, int, int], sett
 
 def _normalisation(image: ImageInput, channels: int, settings: ModelSettings) -> Normalisation:
     integer = "int" in image.dtype
-    mean = tuple(settings.mean or (IMAGENET_MEAN if settings.preset else [-np.iinfo("int8").min * (image.dtype == "int8")]))
+    mean = tuple(
+        settings.mean or (IMAGENET_MEAN if settings.preset else [-np.iinfo("int8").min * (image.dtype == "int8")])
+    )
     std = tuple(settings.std or (IMAGENET_STD if settings.preset else [1.0]))
     for name, values in (("mean", mean), ("std", std)):
         if len(values) not in (1, channels):
             given = f"--{name}" if getattr(settings, name) else f"--preset's {name}"
-            raise SettingsError(f"{given} has {len(values)} values, but the input has {channels} channel(s). Give one each.")
+            raise SettingsError(
+                f"{given} has {len(values)} values, but the input has {channels} channel(s). Give one each."
+            )
     scale = settings.scale or (1.0 if integer else 1 / 255)
     normalisation = Normalisation(scale, tuple(map(float, mean)), std, bool(settings.bgr))
     levels = normalisation.levels(channels)
     limits = np.iinfo(image.dtype) if integer else np.finfo(image.dtype)
     if levels.min() < limits.min or levels.max() > limits.max or (integer and not np.allclose(levels, np.rint(levels))):
         raise SettingsError(
-            f"The model's input is {image.dtype}, which cannot hold the values that this --scale, --mean and --std give "
+            f"The model's input is {image.dtype}, which cannot hold the values that this --scale, "
+            "--mean and --std give "
             f"({levels.min():g}, {levels[0, 1]:g}, ... {levels.max():g}). Drop them, in dfonnx.toml too."
         )
     return normalisation

@@ -95,7 +95,13 @@ class Pipeline:
         return {name: value[:filled] if name in joined else value for name, value in merged.items()}
 
     def _stream(
-        self, job: Job, lanes: Sequence[Lane], indices: np.ndarray, step: str, passes: int, given: Mapping[str, np.ndarray]
+        self,
+        job: Job,
+        lanes: Sequence[Lane],
+        indices: np.ndarray,
+        step: str,
+        passes: int,
+        given: Mapping[str, np.ndarray],
     ) -> Iterator[Record]:
         programs = [lane.station.program for lane in lanes]
         workers = self._workers = self._workers or Threads(self._thread_count(programs))
@@ -136,7 +142,8 @@ class Pipeline:
         each = sum(2 * program.weight * (program.gpu_batch if self.on_gpu else program.batch) for program in programs)
         if self.settings.max_memory and each > int(self.settings.max_memory) * len(programs):
             raise SettingsError(
-                f"--max-memory is too small: one thread's buffers take {-(-each >> 20)}MB. Raise it, or set a smaller --size."
+                f"--max-memory is too small: one thread's buffers take {-(-each >> 20)}MB. Raise it, "
+                "or set a smaller --size."
             )
         return max(1, min(wanted, int(self.settings.max_memory or DEFAULT_MEMORY) // each))
 

@@ -45,5 +45,7 @@ def running(name: str, remedy: str = "Check that it runs in plain ONNX Runtime, 
     except Exception as cause:  # ONNX Runtime's errors share no base class
         reason = " ".join(str(cause).split())[-600:].rstrip(".") or type(cause).__name__
         if isinstance(cause, MemoryError) or any(sign in reason for sign in ("allocate memory", "bad_alloc", "CUDA f")):
-            raise PlatformError(f"{name} ran out of memory, or the device failed: {reason}. Lower --batch-size.") from cause
+            raise PlatformError(
+                f"{name} ran out of memory, or the device failed: {reason}. Lower --batch-size."
+            ) from cause
         raise ModelError(f"ONNX Runtime cannot run {name}: {reason}. {remedy}") from cause

@@ -77,7 +77,8 @@ class Subject:
     def require_layers(self, purpose: str) -> list[Layer]:
         if not self.layers:
             raise ModelError(
-                f"{self.model.name} has no convolution that can be exposed, so there are no feature maps for {purpose}. "
+                f"{self.model.name} has no convolution that can be exposed, "
+                f"so there are no feature maps for {purpose}. "
                 "Name another tensor with --tap-tensor, or use what needs no maps: select, fuzz, compare or gate. "
                 + " ".join(warning for warning in self.warnings if "not exposed" in warning)
             )
@@ -143,7 +144,9 @@ class Subject:
                 failures.append(failure)
                 continue
             if is_open and not size:
-                self.warnings.append(f"The input size is open, so {shape[0]}x{shape[1]} is used. Set it with --size HxW.")
+                self.warnings.append(
+                    f"The input size is open, so {shape[0]}x{shape[1]} is used. Set it with --size HxW."
+                )
             return feed
         raise failures[0]
 

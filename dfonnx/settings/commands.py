@@ -162,3 +162,21 @@ COMMANDS: dict[str, type[ModelSettings]] = {
     "gate": GateSettings,
     "repair": RepairSettings,
 }
+
+QUESTIONS = {
+    "demo": "What does this tool do? Try it on a bundled model.",
+    "init": "Which preprocessing does my model need?",
+    "inspect": "What input, task, layers and maps does it have?",
+    "expose": "Write the model with its feature maps as outputs.",
+    "scan": "Which feature maps are vulnerable, and to what?",
+    "select": "Which inputs should I label first?",
+    "coverage": "How much of the model does my test set exercise?",
+    "fuzz": "Which small, harmless changes break it?",
+    "replay": "Do a fuzz run's failures still fail?",
+    "attack": "Can one map be driven to break a prediction?",
+    "compare": "Where does a quantized or converted model diverge?",
+    "gate": "May this model ship?",
+    "repair": "Write the same graph with more robust weights.",
+    "report": "Render a saved run again.",
+    "doctor": "Is CUDA really usable here, and if not, why?",
+}

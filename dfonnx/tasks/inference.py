@@ -65,7 +65,9 @@ def infer_task(outputs: Sequence[Output], settings: ModelSettings, yes_no_labels
             raise SettingsError(f"--threshold does not apply to a {kind} task. Use --tolerance, or set --task.")
         tolerance = tuple(settings.tolerance or [TENSOR_TOLERANCE])
         if len(tolerance) not in (1, size if kind == "regression" else 1):
-            raise SettingsError(f"--tolerance has {len(tolerance)} values. Give one, or one for each regression output.")
+            raise SettingsError(
+                f"--tolerance has {len(tolerance)} values. Give one, or one for each regression output."
+            )
         return Distances(kind, tolerance, tuple(output.shape for output in outputs)), notes
     if len(outputs) > 1 or not first.is_vector:
         shapes = some(f"'{output.name}' {list(output.shape)}" for output in outputs)
@@ -77,7 +79,9 @@ def infer_task(outputs: Sequence[Output], settings: ModelSettings, yes_no_labels
             raise SettingsError("--threshold does not apply to classification. Add --task binary or multilabel.")
         return Classification(size, _scores(first)), notes
     if kind == "binary" and size > 2:
-        raise SettingsError(f"A binary task has one or two scores, not {size}. Use --task multilabel or classification.")
+        raise SettingsError(
+            f"A binary task has one or two scores, not {size}. Use --task multilabel or classification."
+        )
     count, thresholds = 1 if kind == "binary" else size, tuple(settings.threshold or [0.5])
     if len(thresholds) not in (1, count):
         raise SettingsError(f"--threshold has {len(thresholds)} values, but the model needs one, or {count}.")
@@ -94,7 +98,7 @@ def _guess(outputs: Sequence[Output], settings: ModelSettings, yes_no_labels: bo
         form = "probability" if _scores(first) == "probabilities" else "logit"
         return "binary", [f"The single output is taken as the {form} of a binary task. {_CHANGE} regression."]
     if size == 1:
-        return "regression", [f"The single output is taken as a regression. If it is a logit, use --task binary."]
+        return "regression", ["The single output is taken as a regression. If it is a logit, use --task binary."]
     if len(outputs) > 1 or (first.operator in ("Concat", "Tanh") and size <= 16):
         return "regression", [f"The {size} outputs look like separate values, so this is a regression. {_CHANGE}."]
     if first.operator == "Sigmoid":

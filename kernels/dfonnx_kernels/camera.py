@@ -62,5 +62,7 @@ def smooth_field(height: int, width: int, knots: int, key: int) -> np.ndarray:
     for y in range(height):
         for x in range(width):
             for part in range(2):
-                field[y, x, part] = sample(grid, (y + 0.5) / height * (knots - 1), (x + 0.5) / width * (knots - 1), part)
+                field[y, x, part] = sample(
+                    grid, (y + 0.5) / height * (knots - 1), (x + 0.5) / width * (knots - 1), part
+                )
     return field

@@ -45,7 +45,9 @@ def best_candidates(
             query, taken = latest[other], 0
             while query >= 0 and taken < MOST_BORROWED:
                 row = features[tried[query]]
-                surprise = (seen[query] - shared[0, tried[query]] - shared[1, tried[query]] * margins[other]) / scales[other]
+                surprise = (seen[query] - shared[0, tried[query]] - shared[1, tried[query]] * margins[other]) / scales[
+                    other
+                ]
                 for i in range(size):
                     weights[i] += row[i] * surprise
                     for j in range(size):

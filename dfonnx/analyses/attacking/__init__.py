@@ -31,10 +31,14 @@ def attack(model: ModelSource, data: Any, settings: AttackSettings) -> AttackRes
         targets = [_named(study, name) for name in settings.maps or ()]
         seeds = Seeds(study, indices=np.arange(min(len(study.data), 4 * settings.seeds)))
         if not len(seeds):
-            raise DataError(f"The model answers none of the first images of {study.data.name} rightly. Try dfonnx init.")
+            raise DataError(
+                f"The model answers none of the first images of {study.data.name} rightly. Try dfonnx init."
+            )
         method: Attack = ATTACKS[settings.method].load()(seeds, settings)
         if not targets:
-            found = measure_vulnerability(study, layers, np.arange(min(len(study.data), SCAN_SAMPLE)), by_operator=False)
+            found = measure_vulnerability(
+                study, layers, np.arange(min(len(study.data), SCAN_SAMPLE)), by_operator=False
+            )
             targets = [found.maps[column] for column in np.argsort(-found.fvs, kind="stable")[: settings.top]]
         chosen, maps = np.arange(min(len(seeds), settings.seeds)), list[AttackedMap]()
         for layer, channel in targets:
@@ -44,9 +48,13 @@ def attack(model: ModelSource, data: Any, settings: AttackSettings) -> AttackRes
             pictures = []
             for row in np.flatnonzero(record["broken"][:, 0])[: int(bool(settings.out) and len(maps) < PICTURES)]:
                 for number, image in enumerate((seeds.pixels(chosen[[row]])[0], pixels[row])):
-                    pictures.append(study.attach(f"pictures/map-{layer.index}-{channel}-{number}.png", thumbnail(image)))
+                    pictures.append(
+                        study.attach(f"pictures/map-{layer.index}-{channel}-{number}.png", thumbnail(image))
+                    )
             figures = [*record["broken"].mean(axis=0).tolist(), *record["distance"].mean(axis=0).tolist()]
-            maps.append(AttackedMap(layer.name, layer.index, channel, figures[0], figures[1], figures[2], figures[3], pictures))
+            maps.append(
+                AttackedMap(layer.name, layer.index, channel, figures[0], figures[1], figures[2], figures[3], pictures)
+            )
             if settings.progress:
                 settings.progress("Attacking maps", len(maps), len(targets))
         return study.result(AttackResult, method=settings.method, seeds=len(chosen), maps=maps)
@@ -58,7 +66,9 @@ def _named(study: Study[AttackSettings], name: str) -> tuple[Layer, int]:
     if len(layers) > 1:
         raise SettingsError(f"--maps: '{pattern}' matches {len(layers)} layers. Give one layer's index.")
     if int(channel) >= layers[0].channels:
-        raise SettingsError(f"--maps: layer {layers[0].index} has the channels 0 to {layers[0].channels - 1}, not {channel}.")
+        raise SettingsError(
+            f"--maps: layer {layers[0].index} has the channels 0 to {layers[0].channels - 1}, not {channel}."
+        )
     return layers[0], int(channel)
 
 

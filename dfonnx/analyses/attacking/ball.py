@@ -21,7 +21,11 @@ def levels(epsilon: float) -> int:
 
 def noise(shape: tuple[int, ...], purpose: str, keys: Keys) -> np.ndarray:
     """Uniform from -1 to 1."""
-    return (2 * keyed.uniform(keys[0], purpose, keys[1], keys[2], math.prod(shape[1:])) - 1).reshape(shape).astype(np.float32)
+    return (
+        (2 * keyed.uniform(keys[0], purpose, keys[1], keys[2], math.prod(shape[1:])) - 1)
+        .reshape(shape)
+        .astype(np.float32)
+    )
 
 
 def moved(pixels: np.ndarray, change: np.ndarray) -> np.ndarray:

@@ -27,13 +27,21 @@ def prepare(seeds: Seeds, settings: AttackSettings) -> Attack:
     def attack(chosen: np.ndarray, layer: Layer, channel: int) -> np.ndarray:
         seeds.study.pipeline.passes += (1 + steps) * len(chosen)
         keys = (settings.seed, seeds.index[chosen], 0)
-        return climb(network, seeds.pixels(chosen), (layer, [channel]), settings.epsilon, settings.epsilon / 3, steps, keys)
+        return climb(
+            network, seeds.pixels(chosen), (layer, [channel]), settings.epsilon, settings.epsilon / 3, steps, keys
+        )
 
     return attack
 
 
 def climb(
-    network: Network, pixels: np.ndarray, maps: tuple[Layer, Sequence[int]], epsilon: float, stride: float, steps: int, keys: Keys
+    network: Network,
+    pixels: np.ndarray,
+    maps: tuple[Layer, Sequence[int]],
+    epsilon: float,
+    stride: float,
+    steps: int,
+    keys: Keys,
 ) -> np.ndarray:
     """Images within `epsilon` of `pixels` whose maps lie far from theirs."""
     import torch
@@ -42,7 +50,10 @@ def climb(
     changes = radius * noise(pixels.shape, "start", keys)
     size = max(1, BATCH_PIXELS // (pixels.shape[1] * pixels.shape[2]))
     for start in range(0, len(pixels), size):
-        source, change = torch.from_numpy(pixels[start : start + size]).float(), torch.from_numpy(changes[start : start + size])
+        source, change = (
+            torch.from_numpy(pixels[start : start + size]).float(),
+            torch.from_numpy(changes[start : start + size]),
+        )
         clean = network(source, taps, answers=False)[0][:, channels]
         for _ in range(steps):
             image = (source + change).clamp(0, 255).requires_grad_()

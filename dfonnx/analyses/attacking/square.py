@@ -36,7 +36,9 @@ def _search(channel: int, radius: int, steps: int, seed: int, unit: Unit) -> Rec
         return unit.engines[-1].observe(moved(pixels, change), keep_maps=True).maps[0][0, :, channel].reshape(count, -1)
 
     clean = feature_map(np.zeros(()))
-    best = np.broadcast_to(radius * np.sign(noise((count, 1, width, channels), "stripes", (seed, inputs, 0))), pixels.shape).copy()
+    best = np.broadcast_to(
+        radius * np.sign(noise((count, 1, width, channels), "stripes", (seed, inputs, 0))), pixels.shape
+    ).copy()
     reached = np.square(feature_map(best) - clean).mean(axis=1)
     for step in range(1, steps):
         share = 0.8 / 2 ** bisect.bisect_left(HALVINGS, step / steps)

@@ -25,7 +25,9 @@ def align(study: Study[Settings], baseline: Subject) -> list[tuple[Layer, Layer]
     fits = np.array([[_shapes(old) == _shapes(new) for new in sides[1]] for old in sides[0]], bool)
     if not fits.any():
         return []
-    scores = np.array([[0.5 * (old.name == new.name) - 1e-3 * abs(old.index - new.index) for new in sides[1]] for old in sides[0]])
+    scores = np.array(
+        [[0.5 * (old.name == new.name) - 1e-3 * abs(old.index - new.index) for new in sides[1]] for old in sides[0]]
+    )
     places = [_places(layers) for layers in sides]
     scores += 0.5 * (places[0][:, None] == places[1]).sum(axis=2)
     if max(fits.sum(axis=0).max(), fits.sum(axis=1).max()) > 1:  # twins by shape are told apart by what they respond to

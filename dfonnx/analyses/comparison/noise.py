@@ -35,17 +35,25 @@ def decibels(signal: np.ndarray | float, noise: np.ndarray | float) -> np.ndarra
     return np.clip(np.nan_to_num(ratio, nan=-CAP_DB), -CAP_DB, CAP_DB)
 
 
-def measure_noise(study: Study[Settings], baseline: Subject, taps: Sequence[tuple[Tap, Tap]], most: int | None) -> list[Noise]:
+def measure_noise(
+    study: Study[Settings], baseline: Subject, taps: Sequence[tuple[Tap, Tap]], most: int | None
+) -> list[Noise]:
     subjects = baseline, study.subject
-    lanes = [Lane(each.custom(each.flat, [pair[side] for pair in taps]), study.data) for side, each in enumerate(subjects)]
-    sums = study.pipeline.run(_powers, lanes, np.arange(len(study.data))[:most], step="Comparing maps", passes=4)["sums"]
+    lanes = [
+        Lane(each.custom(each.flat, [pair[side] for pair in taps]), study.data) for side, each in enumerate(subjects)
+    ]
+    sums = study.pipeline.run(_powers, lanes, np.arange(len(study.data))[:most], step="Comparing maps", passes=4)[
+        "sums"
+    ]
     noises = []
     for old, new, error in np.split(sums, np.cumsum([tap.shape[0] for tap, _ in taps])[:-1], axis=1):
         with np.errstate(all="ignore"):
             shared = np.maximum(old + new - error, 0) / 2
             # Sums of float32 cannot resolve a remainder under this share.
             remainder = np.maximum(old - np.where(new > 0, shared**2 / new, 0), 0) * (error > 1e-6 * old)
-        noises.append(Noise(decibels(old.mean(), error), decibels(old.mean(), np.where(np.isfinite(error), remainder, np.nan))))
+        noises.append(
+            Noise(decibels(old.mean(), error), decibels(old.mean(), np.where(np.isfinite(error), remainder, np.nan)))
+        )
     return noises
 
 
@@ -61,9 +69,15 @@ def measure_clipping(study: Study[Settings]) -> list[tuple[Quantizer, float]]:
 
 def _powers(unit: Unit) -> Record:
     """The summed mean squares of the baseline's maps, of the candidate's, and of their difference."""
-    old, new = (engine.observe(pixels, keep_maps=True) for engine, pixels in zip(unit.engines, unit.images, strict=True))
-    error = np.hstack([reduce_pair(mine[0], theirs[0])[:, DISTANCE] for mine, theirs in zip(old.maps, new.maps, strict=True)])
-    powers = [seen.statistics[0, :, VARIANCE] + seen.statistics[0, :, MEAN].astype(np.float64) ** 2 for seen in (old, new)]
+    old, new = (
+        engine.observe(pixels, keep_maps=True) for engine, pixels in zip(unit.engines, unit.images, strict=True)
+    )
+    error = np.hstack(
+        [reduce_pair(mine[0], theirs[0])[:, DISTANCE] for mine, theirs in zip(old.maps, new.maps, strict=True)]
+    )
+    powers = [
+        seen.statistics[0, :, VARIANCE] + seen.statistics[0, :, MEAN].astype(np.float64) ** 2 for seen in (old, new)
+    ]
     return {"sums": Total(np.where(np.isfinite(powers[0]), [*powers, error], 0).sum(axis=1))}
 
 

@@ -23,18 +23,24 @@ CARRIED = 6.0  # dB that an error may grow by in one layer
 
 
 class Divergence:
-    def __init__(self, study: Study[CompareSettings], baseline: Subject, outcomes: Record, most: int | None = None) -> None:
+    def __init__(
+        self, study: Study[CompareSettings], baseline: Subject, outcomes: Record, most: int | None = None
+    ) -> None:
         self.study, self.baseline = study, baseline
         self.output_sqnr = float(decibels(outcomes["signal"], outcomes["noise"]))
         self.limit, self.agreeing = LIMITS[_precision(baseline, study.subject)]
-        self.limit = study.resolved["min_sqnr"] = self.limit if study.settings.min_sqnr is None else study.settings.min_sqnr
+        self.limit = study.resolved["min_sqnr"] = (
+            self.limit if study.settings.min_sqnr is None else study.settings.min_sqnr
+        )
         self.pairs = {old.index: (old, new) for old, new in align(study, baseline) if old in baseline.layers}
         taps = [(old.tap, new.tap) for old, new in self.pairs.values()]
         self.noise = dict(zip(self.pairs, measure_noise(study, baseline, taps, most), strict=True)) if taps else {}
         if not taps:
             study.warnings.append("The models' layers do not align, so only their outputs are compared.")
         elif unpaired := len(baseline.layers) - len(taps):
-            study.warnings.append(f"{unpaired} of the baseline's layers have no partner of their shape, and are left out.")
+            study.warnings.append(
+                f"{unpaired} of the baseline's layers have no partner of their shape, and are left out."
+            )
 
     @functools.cached_property
     def clipping(self) -> list[tuple[Quantizer, float]]:
@@ -50,7 +56,9 @@ class Divergence:
         if self.output_sqnr >= self.limit or len(self.pairs) < len(self.baseline.all_layers):
             return None
         node = self.study.subject.outputs[0].name
-        return Origin("head", node, None, None, f"Every map agrees, and '{node}' does not: the damage is after the last layer.")
+        return Origin(
+            "head", node, None, None, f"Every map agrees, and '{node}' does not: the damage is after the last layer."
+        )
 
     def _worst(self, index: int) -> float:
         return float(self.noise[index].sqnr.min())
@@ -72,14 +80,22 @@ class Divergence:
         if entering < ratios[0] + CARRIED or (entering < self.limit and not stands_out):
             if not old.parents:
                 return self._at_input(index)
-            sources = [parent for parent in old.parents if parent in self.pairs and self._worst(parent) < entering + CARRIED]
+            sources = [
+                parent for parent in old.parents if parent in self.pairs and self._worst(parent) < entering + CARRIED
+            ]
             if sources:  # it began in an earlier layer, and crossed the limit only here
                 return self._trace(min(sources, key=self._worst))
             words = f"The earlier layers agree, but what enters layer {index} ({old.name}) differs ({entering:.1f} dB)."
             return Origin("between", old.name, index, None, words)
         if stands_out:
             channel = int(self.noise[index].sqnr.argmin())
-            return Origin("channel", old.name, index, channel, f"The damage starts in layer {index} ({old.name}), channel {channel} ({ratios[0]:.1f} dB).")
+            return Origin(
+                "channel",
+                old.name,
+                index,
+                channel,
+                f"The damage starts in layer {index} ({old.name}), channel {channel} ({ratios[0]:.1f} dB).",
+            )
         words = f"The damage starts in layer {index} ({old.name}), across its maps (worst {ratios[0]:.1f} dB)."
         return Origin("layer", old.name, index, None, words)
 
@@ -94,7 +110,13 @@ class Divergence:
         early = [pair for pair in self.clipping if pair[0].before_layers]
         if not early:
             name = self.study.subject.image.name
-            return Origin("input", name, index, None, f"What enters the first layer from '{name}' already differs. Check the preprocessing.")
+            return Origin(
+                "input",
+                name,
+                index,
+                None,
+                f"What enters the first layer from '{name}' already differs. Check the preprocessing.",
+            )
         quantizer, share = max(early, key=lambda pair: pair[1])
         words = (
             f"The damage starts at the input quantizer {quantizer.node}, which clips {share:.0%} of the values to "

@@ -24,10 +24,14 @@ def coverage(model: ModelSource, data: Any, settings: CoverageSettings) -> Cover
     with Study("coverage", model, data, settings) as study:
         names = settings.criteria or [name for name, criterion in CRITERIA.items() if not _lacks(study, criterion)]
         if left_out := [name for name in CRITERIA if name not in names and not settings.criteria]:
-            study.warnings.append(f"Not measured: {', '.join(left_out)}. They need {_lacks(study, CRITERIA[left_out[0]])}.")
+            study.warnings.append(
+                f"Not measured: {', '.join(left_out)}. They need {_lacks(study, CRITERIA[left_out[0]])}."
+            )
         study.resolved["criteria"] = list(names)
         criteria = measure_coverage(study, names)
-        return study.result(CoverageResult, criteria=criteria, units=sum(layer.channels for layer in study.subject.layers))
+        return study.result(
+            CoverageResult, criteria=criteria, units=sum(layer.channels for layer in study.subject.layers)
+        )
 
 
 def require(study: Study[ReferenceSettings], name: str, technique: Technique) -> None:
@@ -44,7 +48,9 @@ def measure_coverage(study: Study[ReferenceSettings], names: Sequence[str]) -> d
     built = {name: CRITERIA[name].load()(profile) for name in names}
     by_unit = {name: items for name, items in built.items() if isinstance(items, Items)}
     if by_unit:
-        record = study.run(partial(_cover, study.task, by_unit), [study.lane(profile.layers)], step="Measuring coverage")
+        record = study.run(
+            partial(_cover, study.task, by_unit), [study.lane(profile.layers)], step="Measuring coverage"
+        )
         built |= {name: record[name].mean() for name in by_unit}
     return {name: float(value) for name, value in built.items()}
 

@@ -85,7 +85,9 @@ def describe_outputs(task: Task, outputs: np.ndarray, unit: Unit) -> Record:
         "finite": finite(outputs),
         "answers": nothing if task.kind == "tensor" else task.answers(outputs),
         # In float32, confident answers would all tie at 1.
-        "probabilities": task.probabilities(outputs).astype("f8" if task.classes <= 100 else "f4") if isinstance(task, Classifier) else nothing,
+        "probabilities": task.probabilities(outputs).astype("f8" if task.classes <= 100 else "f4")
+        if isinstance(task, Classifier)
+        else nothing,
         "features": nothing,
     }
 

@@ -10,8 +10,8 @@ from functools import partial
 import numpy as np
 
 from dfonnx.analyses.covering.profile import Profile
-from dfonnx.settings.commands import ReferenceSettings
 from dfonnx.runtime.units import Unit
+from dfonnx.settings.commands import ReferenceSettings
 from dfonnx_kernels.statistics import MEAN
 
 

@@ -11,9 +11,9 @@ import numpy as np
 from dfonnx.analyses import failures as saved
 from dfonnx.analyses.fuzzing import resuming
 from dfonnx.analyses.fuzzing.search import Search
-from dfonnx.analyses.seeds import Judge, Seeds
 from dfonnx.analyses.fuzzing.shrinking import shrink
 from dfonnx.analyses.fuzzing.triage import triage
+from dfonnx.analyses.seeds import Judge, Seeds
 from dfonnx.analyses.study import Study, model_file
 from dfonnx.data.decode import encode_png
 from dfonnx.data.pictures import as_objects
@@ -33,11 +33,14 @@ def fuzz(model: ModelSource, data: Any, settings: FuzzSettings) -> FuzzResult:
         technique = STRATEGIES[settings.strategy]
         if technique.needs_maps:
             study.subject.require_layers(f"--strategy {settings.strategy}")
-        baseline = None if settings.baseline is None else study.second_model(settings.baseline, settings.baseline_options)
+        baseline = (
+            None if settings.baseline is None else study.second_model(settings.baseline, settings.baseline_options)
+        )
         space, seeds = study.space, Seeds(study, baseline, features=technique.load().uses_features)
         if not len(seeds):
             raise DataError(
-                f"The model answers none of {study.data.name} rightly{', and as the baseline does' * bool(baseline)}, so "
+                f"The model answers none of {study.data.name} "
+                f"rightly{', and as the baseline does' * bool(baseline)}, so "
                 "there is nothing to break. Check the labels, and the preprocessing with dfonnx init."
             )
         search = Search(seeds, space, settings)
@@ -99,7 +102,12 @@ def _conclude(study: Study[FuzzSettings], search: Search, *, complete: bool) -> 
 
 
 def _result(
-    study: Study[FuzzSettings], search: Search, failures: list[Failure], groups: Triage, shrink_passes: int, unfinished: bool = False
+    study: Study[FuzzSettings],
+    search: Search,
+    failures: list[Failure],
+    groups: Triage,
+    shrink_passes: int,
+    unfinished: bool = False,
 ) -> FuzzResult:
     subjects = search.seeds.subjects
     return study.result(
@@ -108,7 +116,9 @@ def _result(
         strategy=study.settings.strategy,
         queries=int(search.spent),
         seeds=len(search.seeds),
-        fault_types=len({str((each.expected, each.predicted)) for each in failures} if study.task.classes else groups.by_fault_type),
+        fault_types=len(
+            {str((each.expected, each.predicted)) for each in failures} if study.task.classes else groups.by_fault_type
+        ),
         failures=failures,
         shrink_passes=shrink_passes,
         triage=groups,

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from dfonnx.analyses.covering.units import sections
-from dfonnx.analyses.seeds import Seeds
 from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
+from dfonnx.analyses.seeds import Seeds
 from dfonnx.graph.layers import Layer
 from dfonnx.runtime.units import Record, Unit
 from dfonnx_kernels.statistics import MEAN
@@ -17,7 +17,9 @@ PROFILE_SAMPLE = 1000
 
 def seed_means(seeds: Seeds, layers: list[Layer]) -> np.ndarray:
     """[seed, map] for the first seeds."""
-    return np.nan_to_num(seeds.run(_means, np.arange(min(len(seeds), PROFILE_SAMPLE)), layers)["means"], posinf=0, neginf=0)
+    return np.nan_to_num(
+        seeds.run(_means, np.arange(min(len(seeds), PROFILE_SAMPLE)), layers)["means"], posinf=0, neginf=0
+    )
 
 
 class DeepHunter(Strategy):

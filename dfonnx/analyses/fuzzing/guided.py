@@ -40,7 +40,7 @@ class Guided(Strategy):
         # The log of queries: each seed's latest, and each query's predecessor, corner and margin.
         self.latest, self.earlier, self.tried = np.full(len(seeds), -1), np.zeros(0, int), np.zeros(0, int)
         self.seen = np.zeros(0)
-        # Sums for the shared regression of the margin's change on the features and their products with the clean margin.
+        # Sums for the shared regression of the margin's change on the features, and on those times the clean margin.
         self.products = np.zeros((2 * self.features.shape[1] + 1,) * 2)
         self.urgency = -self.margins
         self.cursor = np.zeros((), int)

@@ -1,13 +1,13 @@
-"""The paper's fuzzer: a few signed gradient steps on the vulnerable maps together, from a new random start each time."""
+"""The paper's fuzzer: a few signed gradient steps on the vulnerable maps together, each time from a random start."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from dfonnx.analyses.attacking.pgd import climb
-from dfonnx.analyses.gradients import differentiable
 from dfonnx.analyses.fuzzing.fvs import top_channels
 from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
+from dfonnx.analyses.gradients import differentiable
 from dfonnx.errors import SettingsError
 
 STEPS = 3

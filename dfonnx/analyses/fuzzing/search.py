@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.seeds import CLEAR, Judge, Seeds
 from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
+from dfonnx.analyses.seeds import CLEAR, Judge, Seeds
 from dfonnx.interrupts import uninterrupted
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.engine import View
@@ -84,7 +84,9 @@ class Search:
 
     def _round(self) -> None:
         strategy, seeds = self.strategy, self.seeds
-        size = min(max(len(seeds) // 10, SMALLEST_ROUND), LARGEST_ROUND, (self.budget - int(self.spent)) // strategy.cost)
+        size = min(
+            max(len(seeds) // 10, SMALLEST_ROUND), LARGEST_ROUND, (self.budget - int(self.spent)) // strategy.cost
+        )
         chosen, points = strategy.propose(size)
         job = partial(_query, seeds.judge, self.space, bool(strategy.layers), strategy.contrast)
         reply = seeds.run(job, chosen, strategy.layers, {"point": points, "draw": self.tries[chosen]})

@@ -59,7 +59,9 @@ class _Shrinker:
         self._attempt(self.points, self.everyone)  # for those that nothing has rounded yet
 
     def _active(self) -> np.ndarray:
-        return np.stack([self.points[:, self.space.owner == n].any(axis=1) for n in range(len(self.space.operators))], 1)
+        return np.stack(
+            [self.points[:, self.space.owner == n].any(axis=1) for n in range(len(self.space.operators))], 1
+        )
 
     def _attempt_value(self, column: int, values: np.ndarray, who: np.ndarray) -> np.ndarray:
         points = self.points[who]

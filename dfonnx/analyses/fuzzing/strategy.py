@@ -61,7 +61,7 @@ class Strategy:
         self.arena = arena
 
     def propose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Up to `count` different unbroken seeds, and a point for each. It changes nothing, as a round may be cut off."""
+        """Up to `count` different unbroken seeds, and a point for each. It changes nothing: a round may be cut."""
         raise NotImplementedError
 
     def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Record) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dfonnx.analyses.seeds import Seeds
 from dfonnx.analyses.scanning.vulnerability import map_list, moments, pooled_variance, relative_score
+from dfonnx.analyses.seeds import Seeds
 from dfonnx.results.inputs import Failure, Group, MovedMap, Triage
 from dfonnx.runtime.units import Record, Unit
 from dfonnx_kernels.statistics import DISTANCE
@@ -18,7 +18,12 @@ MAPS = 3
 
 
 def triage(
-    seeds: Seeds, broken: np.ndarray, pixels: np.ndarray, failures: Sequence[Failure], causes: Sequence[str], measure: bool
+    seeds: Seeds,
+    broken: np.ndarray,
+    pixels: np.ndarray,
+    failures: Sequence[Failure],
+    causes: Sequence[str],
+    measure: bool,
 ) -> Triage:
     study = seeds.study
     types = [f"{study.name_of(each.expected)} → {study.name_of(each.predicted)}" for each in failures]
@@ -39,7 +44,9 @@ def triage(
         top = [(*maps[column], float(scores[column])) for column in np.argsort(-scores, kind="stable")[:MAPS]]
         return [MovedMap(layer.name, layer.index, channel, score) for layer, channel, score in top]
 
-    return Triage(*([Group(name, len(members), members, moved(members)) for name, members in groups.items()] for groups in kinds))
+    return Triage(
+        *([Group(name, len(members), members, moved(members)) for name, members in groups.items()] for groups in kinds)
+    )
 
 
 def _grouped(names: Sequence[str]) -> dict[str, list[int]]:

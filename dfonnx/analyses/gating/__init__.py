@@ -30,7 +30,9 @@ def gate(model: ModelSource, data: Any, settings: GateSettings) -> GateResult:
     with Study("gate", model, data, settings, bounds="mild") as study:
         study.protect([run.folder for run in saved], ["junit.xml", "summary.md"])
         _refuse_the_unanswerable(study, limits)
-        baseline = None if settings.baseline is None else study.second_model(settings.baseline, settings.baseline_options)
+        baseline = (
+            None if settings.baseline is None else study.second_model(settings.baseline, settings.baseline_options)
+        )
         evidence = Evidence(study, baseline)
         checks = [check for name, limit in limits.items() for check in _checks(evidence, name, limit)]
         for run in saved:
@@ -38,9 +40,13 @@ def gate(model: ModelSource, data: Any, settings: GateSettings) -> GateResult:
             detail = f"of the {len(failing):,} failures saved in {run.folder}"
             checks.append(_judge(study, "regressions", 0, (float(np.sum(failing)), detail)))
         evidence.check_skipped()
-        broken = (~evidence.outcomes["finite"]).sum() if "outcomes" in vars(evidence) or not limits else study.non_finite
+        broken = (
+            (~evidence.outcomes["finite"]).sum() if "outcomes" in vars(evidence) or not limits else study.non_finite
+        )
         if broken:
-            checks.insert(0, _judge(study, "non_finite_outputs", 0, (float(broken), "outputs that hold NaN or infinity")))
+            checks.insert(
+                0, _judge(study, "non_finite_outputs", 0, (float(broken), "outputs that hold NaN or infinity"))
+            )
         failed = [check for check in checks if not check.passed]
         origin = Divergence(study, baseline, evidence.outcomes, SAMPLE).origin() if baseline and failed else None
         reason = "; ".join(map(_complaint, failed)) + "." if failed else f"{len(checks)} of {len(checks)} checks hold."
@@ -57,7 +63,9 @@ def gate(model: ModelSource, data: Any, settings: GateSettings) -> GateResult:
 def _refuse_the_unanswerable(study: Study[GateSettings], limits: Mapping[str, Any]) -> None:
     settings, task, data = study.settings, study.subject.task, study.data
     if not task.classes and not settings.tolerance:
-        raise SettingsError(f"A gate for a {task.kind} task needs --tolerance: how far may an output move? Or set --task.")
+        raise SettingsError(
+            f"A gate for a {task.kind} task needs --tolerance: how far may an output move? Or set --task."
+        )
     for name in limits:
         rule = RULES[name]
         if rule.needs_baseline and settings.baseline is None:
@@ -68,14 +76,18 @@ def _refuse_the_unanswerable(study: Study[GateSettings], limits: Mapping[str, An
             raise DataError(f"{flag(name)} needs labels, and {data.name} has none that fit. Add --labels FILE.")
         if rule.needs_labels and study.labels and not study.labels.known.all():
             bare = [data.id(index) for index in np.flatnonzero(~study.labels.known)]
-            raise DataError(f"{flag(name)} needs a label for every image, and {some(bare)} have none. Label or remove them.")
+            raise DataError(
+                f"{flag(name)} needs a label for every image, and {some(bare)} have none. Label or remove them."
+            )
     if settings.baseline is not None and not any(RULES[name].needs_baseline for name in limits):
         study.warnings.append("No check uses the --baseline. Add --max-accuracy-drop or --min-agreement.")
 
 
 def _checks(evidence: Evidence, name: str, limits: float | Mapping[str, float]) -> Iterator[Check]:
     for key, limit in limits.items() if isinstance(limits, Mapping) else [("all", limits)]:
-        yield _judge(evidence.study, name if key == "all" else f"{name}[{key}]", limit, RULES[name].measure(evidence, key))
+        yield _judge(
+            evidence.study, name if key == "all" else f"{name}[{key}]", limit, RULES[name].measure(evidence, key)
+        )
 
 
 def _judge(study: Study[GateSettings], name: str, limit: float, reading: Reading) -> Check:

@@ -37,7 +37,9 @@ def _worst(evidence: Evidence, rates: Mapping[int, Rate], pick_worst: Callable[.
     value = pick_worst(each.value for each in rates.values())
     number = next(number for number, each in rates.items() if each.value == value)
     ends = (pick_worst(getattr(each, end) for each in rates.values()) for end in ("low", "high"))
-    return Rate(value, next(ends), next(ends), rates[number].count), f"class {evidence.study.names[number] if evidence.study.names else number}"
+    return Rate(
+        value, next(ends), next(ends), rates[number].count
+    ), f"class {evidence.study.names[number] if evidence.study.names else number}"
 
 
 def _class_accuracy(evidence: Evidence, _: str) -> Reading:
@@ -51,8 +53,12 @@ def _recall(evidence: Evidence, _: str) -> Reading:
 
 def _specificity(evidence: Evidence, _: str) -> Reading:
     task, usable = evidence.study.task, evidence.column("finite")
-    negatives = {n: ~evidence.classes.get(n, np.zeros(len(usable), bool)) for n in range(task.kind == "binary", task.classes)}
-    return _worst(evidence, {n: rate((~evidence.says(n) & usable)[rows]) for n, rows in negatives.items() if rows.any()})
+    negatives = {
+        n: ~evidence.classes.get(n, np.zeros(len(usable), bool)) for n in range(task.kind == "binary", task.classes)
+    }
+    return _worst(
+        evidence, {n: rate((~evidence.says(n) & usable)[rows]) for n, rows in negatives.items() if rows.any()}
+    )
 
 
 def _class_drop(evidence: Evidence, _: str) -> Reading:

@@ -39,13 +39,17 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
     with Study("repair", model, data, settings) as study:
         subject = study.subject
         study.protect([run.folder for run in saved])
-        check_target(target, subject.model, [*study.data.files, *(file for run in saved for file in run.folder.rglob("*"))])
+        check_target(
+            target, subject.model, [*study.data.files, *(file for run in saved for file in run.folder.rglob("*"))]
+        )
         network = differentiable(subject)
         from dfonnx.analyses.repairing.training import Trainer  # PyTorch is known to be there only now
 
         training, validation, test = _split(study)
         maps = _targets(study, training)
-        trainer = Trainer(study, network, maps, _examples(study, training), _hard(study, saved, np.union1d(validation, test)))
+        trainer = Trainer(
+            study, network, maps, _examples(study, training), _hard(study, saved, np.union1d(validation, test))
+        )
         best, epochs, kept = None, list[Epoch](), 0
         for number, proto in enumerate(trainer.epochs(), 1):
             start, now = _accuracies(study, _subject(study, replace(subject.model, proto=proto)), validation)
@@ -76,7 +80,10 @@ def _split(study: Study[RepairSettings]) -> tuple[np.ndarray, np.ndarray, np.nda
     """Inputs to train on, to choose the checkpoint by, and to report on."""
     labelled = np.flatnonzero(study.labels.known) if study.labels else np.zeros(0, int)
     if len(labelled) < FEWEST_INPUTS:
-        raise DataError(f"Repair needs at least {FEWEST_INPUTS} labelled images, and {study.data.name} has {len(labelled)}. Add --labels FILE.")
+        raise DataError(
+            f"Repair needs at least {FEWEST_INPUTS} labelled images, and {study.data.name} has {len(labelled)}. "
+            "Add --labels FILE."
+        )
     order = keyed.shuffled(study.settings.seed, "holdout", labelled)
     half = max(1, round(len(order) * study.settings.holdout / 2))
     return np.sort(order[2 * half :]), np.sort(order[:half]), np.sort(order[half : 2 * half])
@@ -121,7 +128,9 @@ def _pixels(unit: Unit) -> Record:
 def _subject(study: Study[RepairSettings], model: Model) -> Subject:
     frame = study.subject.feed.frame
     tolerance = getattr(study.task, "tolerance", None)
-    return Subject(model, replace(study.settings, task=study.task.kind, size=frame.shape[:2], tolerance=tolerance), frame.shape)
+    return Subject(
+        model, replace(study.settings, task=study.task.kind, size=frame.shape[:2], tolerance=tolerance), frame.shape
+    )
 
 
 def _accuracies(study: Study[RepairSettings], repaired: Subject, indices: np.ndarray) -> tuple[Accuracy, Accuracy]:
@@ -129,10 +138,15 @@ def _accuracies(study: Study[RepairSettings], repaired: Subject, indices: np.nda
     return Accuracy(*record["right"].mean(axis=0).tolist()), Accuracy(*record["base_right"].mean(axis=0).tolist())
 
 
-def _relative(study: Study[RepairSettings], subject: Subject, maps: list[tuple[Layer, int]], indices: np.ndarray) -> list[float]:
+def _relative(
+    study: Study[RepairSettings], subject: Subject, maps: list[tuple[Layer, int]], indices: np.ndarray
+) -> list[float]:
     if not maps:
         return []
     layers = [subject.all_layers[index] for index in sorted({layer.index for layer, _ in maps})]
     found = measure_vulnerability(study, layers, indices, by_operator=False, subject=subject)
-    scores = {(layer.index, channel): score for (layer, channel), score in zip(found.maps, found.relative.tolist(), strict=True)}
+    scores = {
+        (layer.index, channel): score
+        for (layer, channel), score in zip(found.maps, found.relative.tolist(), strict=True)
+    }
     return [scores[layer.index, channel] for layer, channel in maps]

@@ -35,7 +35,12 @@ class Examples:
 
 class Trainer:
     def __init__(
-        self, study: Study[RepairSettings], network: Network, maps: Sequence[tuple[Layer, int]], data: Examples, hard: Examples | None
+        self,
+        study: Study[RepairSettings],
+        network: Network,
+        maps: Sequence[tuple[Layer, int]],
+        data: Examples,
+        hard: Examples | None,
     ) -> None:
         self.study, self.settings, self.network, self.data, self.hard = study, study.settings, network, data, hard
         self.targets = {layer: [c for other, c in maps if other is layer] for layer, _ in maps}
@@ -44,7 +49,10 @@ class Trainer:
         if self.settings.train == "maps":
             self.weights = {name: self.weights[name] for name in self.masks}
         if not self.weights:
-            raise ModelError(f"{study.subject.model.name} has no such weights in its main graph. Try --train all, or export it again.")
+            raise ModelError(
+                f"{study.subject.model.name} has no such weights in its main graph. Try --train all, "
+                "or export it again."
+            )
         for weight in self.weights.values():
             weight.requires_grad_()
         self.batch = max(2, min(BATCH, len(data.index) // 8, BATCH_BYTES // study.subject.station().program.weight))
@@ -57,7 +65,9 @@ class Trainer:
         warm_up = min(TRIAL_STEPS, total / 10)
         for epoch in range(settings.epochs):
             for done, rows in enumerate(self._batches(epoch), epoch * steps):
-                optimiser.param_groups[0]["lr"] = rate * min(1, (done + 1) / warm_up) * (1 + math.cos(math.pi * done / total)) / 2
+                optimiser.param_groups[0]["lr"] = (
+                    rate * min(1, (done + 1) / warm_up) * (1 + math.cos(math.pi * done / total)) / 2
+                )
                 self._step(optimiser, rows, epoch)
                 if settings.progress:
                     settings.progress("Training", done + 1, total)
@@ -100,7 +110,10 @@ class Trainer:
     def _loss(self, rows: np.ndarray, epoch: int) -> Tensor:
         task, settings, data, count = self.study.task, self.settings, self.data, len(rows)
         pixels, labels = data.pixels[rows], data.labels[rows]
-        images, answers = [pixels, self.study.space.random(data.index[rows], _DRAWS + epoch).render(pixels)], [labels, labels]
+        images, answers = (
+            [pixels, self.study.space.random(data.index[rows], _DRAWS + epoch).render(pixels)],
+            [labels, labels],
+        )
         if self.hard:
             chance = keyed.uniform(settings.seed, "hard", rows[: -(-count // 8)], _DRAWS + epoch)[:, 0]
             picks = (chance * len(self.hard.index)).astype(int)
@@ -114,7 +127,11 @@ class Trainer:
         loss = loss + settings.consistency * losses.consistency(task, outputs[clean], outputs[mutated])
         if settings.stability and maps:
             picked = [each[:, channels] for each, channels in zip(maps, self.targets.values(), strict=True)]
-            loss = loss + settings.stability * torch.cat([losses.instability(each[clean], each[mutated]) for each in picked]).mean()
+            loss = (
+                loss
+                + settings.stability
+                * torch.cat([losses.instability(each[clean], each[mutated]) for each in picked]).mean()
+            )
         return loss
 
     def _filter_masks(self) -> dict[str, Tensor]:

@@ -41,7 +41,9 @@ def scan(model: ModelSource, data: Any, settings: ScanSettings) -> ScanResult:
         if found.non_finite:
             study.warnings.append(f"{found.non_finite:,} mutants gave NaN or infinite outputs, which count as flips.")
         if found.unmeasured:
-            study.warnings.append(f"{found.unmeasured:,} maps held NaN or infinity for some inputs, which their scores omit.")
+            study.warnings.append(
+                f"{found.unmeasured:,} maps held NaN or infinity for some inputs, which their scores omit."
+            )
         return study.result(
             ScanResult,
             examples=_examples(study, found, order[:EXAMPLES]) if settings.out else [],

@@ -31,7 +31,10 @@ def measure_impact(study: Study[Settings], found: Vulnerability, columns: np.nda
         if not own:
             continue
         proto, names = overridable(subject.flat, layer.tap)
-        lanes = [Lane(subject.custom(subject.flat, [layer.tap]), study.data), Lane(subject.custom(proto, []), study.data)]
+        lanes = [
+            Lane(subject.custom(subject.flat, [layer.tap]), study.data),
+            Lane(subject.custom(proto, []), study.data),
+        ]
         job = partial(_restore, study.task, study.space, names, [found.maps[column][1] for column in own])
         step = f"Restoring maps of layer {layer.index}"
         record = study.pipeline.run(job, lanes, found.flipped[:MOST_FLIPS], step=step, passes=2 + len(own))

@@ -74,7 +74,9 @@ def _spend(study: Study[SelectSettings], ranking: Ranking, order: np.ndarray) ->
     if not len(order):
         raise DataError("Every input was picked in an earlier run, so none is left. Drop --exclude, or add data.")
     if settings.audit > count:
-        raise SettingsError(f"--audit {settings.audit} is over the budget of {count}. Raise --budget, or lower --audit.")
+        raise SettingsError(
+            f"--audit {settings.audit} is over the budget of {count}. Raise --budget, or lower --audit."
+        )
     if count > len(order):
         study.warnings.append(f"The budget of {count:,} is over the {len(order):,} inputs left, so all are selected.")
     # Drawn from the whole pool: what is left after earlier picks is easier than the pool is. A draw that was picked
@@ -86,7 +88,9 @@ def _spend(study: Study[SelectSettings], ranking: Ranking, order: np.ndarray) ->
     return diversify(ranking, order, count) if settings.diverse and count else order[:count], audited
 
 
-def _describe(study: Study[SelectSettings], ranking: Ranking, chosen: np.ndarray, audited: np.ndarray) -> list[Selected]:
+def _describe(
+    study: Study[SelectSettings], ranking: Ranking, chosen: np.ndarray, audited: np.ndarray
+) -> list[Selected]:
     traces, task, labels = ranking.traces, study.task, study.labels
     rows = [*chosen.tolist(), *audited.tolist()]
     pictures, selected = study.portraits(traces.index[rows].tolist(), PICTURES), []
@@ -143,5 +147,7 @@ def _pool_accuracy(study: Study[SelectSettings], traces: Traces, wrong: np.ndarr
     rows = audited if study.data.audit is None else np.flatnonzero(study.data.audit[traces.index])
     labelled = rows[study.labels.known[traces.index[rows]]]
     if 0 < len(labelled) < len(rows):
-        study.warnings.append(f"{len(rows) - len(labelled)} audit inputs have no label, which may bias the pool's accuracy.")
+        study.warnings.append(
+            f"{len(rows) - len(labelled)} audit inputs have no label, which may bias the pool's accuracy."
+        )
     return rate(~wrong[labelled]) if len(labelled) else None

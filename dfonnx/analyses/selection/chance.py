@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from dfonnx.analyses.selection.ranking import Pool
-
-from dfonnx.analyses.covering.profile import Profile
-from dfonnx.analyses.selection.ranking import Ranking
+from dfonnx.analyses.selection.ranking import Pool, Ranking
 from dfonnx.mutations import keyed
 
 

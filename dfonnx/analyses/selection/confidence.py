@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dfonnx.analyses.selection.ranking import Pool
-
 from collections.abc import Callable
 
 import numpy as np
 from scipy.special import entr
 
-from dfonnx.analyses.covering.profile import Profile, Traces
+from dfonnx.analyses.covering.profile import Traces
 from dfonnx.analyses.neighbours import directions, nearest
-from dfonnx.analyses.selection.ranking import Ranking
+from dfonnx.analyses.selection.ranking import Pool, Ranking
 
 NEIGHBOURS = 10
 

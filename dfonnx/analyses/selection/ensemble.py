@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from dfonnx.analyses.selection.ranking import Pool
-
 from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.covering.profile import Profile
-from dfonnx.analyses.selection.ranking import Ranking
+from dfonnx.analyses.selection.ranking import Pool, Ranking
 from dfonnx.analyses.selection.signals import STRENGTHS, VIEWS, Signals, View, choose_views, gather
 from dfonnx.runtime.units import Record, Unit
 from dfonnx.tasks.task import Task

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dfonnx.analyses.selection.ranking import Pool
-
 from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.covering.profile import Profile, as_traces, describe_outputs
-from dfonnx.analyses.selection.ranking import Ranking
+from dfonnx.analyses.covering.profile import as_traces, describe_outputs
+from dfonnx.analyses.selection.ranking import Pool, Ranking
 from dfonnx.errors import DataError
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.units import Record, Unit
@@ -28,7 +26,9 @@ def rank(profile: Pool) -> Ranking:
     record = study.run(partial(_distances, study.task, study.space), lanes, step="Scanning", passes=2)
     top = np.argsort(-record["distance"].sum(axis=0, dtype=np.float64), kind="stable")[: settings.top]
     scores = record["distance"][:, top].mean(axis=1, dtype=np.float64)
-    return Ranking(as_traces(record), scores, lambda row: f"layer {layer.index}'s vulnerable maps move by {scores[row]:.3g}")
+    return Ranking(
+        as_traces(record), scores, lambda row: f"layer {layer.index}'s vulnerable maps move by {scores[row]:.3g}"
+    )
 
 
 def _distances(task: Task, space: Space, unit: Unit) -> Record:

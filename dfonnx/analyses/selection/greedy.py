@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dfonnx.analyses.selection.ranking import Pool
-
 import heapq
 from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.covering.profile import Profile, as_traces, describe_outputs
+from dfonnx.analyses.covering.profile import as_traces, describe_outputs
 from dfonnx.analyses.covering.units import Items, observe_means
-from dfonnx.analyses.selection.ranking import Ranking
+from dfonnx.analyses.selection.ranking import Pool, Ranking
 from dfonnx.runtime.units import Record, Unit
 from dfonnx.settings.techniques import CRITERIA
 from dfonnx.tasks.task import Task

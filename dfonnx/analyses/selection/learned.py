@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dfonnx.analyses.selection.ranking import Pool
-
 from dataclasses import replace
 from functools import partial
 
@@ -12,10 +10,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dfonnx.analyses.covering.profile import Profile
 from dfonnx.analyses.neighbours import directions, nearest
 from dfonnx.analyses.selection import ensemble
-from dfonnx.analyses.selection.ranking import Ranking
+from dfonnx.analyses.selection.ranking import Pool, Ranking
 from dfonnx.analyses.selection.signals import NEIGHBOURS, Signals, choose_views, gather
 from dfonnx.errors import SettingsError
 
@@ -34,11 +31,17 @@ def rank(profile: Pool) -> Ranking:
     wrong = (known.answers != truth).reshape(len(truth), -1).any(axis=1)[usable]
     if min(wrong.sum(), (~wrong).sum()) < FEWEST_ERRORS:
         counts = f"{wrong.sum()} errors among {len(wrong):,} labelled inputs"
-        return _fall_back(profile, f"The reference has {counts}: too few to learn from (it needs {FEWEST_ERRORS} wrong and {FEWEST_ERRORS} right)")
+        return _fall_back(
+            profile,
+            f"The reference has {counts}: too few to learn from (it needs {FEWEST_ERRORS} wrong and {FEWEST_ERRORS} "
+            "right)",
+        )
     if profile.reference.audit is not None:
         study.warnings.append("The reference was itself selected, so the error probabilities are too high.")
     views, safe = choose_views(profile)
-    pool, reference = (gather(profile, *pair, views) for pair in ((study.data, profile.tested), (profile.reference, known)))
+    pool, reference = (
+        gather(profile, *pair, views) for pair in ((study.data, profile.tested), (profile.reference, known))
+    )
     votes = _label_votes(pool, reference, truth, usable)
     ranker = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
     rates = _class_error_rates(known.groups[usable], wrong, known.probabilities.shape[1])
@@ -76,5 +79,8 @@ def _label_votes(pool: Signals, reference: Signals, truth: np.ndarray, usable: n
 
 def _class_error_rates(groups: np.ndarray, wrong: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
     """Each predicted class's smoothed error rate, and that of each reference input's class."""
-    errors, counts = np.bincount(groups, wrong, classes) + 20 * wrong.mean(), np.bincount(groups, minlength=classes) + 20
+    errors, counts = (
+        np.bincount(groups, wrong, classes) + 20 * wrong.mean(),
+        np.bincount(groups, minlength=classes) + 20,
+    )
     return errors / counts, (errors[groups] - wrong) / (counts[groups] - 1)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from dfonnx.analyses.selection.ranking import Pool
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.covering.profile import Profile, Traces
+from dfonnx.analyses.covering.profile import Traces
 from dfonnx.analyses.neighbours import directions, nearest
+from dfonnx.analyses.selection.ranking import Pool
 from dfonnx.data.dataset import Dataset
 from dfonnx.mutations import keyed
 from dfonnx.mutations.mutants import MIRROR, Mutants, unchanged
@@ -61,16 +60,24 @@ def choose_views(profile: Pool) -> tuple[list[View], list[str]]:
     trials["mirror"] = View(None, 0, True)
     confident = np.argsort(-traces.probabilities.max(axis=1), kind="stable")[: -(-len(traces.index) // 2)]
     # The trial costs at most two passes for each input of the pool.
-    rows = np.sort(keyed.shuffled(space.seed, "trial", confident)[: min(TRIAL_INPUTS, 2 * len(traces.index) // len(trials))])
+    rows = np.sort(
+        keyed.shuffled(space.seed, "trial", confident)[: min(TRIAL_INPUTS, 2 * len(traces.index) // len(trials))]
+    )
     safe = list(space.operators)
     if len(rows):
         job = partial(_support, study.task, list(trials.values()))
-        record = study.pipeline.run(job, [study.lane()], traces.index[rows], given={"answer": traces.answers[rows]}, passes=len(trials))
+        record = study.pipeline.run(
+            job, [study.lane()], traces.index[rows], given={"answer": traces.answers[rows]}, passes=len(trials)
+        )
         shares = dict(zip(trials, record["kept"].mean(axis=0), strict=True))
         safe = [name for name, share in shares.items() if share >= SAFE_SHARE and (name != "mirror" or len(rows) >= 10)]
     operators = [name for name in safe if name != "mirror"] or space.operators
     views = [
-        View(space.only([operators[number // 2 % len(operators)]]), STRENGTHS[(number // 2 + number) % 2], "mirror" in safe and number % 2 == 1)
+        View(
+            space.only([operators[number // 2 % len(operators)]]),
+            STRENGTHS[(number // 2 + number) % 2],
+            "mirror" in safe and number % 2 == 1,
+        )
         for number in range(VIEWS)
     ]
     return views, safe
@@ -80,7 +87,9 @@ def gather(profile: Pool, data: Dataset, traces: Traces, views: Sequence[View]) 
     study, pool = profile.study, profile.tested
     job = partial(_support, study.task, views)
     given = {"answer": traces.answers}
-    record = study.pipeline.run(job, [study.lane(data=data)], traces.index, given=given, step="Mutating", passes=len(views))
+    record = study.pipeline.run(
+        job, [study.lane(data=data)], traces.index, given=given, step="Mutating", passes=len(views)
+    )
     near = np.zeros((len(traces.index), 0), int)
     if traces.features.size:
         centre = pool.features.mean(axis=0, dtype=np.float64)

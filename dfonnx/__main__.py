@@ -1,0 +1,3 @@
+from dfonnx.cli import main
+
+main()
