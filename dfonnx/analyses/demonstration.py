@@ -36,6 +36,6 @@ def demo(settings: RunSettings) -> DemoResult:
                 GateSettings(**options("gate"), min_accuracy=0.85, min_mutated_accuracy=0.8, max_flip_rate=0.1),
             ),
         ]
-    shared = vars(parts[0]) | {"command": "demo", "warnings": [], "attachments": {}}
+    shared: dict[str, Any] = vars(parts[0]) | {"command": "demo", "warnings": [], "attachments": {}}
     shared |= {name: sum(getattr(part, name) for part in parts) for name in ("seconds", "forward_passes")}
     return DemoResult(**{name: shared[name] for name in Result.__dataclass_fields__}, parts=parts)

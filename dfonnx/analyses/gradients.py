@@ -46,7 +46,7 @@ def differentiable(subject: Subject) -> Network:
         raise ModelError(f"{name} uses {some(missing, 20)}, which dfonnx cannot differentiate. {_BLACK_BOX}")
     pixels = sample_images(feed, 2 * native)
     expected = np.concatenate([output.samples for output in subject.outputs], axis=1)
-    slack = (2e-2 if feed.image.dtype == "float16" else 2e-3) * np.abs(expected).max()
+    slack = (2e-2 if feed.image.dtype == "float16" else 2e-3) * max(np.abs(expected).max(), 1e-3)
     for step in dict.fromkeys((None, subject.step)):
         network.step = step
         try:

@@ -124,15 +124,13 @@ def _feeds(study: _Trying) -> Iterator[tuple[str, Feed]]:
     for name, (scale, mean, std) in RECIPES.items():
         for bgr in (False, True) if frame.channels == 3 else (False,):
             order = slice(None, None, -1 if given.get("bgr", bgr) else 1)
-            numbers = {} if settings.preset else {"scale": scale, "mean": mean[order], "std": std[order]}
+            numbers: dict[str, Any] = (
+                {} if settings.preset else {"scale": scale, "mean": mean[order], "std": std[order]}
+            )
             for words, fit in fits.items():
+                options: dict[str, Any] = numbers | {"bgr": bgr} | fit | given
                 try:
-                    feed = make_feed(
-                        subject.model,
-                        subject.image,
-                        frame.shape,
-                        replace(settings, **numbers | {"bgr": bgr} | fit | given),
-                    )
+                    feed = make_feed(subject.model, subject.image, frame.shape, replace(settings, **options))
                 except SettingsError:
                     continue
                 if (key := (feed.normalisation, feed.frame)) not in seen:

@@ -66,7 +66,7 @@ class Seeds:
         self.judge = Judge(study.task, baseline.task if baseline else None)
         lanes = study.watching(study.subject.layers[-1:] if features else ())
         lanes += [Lane(baseline.station(), study.data)] if baseline else []
-        images = study.data.images
+        images: Any = study.data.images
         # An array at the input's size serves as it is.
         copy = [
             not isinstance(images, np.ndarray)

@@ -17,7 +17,7 @@ from dfonnx.graph.editor import Editor
 from dfonnx.graph.taps import Tap
 
 # The inputs at which each operator takes weights.
-_WEIGHTS = {
+_WEIGHTS: dict[str, tuple[int, ...]] = {
     "Conv": (1, 2),
     "ConvTranspose": (1, 2),
     "Gemm": (1, 2),

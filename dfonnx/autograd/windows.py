@@ -75,7 +75,7 @@ def pad(attributes: Attributes, x: Tensor, pads: Any = None, value: Any = None, 
     before, after, chosen = [0] * x.ndim, [0] * x.ndim, range(x.ndim) if axes is None else axes.tolist()
     for number, axis in enumerate(chosen):
         before[axis], after[axis] = amounts[number], amounts[number + len(chosen)]
-    mode = {"edge": "replicate", "wrap": "circular"}.get(attributes.get("mode", ""), attributes.get("mode", "constant"))
+    mode = {"edge": "replicate", "wrap": "circular", "reflect": "reflect"}.get(attributes.get("mode", ""), "constant")
     first = 0 if mode == "constant" else 2
     return _padded(
         x, before[first:], after[first:], mode, attributes.get("value", 0) if value is None else float(value)

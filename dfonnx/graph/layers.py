@@ -118,7 +118,7 @@ def _ancestry(editor: Editor, convolutions: list[gs.Node]) -> tuple[dict[int, in
     """Each convolution's longest chain of convolutions from the input, and the nearest ones before it."""
     known = {id(node) for node in convolutions}
     nearest: dict[str, frozenset[int]] = {}
-    depths, parents = {}, {}
+    depths, parents = dict[int, int](), {}
     for node in editor.graph.nodes:
         before = frozenset().union(*(nearest.get(name, ()) for name in used_names(node)))
         if id(node) in known:

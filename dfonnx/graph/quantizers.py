@@ -32,7 +32,7 @@ def quantized_operators(proto: onnx.ModelProto) -> list[str]:
 def mark_clipping(proto: onnx.ModelProto, image: str) -> tuple[onnx.ModelProto, list[Quantizer]]:
     """The model with nodes that measure each static per-tensor quantizer of activations."""
     editor = Editor(proto)
-    varying, convolved, quantizers = editor.varying(image), set(), []
+    varying, convolved, quantizers = editor.varying(image), set[str](), []
     for node in list(editor.graph.nodes):
         if "Conv" in node.op or any(tensor.name in convolved for tensor in node.inputs):
             convolved.update(tensor.name for tensor in node.outputs if tensor.name)

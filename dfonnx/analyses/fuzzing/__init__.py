@@ -79,11 +79,13 @@ def _conclude(study: Study[FuzzSettings], search: Search, *, complete: bool) -> 
                 operators.sort(key=lambda name: -needs[position, space.operators.index(name)])
             causes.append(operators[0] if len(operators) == 1 or (operators and needs is not None) else "several")
             image, source = map(study.attach, saved.picture_paths(index), record["pngs"][position])
+            expected, predicted = record["answers"][position]
             failures.append(
                 Failure(
                     study.data.id(index),
                     index,
-                    *record["answers"][position],
+                    expected,
+                    predicted,
                     None if crafted else parameters(rows[position]),
                     image,
                     source,

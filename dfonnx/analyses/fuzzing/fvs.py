@@ -28,7 +28,8 @@ class Climb(Strategy):
 
     def propose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         seeds = self.arena.fewest_tries(count)
-        return seeds, self.arena.step_from(self.kept, seeds)
+        # The paper's steps are signed, so they end at the limits too.
+        return seeds, self.arena.space.to_corners(self.arena.step_from(self.kept, seeds, 2.0))
 
     def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Record) -> None:
         height = reply["maps"][:, self.channels].mean(axis=1)

@@ -42,9 +42,9 @@ class Arena:
     def draw(self, seeds: np.ndarray) -> np.ndarray:
         return self.space.draw(self.seeds.index[seeds], self.tries[seeds])
 
-    def step_from(self, kept: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+    def step_from(self, kept: np.ndarray, seeds: np.ndarray, reach: float = 1.0) -> np.ndarray:
         """A step from each seed's kept point, or a fresh draw where it has none."""
-        stepped = self.space.nudge(kept[seeds], self.seeds.index[seeds], self.tries[seeds], 0.7)
+        stepped = self.space.nudge(kept[seeds], self.seeds.index[seeds], self.tries[seeds], reach)
         return np.where(kept[seeds].any(axis=1, keepdims=True), stepped, self.draw(seeds))
 
 

@@ -41,8 +41,8 @@ def triage(
         if not layers:
             return []
         scores = relative_score(record["distance"][np.searchsorted(sample, members[:SAMPLE])].mean(axis=0), variance)
-        top = [(*maps[column], float(scores[column])) for column in np.argsort(-scores, kind="stable")[:MAPS]]
-        return [MovedMap(layer.name, layer.index, channel, score) for layer, channel, score in top]
+        top = [(maps[column], float(scores[column])) for column in np.argsort(-scores, kind="stable")[:MAPS]]
+        return [MovedMap(layer.name, layer.index, channel, score) for (layer, channel), score in top]
 
     return Triage(
         *([Group(name, len(members), members, moved(members)) for name, members in groups.items()] for groups in kinds)

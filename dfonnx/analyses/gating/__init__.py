@@ -75,7 +75,7 @@ def _refuse_the_unanswerable(study: Study[GateSettings], limits: Mapping[str, An
         if rule.needs_labels and not study.labels:
             raise DataError(f"{flag(name)} needs labels, and {data.name} has none that fit. Add --labels FILE.")
         if rule.needs_labels and study.labels and not study.labels.known.all():
-            bare = [data.id(index) for index in np.flatnonzero(~study.labels.known)]
+            bare = [data.id(index) for index in np.flatnonzero(~study.labels.known).tolist()]
             raise DataError(
                 f"{flag(name)} needs a label for every image, and {some(bare)} have none. Label or remove them."
             )

@@ -137,7 +137,7 @@ class Trainer:
     def _filter_masks(self) -> dict[str, Tensor]:
         """Which entries of which weights belong to the targeted maps: their kernels and biases."""
         nodes = {node.input[1]: node for node in self.network.interpreter.graph.node if node.op_type == "Conv"}
-        masks = {}
+        masks: dict[str, Tensor] = {}
         for layer, channels in self.targets.items():
             for name in nodes[layer.weight].input[1:] if layer.weight in nodes else ():
                 if name in self.weights:

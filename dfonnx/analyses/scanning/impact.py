@@ -25,7 +25,7 @@ def measure_impact(study: Study[Settings], found: Vulnerability, columns: np.nda
     if not len(found.flipped):
         study.warnings.append("No mutant changed an answer, so there is no impact to measure. Use more inputs.")
         return {}
-    impact, subject = {}, study.subject
+    impact, subject = dict[int, float](), study.subject
     for layer in found.layers:
         own = [column for column in columns.tolist() if found.maps[column][0] is layer]
         if not own:

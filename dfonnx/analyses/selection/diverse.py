@@ -22,7 +22,8 @@ def diversify(ranking: Ranking, order: np.ndarray, budget: int) -> np.ndarray:
     # Scores of different methods share no scale, so without a fitted probability the rank stands in for one.
     risk = 0.8 / (1 + (np.arange(len(rows)) / budget) ** 2)
     risk = risk if ranking.error_probability is None else ranking.error_probability[rows]
-    kinds, chances = np.zeros((len(rows), 1), int), np.zeros((len(rows), 1))
+    kinds: np.ndarray = np.zeros((len(rows), 1), int)
+    chances = np.zeros((len(rows), 1))
     if traces.probabilities.size:
         predicted, weights = traces.groups[rows], (traces.probabilities[rows] + 1e-30) ** (1 / SOFTENING)
         weights[np.arange(len(rows)), predicted] = 0

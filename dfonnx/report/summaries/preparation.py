@@ -23,9 +23,11 @@ def init(result: InitResult) -> Summary:
             "Set scale, mean and std as in your training code, or run this again with labels.",
         )
     rows = [(trial.recipe, trial.label_offset, percent(trial.accuracy)) for trial in result.trials]
+    rivals = [trial.recipe for trial in result.trials[1:4] if trial.accuracy > result.trials[0].accuracy - 0.015]
+    close = [f"About as good: {'; '.join(rivals)}."] if rivals else []
     return Summary(
         f"The best recipe is {result.trials[0].recipe}, with {percent(result.accuracy)} accuracy.",
-        ["The leading recipes ran on up to 2,000 images, and the others on up to 100.", *written],
+        [*close, "The leading recipes ran on up to 2,000 images, and the others on up to 100.", *written],
         [Table("Recipes", ("Recipe", "Label offset", "Accuracy"), rows, 12)],
         "Check that against your training code, then run dfonnx scan MODEL DATA.",
     )

@@ -1,0 +1,31 @@
+"""Run an experiment of docs/results.md, and print its tables as Markdown.
+
+    python tools/evaluate.py selection --subject LeNet-5 lenet5.onnx test.npz --subject ResNet r20.onnx c.npz mean=...
+
+A subject is NAME MODEL DATA, then any KEY=VALUE options of dfonnx. DATA is an .npz file of images and labels.
+`train=FILE` names the training data that the repair experiment needs.
+"""
+
+import argparse
+from pathlib import Path
+
+from experiments import attack, compare, fuzzing, repair, selection
+from experiments.common import Subject
+
+EXPERIMENTS = {module.__name__.rpartition(".")[2]: module for module in (selection, fuzzing, attack, repair, compare)}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("experiment", choices=EXPERIMENTS)
+    parser.add_argument("--subject", nargs="+", action="append", required=True, metavar="NAME MODEL DATA")
+    parser.add_argument("--seeds", type=int, default=3, help="how many random seeds to repeat it with")
+    parser.add_argument("--plot", type=Path, help="for fuzzing: where to write the plot")
+    args = parser.parse_args()
+    if any(len(words) < 3 for words in args.subject):
+        parser.error("--subject takes NAME MODEL DATA [KEY=VALUE ...]")
+    EXPERIMENTS[args.experiment].run([Subject.parse(words) for words in args.subject], args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The experiments that tools/evaluate.py runs, one a file."""

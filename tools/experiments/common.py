@@ -1,0 +1,50 @@
+"""What the experiments share."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfonnx.mutations.space import Space
+
+Data = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    model: str
+    data: Data
+    train: Data | None
+    options: dict[str, str]
+
+    @classmethod
+    def parse(cls, words: Sequence[str]) -> "Subject":
+        options = dict(word.split("=", 1) for word in words[3:])
+        limit, train = int(options.pop("limit", 0)) or None, options.pop("train", None)
+        return cls(words[0], words[1], part(_read(words[2]), slice(limit)), _read(train) if train else None, options)
+
+
+def part(data: Data, rows: np.ndarray | slice) -> Data:
+    return data[0][rows], data[1][rows]
+
+
+def mutants(data: Data, seed: int) -> Data:
+    """One `paper` mutant of each image."""
+    return Space("paper", ["basic"], seed=1000 + seed).random(np.arange(len(data[0]))).render(data[0]), data[1]
+
+
+def spread(values: Iterable[float], scale: float = 1, decimals: int = 1) -> str:
+    """The mean and the standard deviation over seeds."""
+    scaled = scale * np.array(list(values), float)
+    return f"{scaled.mean():.{decimals}f} ± {scaled.std(ddof=min(1, len(scaled) - 1)):.{decimals}f}"
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, *rows)]
+    print(f"\n{title}\n", lines[0], "|" + "---|" * len(header), *lines[1:], sep="\n", flush=True)
+
+
+def _read(path: str) -> Data:
+    with np.load(path) as file:
+        return file["images"], file["labels"]

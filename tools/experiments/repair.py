@@ -1,0 +1,78 @@
+"""Repair beside its controls, and retraining on selected inputs beside random ones. DATA is only ever tested on."""
+
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+
+import dfonnx
+from experiments.common import Data, Subject, mutants, part, spread, table
+
+FUZZED, SCANNED = 2000, 10_000
+POOL, BUDGET = 20_000, 2000
+VARIANTS = {
+    "default": {},
+    "no stability term": {"stability": 0},
+    "plain augmentation": {"stability": 0, "consistency": 0},
+    "`--rank impact`": {"rank": "impact"},
+    "with `--failures`": {"failures": True},
+    "`--train maps`": {"train": "maps"},
+}
+
+
+def run(subjects: list[Subject], args: Namespace) -> None:
+    for subject in subjects:
+        if subject.train is None:
+            raise SystemExit(f"{subject.name} needs train=FILE, the data to fine-tune on.")
+        with tempfile.TemporaryDirectory() as folder:
+            seeds, target = range(args.seeds), Path(folder, "repaired.onnx")
+            measured = {"none": [[*_test(subject, subject.model, seed), 1, 0] for seed in seeds]}
+            for name, options in VARIANTS.items():
+                measured[name] = [_repair(subject, subject.train, target, seed, options) for seed in seeds]
+            _print(f"{subject.name}, {len(subject.train[0]):,} training images", measured)
+            methods = ("random", "fvs", "gini", "ensemble")
+            measured = {
+                f"`{m}`": [_repair(subject, _picked(subject, m, s), target, s, {}) for s in seeds] for m in methods
+            }
+            _print(f"{subject.name}, retrained on {BUDGET:,} inputs selected from {POOL:,} mutants", measured)
+
+
+def _picked(subject: Subject, method: str, seed: int) -> Data:
+    """The sources of the selected mutants. Repair draws its own mutants from them."""
+    originals = part(subject.train, np.random.default_rng(seed).permutation(len(subject.train[0]))[:POOL])
+    options = subject.options | ({"originals": originals[0]} if method == "fvs" else {})
+    result = dfonnx.select(subject.model, mutants(originals, seed), method=method, budget=BUDGET, seed=seed, **options)
+    return part(originals, np.array([each.index for each in result.selected]))
+
+
+def _repair(subject: Subject, data: Data, target: Path, seed: int, options: dict) -> list[float]:
+    if options.get("failures"):
+        options = {"failures": target.parent / "fuzz"}
+        dfonnx.fuzz(subject.model, data, limit=SCANNED, shrink=False, out=options["failures"], **subject.options)
+    result = dfonnx.repair(subject.model, data, to=target, seed=seed, **options, **subject.options)
+    steadied = sum(each.relative_after for each in result.maps) / sum(each.relative_before for each in result.maps)
+    return [*_test(subject, target if result.helped else subject.model, seed), steadied, result.seconds]
+
+
+def _test(subject: Subject, model: str | Path, seed: int) -> list[float]:
+    accuracy = dfonnx.scan(model, subject.data, seed=seed, **subject.options).accuracy
+    fuzzed = dfonnx.fuzz(model, subject.data, limit=FUZZED, shrink=False, seed=seed, **subject.options)
+    return [1 - accuracy.clean, 1 - accuracy.mutated, len(fuzzed.failures) / fuzzed.seeds]
+
+
+def _print(title: str, measured: dict[str, list[list[float]]]) -> None:
+    header = [
+        "Training",
+        "Clean error, %",
+        "Mutated error, %",
+        "Seeds broken, %",
+        "Targets' `relative`, × before",
+        "Seconds",
+    ]
+    columns = {name: np.array(rows).T for name, rows in measured.items()}
+    rows = [
+        [name, *(spread(c, 100) for c in each[:3]), f"{each[3].mean():.2f}", f"{each[4].mean():.0f}"]
+        for name, each in columns.items()
+    ]
+    table(title, header, rows)
