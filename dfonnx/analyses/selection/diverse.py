@@ -9,15 +9,17 @@ import numpy as np
 from dfonnx.analyses.neighbours import directions, nearest
 from dfonnx.analyses.selection.ranking import Ranking
 
-SHORTLIST = 4  # times the budget
+SHORTLIST = 10  # times the budget
 ALTERNATIVES = 9
-SOFTENING = 2.0  # a wrong model's probabilities for the other classes are too sharp
-NOVELTY = 12.0  # what a new fault type is worth, in faults
+SOFTENING = 1.5  # a wrong model's probabilities for the other classes are too sharp
+NOVELTY = 1000.0  # what a new fault type is worth, in faults
+KEPT = 0.7  # the share of the budget that follows the ranking, so that the hunt for new types cannot cost more
+CAUTION = 0.6  # the chances are rough, so a type counts as seen more slowly than they say
 DUPLICATE = 0.995  # the cosine from which two inputs are the same picture
 
 
 def diversify(ranking: Ranking, order: np.ndarray, budget: int) -> np.ndarray:
-    """Greedily, the rows that give most expected faults plus expected new (true, predicted) pairs."""
+    """The best rows less their near-duplicates, then those likeliest to show a new (true, predicted) pair."""
     rows, traces = order[: SHORTLIST * budget], ranking.traces
     # Scores of different methods share no scale, so without a fitted probability the rank stands in for one.
     risk = 0.8 / (1 + (np.arange(len(rows)) / budget) ** 2)
@@ -35,17 +37,27 @@ def diversify(ranking: Ranking, order: np.ndarray, budget: int) -> np.ndarray:
     twins = [close[points[close] @ point > DUPLICATE] for point, close in zip(points, near, strict=True)]
     unseen, taken, shadowed = np.ones(kinds.max() + 1), np.zeros(len(rows), bool), np.zeros(len(rows), bool)
 
-    def value(at: int) -> float:
-        repeats = shadowed[at] or taken[twins[at]].any()
-        return float(risk[at] + NOVELTY * chances[at] @ unseen[kinds[at]]) * (0.05 if repeats else 1)
+    picks: list[int] = []
 
-    heap, picks = sorted((-value(at), at) for at in range(len(rows))), list[int]()
+    def repeats(at: int) -> bool:
+        return bool(shadowed[at] or taken[twins[at]].any())
+
+    def value(at: int) -> float:
+        return float(risk[at] + NOVELTY * chances[at] @ unseen[kinds[at]]) * (0.05 if repeats(at) else 1)
+
+    def take(at: int) -> None:
+        picks.append(at)
+        taken[at] = shadowed[twins[at]] = True
+        unseen[kinds[at]] *= 1 - CAUTION * chances[at]
+
+    for at in range(len(rows)):
+        if len(picks) < KEPT * budget and not repeats(at):
+            take(at)
+    heap = sorted((-value(at), at) for at in np.flatnonzero(~taken).tolist())
     while len(picks) < budget:
         _, at = heapq.heappop(heap)
         if heap and (entry := (-value(at), at)) > heap[0]:
             heapq.heappush(heap, entry)
-            continue
-        picks.append(at)
-        taken[at] = shadowed[twins[at]] = True
-        unseen[kinds[at]] *= 1 - chances[at]
+        else:
+            take(at)
     return rows[picks]

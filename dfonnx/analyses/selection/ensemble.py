@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from dfonnx.analyses.selection.ranking import Pool, Ranking
-from dfonnx.analyses.selection.signals import STRENGTHS, VIEWS, Signals, View, choose_views, gather
+from dfonnx.analyses.selection.signals import STRENGTH, VIEWS, Signals, View, choose_views, gather
 from dfonnx.runtime.units import Record, Unit
 from dfonnx.tasks.task import Task
 
@@ -21,10 +21,9 @@ def rank(profile: Pool) -> Ranking:
 
 
 def doubt(signals: Signals) -> np.ndarray:
-    parts = [signals.own, signals.views.mean(axis=1)]
-    if signals.neighbours.size:
-        parts.append(signals.neighbours.mean(axis=1))
-    return np.asarray(1 - np.mean(parts, axis=0))
+    """Neighbours only scale it: added in, they promote sure answers that merely lie near another class."""
+    own = 1 - (signals.own + 2 * signals.views.mean(axis=1)) / 3
+    return np.asarray(own * (1.25 - signals.neighbours.mean(axis=1) / 4) if signals.neighbours.size else own)
 
 
 def explain(signals: Signals, row: int) -> str:
@@ -39,7 +38,7 @@ def explain(signals: Signals, row: int) -> str:
 def _by_instability(profile: Pool) -> Ranking:
     study = profile.study
     traces = profile.trace(study.data, features=profile.settings.diverse)
-    views = [View(study.space, STRENGTHS[number % 2], False) for number in range(VIEWS)]
+    views = [View(study.space, STRENGTH, False) for _ in range(VIEWS)]
     job = partial(_movement, study.task, views)
     moved = study.pipeline.run(job, [study.lane()], traces.index, step="Mutating", passes=1 + VIEWS)["moved"]
     return Ranking(

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -45,8 +47,10 @@ def rank(profile: Pool) -> Ranking:
     votes = _label_votes(pool, reference, truth, usable)
     ranker = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
     rates = _class_error_rates(known.groups[usable], wrong, known.probabilities.shape[1])
-    ranker.fit(np.column_stack([_columns(reference)[usable], votes[1], rates[1]]), wrong)
-    probability = ranker.predict_proba(np.column_stack([_columns(pool), votes[0], rates[0][pool.traces.groups]]))[:, 1]
+    biases = _fit_biases(_logits(reference)[usable], truth[usable]) if reference.spread.size else None
+    ranker.fit(np.column_stack([_columns(reference, biases)[usable], votes[1], rates[1]]), wrong)
+    columns = np.column_stack([_columns(pool, biases), votes[0], rates[0][pool.traces.groups]])
+    probability = ranker.predict_proba(columns)[:, 1]
     return Ranking(pool.traces, probability, partial(ensemble.explain, pool), probability, safe)
 
 
@@ -55,10 +59,30 @@ def _fall_back(profile: Pool, cause: str) -> Ranking:
     return replace(ensemble.rank(profile), method="ensemble")
 
 
-def _columns(signals: Signals) -> np.ndarray:
+def _logits(signals: Signals) -> np.ndarray:
+    return np.asarray(np.log(signals.traces.probabilities + 1e-12) + 2 * signals.spread) / 3
+
+
+def _fit_biases(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """A factor on the logits, and then a bias for each class. Shifted data makes a model favour some classes."""
+    wanted = np.eye(logits.shape[1])[truth]
+
+    def loss(numbers: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = log_softmax(numbers[0] * logits + numbers[1:], axis=1)
+        slopes = np.exp(logs) - wanted
+        gradient = np.concatenate([[(slopes * logits).sum()], slopes.sum(axis=0) + 2 * numbers[1:]])
+        return numbers[1:] @ numbers[1:] - (logs * wanted).sum(), gradient
+
+    return np.asarray(minimize(loss, np.eye(1 + logits.shape[1])[0], jac=True, method="L-BFGS-B").x)
+
+
+def _columns(signals: Signals, biases: np.ndarray | None) -> np.ndarray:
     views, mirrored = signals.views, signals.mirrored
     parts = [signals.own, 1 - ensemble.doubt(signals), views[:, ~mirrored].mean(axis=1), views.min(axis=1)]
     parts += [part.mean(axis=1) for part in (views[:, mirrored], signals.neighbours) if part.size]
+    if biases is not None:
+        corrected = softmax(biases[0] * _logits(signals) + biases[1:], axis=1)
+        parts.append(corrected[np.arange(len(views)), signals.traces.groups])
     shares = np.clip(np.column_stack(parts), 1e-4, 1 - 1e-4)
     return np.column_stack([shares, np.log(shares / (1 - shares))])
 

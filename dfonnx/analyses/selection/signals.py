@@ -20,8 +20,9 @@ from dfonnx.tasks.classes import Classifier
 from dfonnx.tasks.task import Task
 
 VIEWS = 12
-STRENGTHS = (0.2, 0.5)
+STRENGTH, TRIAL_STRENGTH = 0.2, 0.5  # as shares of a full mutation
 NEIGHBOURS = 10
+FEW_CLASSES = 100
 TRIAL_INPUTS = 400
 SAFE_SHARE = 0.9  # of confident inputs must keep their class under an operator
 
@@ -40,12 +41,13 @@ class View:
 
 @dataclass(frozen=True)
 class Signals:
-    """Each is the probability given to the input's own answer."""
+    """`views` and `neighbours` hold the probability given to the input's own answer."""
 
     traces: Traces
     views: np.ndarray  # [input, view]: by the model, on each weak mutant
     mirrored: np.ndarray  # which views are
     neighbours: np.ndarray  # [input, neighbour]: by the model, on its nearest in the pool
+    spread: np.ndarray  # [input, class]: the views' mean log probability, or no column where there are many classes
     kept: np.ndarray  # [input, view]: whether the answer stayed
 
     @property
@@ -56,7 +58,7 @@ class Signals:
 def choose_views(profile: Pool) -> tuple[list[View], list[str]]:
     """Weak mutations under which this model's confident answers stay, and their operators' names."""
     study, traces, space = profile.study, profile.tested, profile.study.space
-    trials = {name: View(space.only([name]), max(STRENGTHS), False) for name in space.operators}
+    trials = {name: View(space.only([name]), TRIAL_STRENGTH, False) for name in space.operators}
     trials["mirror"] = View(None, 0, True)
     confident = np.argsort(-traces.probabilities.max(axis=1), kind="stable")[: -(-len(traces.index) // 2)]
     # The trial costs at most two passes for each input of the pool.
@@ -73,11 +75,7 @@ def choose_views(profile: Pool) -> tuple[list[View], list[str]]:
         safe = [name for name, share in shares.items() if share >= SAFE_SHARE and (name != "mirror" or len(rows) >= 10)]
     operators = [name for name in safe if name != "mirror"] or space.operators
     views = [
-        View(
-            space.only([operators[number // 2 % len(operators)]]),
-            STRENGTHS[(number // 2 + number) % 2],
-            "mirror" in safe and number % 2 == 1,
-        )
+        View(space.only([operators[number % len(operators)]]), STRENGTH, "mirror" in safe and number % 2 == 1)
         for number in range(VIEWS)
     ]
     return views, safe
@@ -98,14 +96,25 @@ def gather(profile: Pool, data: Dataset, traces: Traces, views: Sequence[View]) 
     neighbours = pool.probabilities[near, traces.groups[:, None]]
     if study.task.kind == "multilabel":
         neighbours = (pool.answers[near] == traces.answers[:, None]).all(axis=2)
-    return Signals(traces, record["support"], np.array([view.mirror for view in views]), neighbours, record["kept"])
+    return Signals(
+        traces,
+        record["support"],
+        np.array([view.mirror for view in views]),
+        neighbours,
+        record["spread"],
+        record["kept"],
+    )
 
 
 def _support(task: Task, views: Sequence[View], unit: Unit) -> Record:
     assert isinstance(task, Classifier)
     answer = unit.given["answer"]
     seen = unit.engine.observe(unit.pixels, [view.mutants(unit.indices, draw) for draw, view in enumerate(views)])
+    spread = seen.outputs[0, :, :0]
+    if task.kind == "classification" and task.classes <= FEW_CLASSES:
+        spread = np.mean([np.log(task.probabilities(outputs) + 1e-12) for outputs in seen.outputs], axis=0, dtype="f4")
     return {
+        "spread": spread,
         "support": np.stack([task.confidence(outputs, answer) for outputs in seen.outputs], axis=1),
         "kept": np.stack([task.margin(outputs, answer) >= 0 for outputs in seen.outputs], axis=1),
     }
