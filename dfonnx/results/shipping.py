@@ -119,8 +119,9 @@ class TargetedMap:
 
 
 @dataclass(frozen=True)
-class Epoch:
+class Checkpoint:
     epoch: int
+    share: float  # of the way from the original weights to that epoch's
     clean: float
     mutated: float
     kept: bool
@@ -134,7 +135,7 @@ class RepairResult(Result):
     held_out: int
     written: str | None
     maps: list[TargetedMap]
-    epochs: list[Epoch]  # on a validation part of the held-out inputs
+    checkpoints: list[Checkpoint]  # on a validation part of the held-out inputs
 
     @property
     def failed(self) -> bool:

@@ -142,7 +142,7 @@ class RepairSettings(Settings):
     rank: str = one_of("relative", ("fvs", "relative", "impact"), "The score that picks them.")
     stability: float = option(0.5, v.number(0), "W", "The weight of the targeted maps' stability term.")
     consistency: float = option(1.0, v.number(0), "W", "The weight of the clean and mutant outputs' agreement.")
-    epochs: int = option(8, _count, "N", "Passes over the training data.")
+    epochs: int = option(6, _count, "N", "Passes over the training data.")
     learning_rate: float | None = option(None, v.number(0, 1, strictly=True), "X", "Default: found by a short trial.")
     holdout: float = option(0.15, v.number(0, 0.9, strictly=True), "X", "The share of the data kept from training.")
     max_accuracy_drop: float = option(0.01, _share, "X", "The clean accuracy that may be lost, absolute.")

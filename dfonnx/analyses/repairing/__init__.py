@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnx
 
 from dfonnx.analyses import outcomes
 from dfonnx.analyses.failures import Saved, load_failures
@@ -20,13 +21,13 @@ from dfonnx.graph.model import Model, ModelSource, load_model
 from dfonnx.graph.saving import check_target, save_model
 from dfonnx.mutations import keyed
 from dfonnx.results.maps import Accuracy
-from dfonnx.results.shipping import Epoch, RepairResult, TargetedMap
+from dfonnx.results.shipping import Checkpoint, RepairResult, TargetedMap
 from dfonnx.runtime.subject import Subject
 from dfonnx.runtime.units import Record, Unit
 from dfonnx.settings.commands import RepairSettings
 
 if TYPE_CHECKING:
-    from dfonnx.analyses.repairing.training import Examples
+    from dfonnx.analyses.repairing.training import Examples, Trainer
 
 FEWEST_INPUTS = 40
 SCAN_SAMPLE = 4000
@@ -50,30 +51,38 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
         trainer = Trainer(
             study, network, maps, _examples(study, training), _hard(study, saved, np.union1d(validation, test))
         )
-        best, epochs, kept = None, list[Epoch](), 0
-        for number, proto in enumerate(trainer.epochs(), 1):
-            start, now = _accuracies(study, _subject(study, replace(subject.model, proto=proto)), validation)
-            epochs.append(Epoch(number, now.clean, now.mutated, False))
-            record = epochs[kept - 1].mutated if kept else start.mutated
-            if now.mutated > record and now.clean >= start.clean - settings.max_accuracy_drop - 1e-12:
-                best, kept = proto, number
+        best, checkpoints = _choose(study, trainer, validation)
         if best is not None:
             save_model(best, subject.model, target)
         repaired = subject if best is None else _subject(study, load_model(target))
         before, after = _accuracies(study, repaired, test)
-        if after.clean < before.clean - settings.max_accuracy_drop or (kept and after.mutated <= before.mutated):
+        if after.clean < before.clean - settings.max_accuracy_drop or (best and after.mutated <= before.mutated):
             study.warnings.append("On the other held-out half the gain or the limit does not hold. Check on more data.")
         scores = zip(maps, _relative(study, subject, maps, test), _relative(study, repaired, maps, test), strict=True)
         return study.result(
             RepairResult,
-            helped=bool(kept),
+            helped=best is not None,
             before=before,
             after=after,
             held_out=len(test),
-            written=str(target) if kept else None,
+            written=str(target) if best else None,
             maps=[TargetedMap(layer.name, layer.index, channel, old, new) for (layer, channel), old, new in scores],
-            epochs=[replace(epoch, kept=epoch.epoch == kept) for epoch in epochs],
+            checkpoints=checkpoints,
         )
+
+
+def _choose(
+    study: Study[RepairSettings], trainer: Trainer, validation: np.ndarray
+) -> tuple[onnx.ModelProto | None, list[Checkpoint]]:
+    """The most robust checkpoint within the limit, if any beats the original, and the figures of all."""
+    best, record, kept, checkpoints = None, 0.0, -1, list[Checkpoint]()
+    for epoch, share, proto in trainer.checkpoints():
+        start, now = _accuracies(study, _subject(study, replace(study.subject.model, proto=proto)), validation)
+        allowed = start.clean - now.clean <= study.settings.max_accuracy_drop + 1e-12
+        if allowed and now.mutated > max(start.mutated, record):
+            best, record, kept = proto, now.mutated, len(checkpoints)
+        checkpoints.append(Checkpoint(epoch, share, now.clean, now.mutated, False))
+    return best, [replace(each, kept=number == kept) for number, each in enumerate(checkpoints)]
 
 
 def _split(study: Study[RepairSettings]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -21,8 +21,12 @@ from dfonnx.mutations import keyed
 from dfonnx.settings.commands import RepairSettings
 
 BATCH, BATCH_BYTES = 128, 256 << 20
+BLENDS = (0.8, 0.6, 0.4, 0.2)
 RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
 TRIAL_STEPS = 20
+# Against 1 for the mutants' labels, so that robustness is not bought with clean accuracy: the weight of the clean
+# inputs' labels, and of the original model's outputs for them.
+CLEAN_WEIGHT, ANCHOR_WEIGHT = 2.0, 2.0
 _DRAWS = 1 << 24  # apart from those that a scan or the held-out test makes
 
 
@@ -53,12 +57,20 @@ class Trainer:
                 f"{study.subject.model.name} has no such weights in its main graph. Try --train all, "
                 "or export it again."
             )
+        self.batch = max(2, min(BATCH, len(data.index) // 8, BATCH_BYTES // study.subject.station().program.weight))
+        with torch.no_grad():
+            parts = np.array_split(data.pixels, math.ceil(len(data.pixels) / self.batch))
+            self.anchors = torch.cat([network(torch.from_numpy(part).float())[-1] for part in parts])
+        self.start = {name: weight.clone() for name, weight in self.weights.items()}
         for weight in self.weights.values():
             weight.requires_grad_()
-        self.batch = max(2, min(BATCH, len(data.index) // 8, BATCH_BYTES // study.subject.station().program.weight))
 
-    def epochs(self) -> Iterator[onnx.ModelProto]:
-        """The model after each epoch."""
+    def checkpoints(self) -> Iterator[tuple[int, float, onnx.ModelProto]]:
+        """The epoch, the share of its change to the weights, and the model.
+
+        After the last epoch come blends with the original weights, which win back clean accuracy (as in WiSE-FT).
+        """
+        original = self.study.subject.model.proto
         settings, steps = self.settings, math.ceil(len(self.data.index) / self.batch)
         rate = self.study.resolved["learning_rate"] = settings.learning_rate or self._find_rate()
         optimiser, total = torch.optim.Adam(self.weights.values(), rate), steps * settings.epochs
@@ -71,11 +83,13 @@ class Trainer:
                 self._step(optimiser, rows, epoch)
                 if settings.progress:
                     settings.progress("Training", done + 1, total)
-            yield with_weights(self.study.subject.model.proto, self.weights)
+            yield epoch + 1, 1.0, with_weights(original, self.weights)
+        for share in BLENDS:
+            blend = {name: self.start[name].lerp(weight, share) for name, weight in self.weights.items()}
+            yield settings.epochs, share, with_weights(original, blend)
 
     def _find_rate(self) -> float:
         """The largest rate at which a few steps lower the loss on other images. Folded batch norms need a small one."""
-        start = {name: weight.detach().clone() for name, weight in self.weights.items()}
         batches = list(itertools.islice(self._batches(-1), TRIAL_STEPS + 4))
         probes, steps = batches[: max(1, len(batches) // 6)], batches[max(1, len(batches) // 6) :]
 
@@ -90,7 +104,7 @@ class Trainer:
                 self._step(optimiser, rows, -1)
             after = loss()
             for name, weight in self.weights.items():
-                weight.data.copy_(start[name])
+                weight.data.copy_(self.start[name])
             if after < before:
                 break
         return rate
@@ -123,7 +137,10 @@ class Trainer:
         self.study.pipeline.passes += len(batch)
         *maps, outputs = self.network(batch, [layer.tap for layer in self.targets])
         clean, mutated = slice(count), slice(count, 2 * count)
-        loss = 2 * losses.supervised(task, outputs, torch.from_numpy(np.concatenate(answers)))
+        wanted, rest = torch.from_numpy(np.concatenate(answers)), slice(count, None)
+        loss = CLEAN_WEIGHT * losses.supervised(task, outputs[clean], wanted[clean])
+        loss = loss + ANCHOR_WEIGHT * losses.consistency(task, self.anchors[rows], outputs[clean])
+        loss = loss + losses.supervised(task, outputs[rest], wanted[rest])
         loss = loss + settings.consistency * losses.consistency(task, outputs[clean], outputs[mutated])
         if settings.stability and maps:
             picked = [each[:, channels] for each, channels in zip(maps, self.targets.values(), strict=True)]

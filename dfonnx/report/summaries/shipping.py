@@ -68,11 +68,21 @@ def interval(check: Check) -> str:
 
 def repair(result: RepairResult) -> Summary:
     before, after = result.before, result.after
-    epochs = [(each.epoch, percent(each.clean), percent(each.mutated), "kept" * each.kept) for each in result.epochs]
-    tables = [Table("Epochs, on validation inputs", ("Epoch", "Clean", "On mutants", ""), epochs, None)]
+    epochs = [
+        (each.epoch, f"{each.share:.0%}", percent(each.clean), percent(each.mutated), "kept" * each.kept)
+        for each in result.checkpoints
+    ]
+    tables = [
+        Table(
+            "Checkpoints, on validation inputs",
+            ("Epoch", "Share of its change", "Clean", "On mutants", ""),
+            epochs,
+            None,
+        )
+    ]
     if not result.helped:
         headline = (
-            "Repair did not help: no epoch gained on mutants within --max-accuracy-drop, so no model was written."
+            "Repair did not help: no checkpoint gained on mutants within --max-accuracy-drop, so no model was written."
         )
         return Summary(headline, (), tables, "Try more data, more --epochs or another --learning-rate.")
     maps = [
