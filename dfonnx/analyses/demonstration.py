@@ -33,7 +33,7 @@ def demo(settings: RunSettings) -> DemoResult:
             gate(
                 model,
                 data,
-                GateSettings(**options("gate"), min_accuracy=0.85, min_mutated_accuracy=0.8, max_flip_rate=0.1),
+                GateSettings(**options("gate"), min_accuracy=0.85, min_mutated_accuracy=0.8, max_flip_rate=0.15),
             ),
         ]
     shared: dict[str, Any] = vars(parts[0]) | {"command": "demo", "warnings": [], "attachments": {}}

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
-import onnxruntime
 
 from dfonnx import runs
 from dfonnx.data.classes import read_classes
@@ -194,7 +193,7 @@ class Study(Generic[S]):
             class_names=self.names,
             clean_accuracy=float(tally[_RIGHT] / tally[_LABELLED]) if tally[_LABELLED] else None,
             device="+".join(sorted(ran_on)) or "cpu",
-            runtime=base.Runtime(onnxruntime.__version__, "all", devices.processor()),
+            runtime=base.Runtime(devices.RUNTIME_VERSION, "all", devices.processor()),
             seconds=time.perf_counter() - self.started,
             forward_passes=self.pipeline.passes,
             warnings=list(dict.fromkeys(self._all_warnings())),

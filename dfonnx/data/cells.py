@@ -14,7 +14,7 @@ from dfonnx.errors import DataError
 from dfonnx.files import read_text
 
 # What a spreadsheet would take for a formula, a number, a date or a truth value.
-_ACTIVE = re.compile(r"\s*[=+\-@']|[\t\r\n]|[\d\s.,:/%eE+-]+$|(true|false)$", re.IGNORECASE)
+_ACTIVE = re.compile(r"\s*[=+\-@']|[\t\r\n]|(?=\D*\d)[\d\s.,:/%eE+-]+$|(true|false)$", re.IGNORECASE)
 
 
 def read_rows(path: Path, separators: str = ",;\t| ") -> list[list[str]]:

@@ -88,7 +88,7 @@ def _from_rows(rows: np.ndarray, classes: int, source: str, offset: int, several
 def _indices(numbers: np.ndarray, classes: int, source: str, offset: int) -> np.ndarray:
     if (fractions := numbers[numbers != np.rint(numbers)]).size:
         raise DataError(f"{source} has the label {fractions[0]:g}, which is no class. Is this --task regression?")
-    low, high = numbers.min(initial=np.inf) + offset, numbers.max(initial=-np.inf) + offset
+    low, high = (numbers.min() + offset, numbers.max() + offset) if numbers.size else (0, 0)
     if low < 0 or high >= classes:
         fits = high - low < classes
         remedy = f"If they count from {low - offset:g}, add --label-offset {offset - low:g}." if fits else ""

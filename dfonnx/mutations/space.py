@@ -112,7 +112,9 @@ class Space:
 
     def severity_of(self, points: np.ndarray) -> np.ndarray:
         """From 0 to 4: the fifth of its operator's range that each point lies in."""
-        return np.clip(np.ceil(np.abs(points).max(axis=1) * SEVERITIES).astype(int) - 1, 0, SEVERITIES - 1)
+        fixed = np.where(points > 0, self._near[1] == self._far[1], self._near[0] == self._far[0]) & (points != 0)
+        reach = np.where(fixed, 1, np.abs(points))  # an operator with one strength always has its full one
+        return np.clip(np.ceil(reach.max(axis=1) * SEVERITIES).astype(int) - 1, 0, SEVERITIES - 1)
 
     def _range(self, operator: Operator) -> tuple[float, float]:
         low, high = self.custom.get(operator.name, operator.mild if self.together else operator.paper)

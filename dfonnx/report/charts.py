@@ -47,10 +47,11 @@ def heat_rows(result: ScanResult) -> list[list[MapScore]]:
     return rows
 
 
-def heat_top(result: ScanResult) -> float:
-    """The score that gets the full colour. A few outliers must not wash out the rest."""
+def heat_range(result: ScanResult) -> tuple[float, float]:
+    """The scores that get no colour and the full one. A few outliers must not wash out the rest."""
     scores = sorted(each.relative for each in result.maps)
-    return scores[int(0.99 * (len(scores) - 1) + 0.5)] or 1.0
+    low, top = (scores[round(share * (len(scores) - 1))] for share in (0.02, 0.99))
+    return (low, top) if low < top else (0, top or 1)
 
 
 def discovery(result: FuzzResult) -> Plot:

@@ -12,7 +12,7 @@ from markupsafe import Markup
 from dfonnx.errors import printable
 from dfonnx.report import charts
 from dfonnx.report.pictures import Pictures
-from dfonnx.report.summaries import opening, parts, shipping, summarise
+from dfonnx.report.summaries import inputs, opening, parts, shipping, summarise
 from dfonnx.results.base import Result
 
 
@@ -31,6 +31,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"charts": charts, "summarise": summarise, "opening": opening, "name": parts.name}
+    environment.globals["simplest"] = inputs.simplest
     environment.filters |= {
         "percent": parts.percent,
         "figure": parts.figure,

@@ -19,6 +19,8 @@ from onnx import TensorProto, helper
 from dfonnx.errors import PlatformError, install_hint
 from dfonnx.runtime.sessions import CUDA, open_session
 
+RUNTIME_VERSION = ort.__version__
+
 
 def usable_cores() -> int:
     """The cores that this process may use, within a container's quota."""

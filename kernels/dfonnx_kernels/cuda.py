@@ -35,7 +35,7 @@ def reduce_maps(maps: Array, twins: Array, layout: Array, out: Array) -> None:
     reduce_map[out.shape[0] * out.shape[2], THREADS](maps, twins, layout, out)
 
 
-@cuda.jit(device=True)
+@cuda.jit(device=True, inline="always")
 def _block_sum(shared: Array, value: float) -> float:
     thread = cuda.threadIdx.x
     shared[thread] = value
@@ -51,13 +51,13 @@ def _block_sum(shared: Array, value: float) -> float:
     return total
 
 
-@cuda.jit(device=True)
+@cuda.jit(device=True, inline="always")
 def _my_pixel(height: int, width: int) -> tuple[int, int, int]:
     at = cuda.grid(1)
     return at // (height * width), at // width % height, at % width
 
 
-@cuda.jit(device=True)
+@cuda.jit(device=True, inline="always")
 def _fetch(sources: Array, i: int, y: int, x: int, channel: int, edge: bool) -> float:
     row, column = min(max(y, 0), sources.shape[1] - 1), min(max(x, 0), sources.shape[2] - 1)
     if edge or (row == y and column == x):
@@ -65,7 +65,7 @@ def _fetch(sources: Array, i: int, y: int, x: int, channel: int, edge: bool) -> 
     return float32(0)
 
 
-@cuda.jit(device=True)
+@cuda.jit(device=True, inline="always")
 def _smooth_line(planes: Array, i: int, y: int, x: int, channel: int) -> float:
     left, right = max(x - 1, 0), min(x + 1, planes.shape[2] - 1)
     return pixel.smooth(planes[i, y, left, channel], planes[i, y, x, channel], planes[i, y, right, channel])
@@ -92,8 +92,9 @@ def warp(sources: Array, rows: Array, edge: bool, means: Array, planes: Array) -
     i, y, x = _my_pixel(height, width)
     if i >= count:
         return
-    a, b, c, d, e, f = pixel.inverse_warp(rows[i], height, width)
-    gain, offset = pixel.tone_curve(rows[i], means[i])
+    row = (rows[i, 0], rows[i, 1], rows[i, 2], rows[i, 3], rows[i, 4], rows[i, 5], rows[i, 6], rows[i, 7], rows[i, 8])
+    a, b, c, d, e, f = pixel.inverse_warp(row, height, width)
+    gain, offset = pixel.tone_curve(row, means[i])
     column, across = pixel.locate(a * float32(x) + b * float32(y) + c, width)
     line, down = pixel.locate(d * float32(x) + e * float32(y) + f, height)
     for channel in range(channels):

@@ -13,10 +13,11 @@ from numpy import ndarray
 from dfonnx_kernels.jit import inline
 
 SHIFT_X, SHIFT_Y, ROTATE, SHEAR, SCALE, CONTRAST, BRIGHTNESS, BLUR, MIRROR = range(9)
+Row = ndarray | tuple[float, ...]  # the CUDA simulator's arrays cannot enter compiled code, and a tuple can
 
 
 @inline
-def inverse_warp(row: ndarray, height: int, width: int) -> tuple[float, float, float, float, float, float]:
+def inverse_warp(row: Row, height: int, width: int) -> tuple[float, float, float, float, float, float]:
     """(a, b, c, d, e, f) such that the mutant's pixel (x, y) shows the source at (ax + by + c, dx + ey + f).
 
     The source is mirrored, scaled, sheared along x and turned anticlockwise about its centre, then shifted.
@@ -47,7 +48,7 @@ def bilinear(top_left: float, top_right: float, left: float, right: float, acros
 
 
 @inline
-def tone_curve(row: ndarray, mean: float) -> tuple[float, float]:
+def tone_curve(row: Row, mean: float) -> tuple[float, float]:
     """Contrast about the source's mean, then brightness, as one gain and one offset."""
     return float32(row[CONTRAST] * row[BRIGHTNESS]), float32(mean * (1 - row[CONTRAST]) * row[BRIGHTNESS])
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 
 from dfonnx.report.summaries.parts import Summary, Table, name, percent
-from dfonnx.results.inputs import FuzzResult, Group, ReplayResult, SelectResult
+from dfonnx.results.inputs import Failure, FuzzResult, Group, ReplayResult, SelectResult
 
 
 def select(result: SelectResult) -> Summary:
@@ -60,7 +60,7 @@ def fuzz(result: FuzzResult) -> Summary:
             (
                 each.name,
                 each.count,
-                result.failures[each.failures[0]].description,
+                simplest(result, each)[0].description,
                 ", ".join(f"{m.layer_index}:{m.channel}" for m in each.maps) or "-",
             )
             for each in groups
@@ -77,6 +77,11 @@ def fuzz(result: FuzzResult) -> Summary:
         ],
         "Test a new model on these with dfonnx replay MODEL RUN, or train on them with dfonnx repair --failures RUN.",
     )
+
+
+def simplest(result: FuzzResult, group: Group) -> list[Failure]:
+    """The group's failures, those with the fewest operators first."""
+    return sorted((result.failures[position] for position in group.failures), key=lambda each: len(each.operators))
 
 
 def replay(result: ReplayResult) -> Summary:
