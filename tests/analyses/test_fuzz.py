@@ -1,0 +1,131 @@
+import importlib.util
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import dfonnx
+from dfonnx.settings.operators import OPERATORS
+from dfonnx.settings.techniques import STRATEGIES
+from tests import graphs, reference
+
+BLACK_BOX = [name for name in STRATEGIES if name != "pgd"]
+
+
+def pictures(result, field="image"):
+    return np.stack([np.atleast_3d(Image.open(result.folder / getattr(each, field))) for each in result.failures])
+
+
+def stop_after(queries):
+    def progress(step, done, total):
+        if step == "Fuzzing" and done >= queries:
+            raise KeyboardInterrupt
+
+    return progress
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_every_saved_failure_is_real_and_within_the_bounds(model, data, strategy):
+    if strategy == "pgd" and not importlib.util.find_spec("torch"):
+        pytest.skip("PyTorch is not installed")
+    result = dfonnx.fuzz(model, data, strategy=strategy, queries=400, out="run")
+    images, chosen = pictures(result), [each.index for each in result.failures]
+    assert (result.queries, len(set(chosen))) == (400, len(chosen))
+    assert np.array_equal(pictures(result, "source"), data[0][chosen])
+    assert (reference.run(model, data[0][chosen]).argmax(axis=1) == data[1][chosen]).all()
+    for failure, image, answer in zip(
+        result.failures, images, reference.run(model, images).argmax(axis=1), strict=True
+    ):
+        assert answer == failure.predicted != failure.expected == data[1][failure.index]
+        if strategy == "pgd":
+            assert np.abs(image - data[0][failure.index].astype(int)).max() <= 25
+            continue
+        assert np.abs(image - reference.mutate(data[0][failure.index], True, **failure.mutation).astype(int)).max() <= 1
+        for name, value in failure.mutation.items():
+            low, high = OPERATORS[name.partition("_")[0]].mild
+            assert low <= value <= high
+
+
+def test_guided_breaks_most_seeds(model, fashion):
+    broken = {name: len(dfonnx.fuzz(model, fashion, strategy=name, shrink=False).failures) for name in BLACK_BOX}
+    assert broken.pop("guided") > max(2 * broken["random"], 1.3 * max(broken.values()))
+
+
+def test_shrinking_leaves_few_operators_and_is_counted_apart(model, data):
+    raw, shrunk = dfonnx.fuzz(model, data, shrink=False), dfonnx.fuzz(model, data)
+    assert [each.mutation for each in raw.failures] == [each.found_at for each in shrunk.failures]
+    assert (raw.queries, raw.shrink_passes) == (shrunk.queries, 0)
+    assert shrunk.forward_passes - raw.forward_passes >= shrunk.shrink_passes * 0.9 > 0
+    assert np.median([len(each.operators) for each in shrunk.failures]) <= 3
+    for groups in (shrunk.triage.by_operator, shrunk.triage.by_fault_type):
+        assert sorted(n for group in groups for n in group.failures) == list(range(len(shrunk.failures)))
+        assert all(len(group.maps) == 3 for group in groups)
+
+
+def test_no_failure_of_a_quantized_model_is_a_tie(model, data):
+    small = graphs.quantized(model, "small.onnx", data[0])
+    result = dfonnx.fuzz(small, data, strategy="fvs", out="run")
+    scores = reference.run(small, pictures(result))
+    assert (scores.max(axis=1) > scores[np.arange(len(scores)), [each.expected for each in result.failures]]).all()
+
+
+@pytest.mark.parametrize("strategy", BLACK_BOX)
+@pytest.mark.parametrize("task", ["binary", "multilabel", "regression", "tensor"])
+def test_every_strategy_breaks_every_task_and_replays(task, strategy):
+    net, pixels = graphs.Net(), graphs.images(30)
+    body = net.body()
+    end = body if task == "tensor" else net.head(body, 6, 1 if task == "binary" else 3)
+    middle = np.median(reference.run(net.model(end), pixels), axis=0)
+    model = net.model(end if task == "tensor" else net.op("Sub", end, middle))
+    result = dfonnx.fuzz(model, pixels, task=task, strategy=strategy, out="run")
+    assert dfonnx.replay(model, "run").still_failing == len(result.failures) > 0
+
+
+def test_replay_needs_neither_the_data_nor_the_flags(run, model, data):
+    large = data[0].repeat(2, axis=1).repeat(2, axis=2)
+    found = dfonnx.fuzz(model, (large, data[1]), resize=32, std=0.9, operators="all", out="run")
+    Path("dfonnx.toml").write_text("scale = 1")
+    done = run("replay", model, "run", "--json")
+    assert (done.returncode, json.loads(done.stdout)["still_failing"]) == (1, len(found.failures))
+    assert dfonnx.scan(model, "run/failures", resize=32, std=0.9).clean_accuracy == 0
+    other = graphs.with_weight(model, "Gemm", 0, lambda bias: bias.__setitem__(4, 1e3), position=2)
+    assert dfonnx.replay(other, "run").still_failing == sum(each.expected != 4 for each in found.failures)
+    (Path("run") / found.failures[0].image).unlink()
+    assert run("replay", model, "run").returncode == 2
+
+
+@pytest.mark.parametrize("strategy", BLACK_BOX)
+def test_a_resumed_run_equals_an_unbroken_one(model, data, strategy):
+    with pytest.raises(dfonnx.Interrupted):
+        dfonnx.fuzz(model, data, strategy=strategy, out="run", progress=stop_after(300))
+    saved = json.loads(Path("run/result.json").read_text())
+    assert (saved["partial"], 300 <= saved["queries"] < 400, bool(saved["failures"])) == (True, True, True)
+    with pytest.raises(dfonnx.SettingsError, match="--seed"):
+        dfonnx.fuzz(model, data, strategy=strategy, out="run", resume=True, seed=1)
+    resumed = dfonnx.fuzz(model, data, strategy=strategy, out="run", resume=True, threads=1, batch_size=5)
+    assert (resumed.failures, resumed.partial) == (dfonnx.fuzz(model, data, strategy=strategy).failures, False)
+
+
+def test_an_interrupted_run_never_replaces_a_complete_one(model, data):
+    dfonnx.fuzz(model, data, limit=30, out="run")
+    before = Path("run/result.json").read_bytes()
+    with pytest.raises(dfonnx.Interrupted):
+        dfonnx.fuzz(model, data, out="run", progress=stop_after(100))
+    assert Path("run/result.json").read_bytes() == before
+    assert dfonnx.fuzz(model, data, out="run", resume=True).data.count == 200
+    assert not Path("run/partial").exists()
+
+
+def test_out_of_time_is_partial(model, data):
+    result = dfonnx.fuzz(model, data, queries=10**9, time=0.2)
+    assert (result.partial, "--time ran out" in result.warnings[0]) == (True, True)
+
+
+def test_a_baseline_turns_it_to_disagreements(model, data):
+    damaged = graphs.with_weight(model, "Conv", 1, lambda weights: weights[:3].fill(0))
+    result = dfonnx.fuzz(damaged, data, baseline=model, out="run")
+    old, new = (reference.run(each, pictures(result)).argmax(axis=1) for each in (model, damaged))
+    assert (old != new).all()
+    assert dfonnx.fuzz(model, data, baseline=model).failures == []

@@ -1,0 +1,140 @@
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from PIL import Image
+from scipy.stats import binomtest
+
+import dfonnx
+from dfonnx.analyses.gating.checks import RULES
+from dfonnx.analyses.intervals import paired_drop
+from tests import graphs, reference
+
+
+@pytest.fixture(scope="module")
+def worse(model):
+    return graphs.with_weight(model, "Conv", 1, lambda weights: weights[:6].fill(0))
+
+
+@pytest.fixture(scope="module")
+def truth(model, worse, data):
+    """What each check should measure on the worse model."""
+    (pixels, labels), scan = data, dfonnx.scan(worse, data, bounds="mild")
+    old, new = (reference.run(each, pixels).argmax(axis=1) for each in (model, worse))
+    recalls = np.array([[np.mean(each[labels == n] == n) for n in range(10)] for each in (old, new)])
+    fuzzed = dfonnx.fuzz(worse, data, shrink=False)
+    return {
+        "min_accuracy": np.mean(new == labels),
+        "min_class_accuracy": recalls[1].min(),
+        "min_recall": recalls[1].min(),
+        "min_specificity": min(np.mean(new[labels != n] != n) for n in range(10)),
+        "min_mutated_accuracy": scan.accuracy.mutated,
+        "max_flip_rate": scan.flip_rate,
+        "max_accuracy_drop": np.mean(old == labels) - np.mean(new == labels),
+        "max_class_accuracy_drop": (recalls[0] - recalls[1]).max(),
+        "min_agreement": np.mean(old == new),
+        "max_fuzz_rate": len(fuzzed.failures) / fuzzed.seeds,
+        "max_relative_fvs": max(each.relative for each in scan.maps),
+        "min_coverage": dfonnx.coverage(worse, data).criteria["nac"],
+    }
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_each_check_measures_rightly_and_can_fail(model, worse, data, truth, name):
+    for margin, passes in ((0, True), (1e-3 if name.startswith("min") else -1e-3, False)):
+        limit = {"nac": truth[name] + margin} if name == "min_coverage" else truth[name] + margin
+        result = dfonnx.gate(worse, data, baseline=model if RULES[name].needs_baseline else None, **{name: limit})
+        assert (result.checks[0].value, result.passed) == (pytest.approx(truth[name]), passes)
+
+
+def test_it_runs_only_what_its_checks_need(model, data):
+    assert dfonnx.gate(model, data, min_accuracy=0.5, min_recall=0.1).forward_passes == 200
+    result = dfonnx.gate(model, data, min_accuracy=0.5, min_mutated_accuracy=0.5, max_flip_rate={"all": 1, "blur": 1})
+    assert result.forward_passes == 600
+    assert result.checks[-1].value == dfonnx.scan(model, data, bounds="mild", operators="blur").flip_rate
+
+
+def test_intervals_warn_and_bind_under_confident(model, data):
+    right = int((reference.run(model, data[0]).argmax(axis=1) == data[1]).sum())
+    result = dfonnx.gate(model, data, min_accuracy=right / 200 - 0.01)
+    assert result.checks[0].interval == pytest.approx(list(binomtest(right, 200).proportion_ci(method="wilson")))
+    assert (result.passed, "too few to tell" in result.warnings[0]) == (True, True)
+    assert not dfonnx.gate(model, data, min_accuracy=right / 200 - 0.01, confident=True).passed
+
+
+def test_the_paired_interval_covers_the_truth():
+    kinds = np.random.default_rng(0).choice(3, (1000, 300), p=[0.04, 0.01, 0.95])
+    drops = [paired_drop(row != 1, row != 0) for row in kinds]
+    assert 0.93 < np.mean([drop.low <= 0.03 <= drop.high for drop in drops]) < 0.98
+
+
+@pytest.mark.parametrize(
+    ("words", "config", "cause"),
+    [
+        ([], "", "no thresholds"),
+        ([], "[gate]\nmin_acuracy = 0.5", "Did you mean 'min_accuracy'"),
+        ([], "min_accuracy = 0.5", "Put it under [gate]"),
+        (["--min-accuracy", "90"], "", "from 0 to 1"),
+        (["--min-accuracy", "0.5", "--unlabelled"], "", "needs labels"),
+        (["--max-accuracy-drop", "0.1"], "", "--baseline"),
+        (["--max-flip-rate", "0.5", "--task", "regression"], "", "--tolerance"),
+    ],
+)
+def test_it_never_passes_by_accident(run, model, npz, words, config, cause):
+    Path("dfonnx.toml").write_text(config)
+    done = run("gate", model, npz, *words)
+    assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
+
+
+def test_unreadable_images_need_allowing(model, data):
+    Path("photos").mkdir()
+    Image.fromarray(data[0][0, ..., 0]).save("photos/a.png")
+    Path("photos/b.png").touch()
+    with pytest.raises(dfonnx.DataError, match="--allow-skipped 1"):
+        dfonnx.gate(model, "photos", max_flip_rate=1)
+    assert dfonnx.gate(model, "photos", max_flip_rate=1, allow_skipped=1).passed
+
+
+@pytest.mark.parametrize(
+    "check", [{"min_accuracy": 0}, {"max_flip_rate": 1}, {"max_fuzz_rate": 1}, {"min_coverage": "nac=0"}]
+)
+def test_nan_outputs_fail(model, data, check):
+    broken = graphs.with_weight(model, "Gemm", 0, lambda bias: bias.__setitem__(0, np.nan), position=2)
+    assert "non_finite_outputs" in dfonnx.gate(broken, data, **check).reason
+
+
+def test_a_sigmoid_that_lost_its_recall_fails():
+    net, pixels = graphs.Net(), graphs.images(60)
+    score = net.head(net.body(), 6, 1)
+    values = reference.run(net.model(score), pixels)[:, 0]
+    good, bad = (net.model(net.op("Sigmoid", net.op("Sub", score, np.quantile(values, q)))) for q in (0.5, 0.75))
+    data = pixels, values > np.median(values)
+    assert dfonnx.gate(good, data, min_recall=1, min_specificity=1).passed
+    result = dfonnx.gate(bad, data, baseline=good, min_recall=0.9, min_agreement=0.9)
+    assert [(check.value, check.passed) for check in result.checks] == [(0.5, False), (0.75, False)]
+
+
+def test_a_detector_that_lost_its_scores_fails():
+    net = graphs.Net()
+    rows = net.op("Sigmoid", net.op("Transpose", net.op("Reshape", net.body(), [0, 6, 64]), perm=[0, 2, 1]))
+    good, bad = (net.model(net.op("Mul", rows, [640.0] * 4 + [gain] * 2)) for gain in (1.0, 0.0))
+    assert [
+        dfonnx.gate(each, graphs.images(), baseline=good, min_agreement=0.9, tolerance=0.05).passed
+        for each in (good, bad)
+    ] == [True, False]
+
+
+def test_the_verdict_reaches_ci(run, model, npz):
+    dfonnx.fuzz(model, npz, limit=30, out="found")
+    done = run("gate", model, npz, "--min-accuracy", 0.5, "--regressions", "found", "--out", "gate")
+    assert done.returncode == 1
+    assert done.stdout.splitlines()[-1].startswith("FAILED: regressions is")
+    cases = ElementTree.parse("gate/junit.xml").iter("testcase")
+    assert {case.get("name"): case.find("failure") is None for case in cases} == {
+        "min_accuracy": True,
+        "regressions": False,
+    }
+    assert "| min_accuracy | pass |" in Path("gate/summary.md").read_text()
+    done = run("gate", model, npz, "--min-accuracy", 0.5)
+    assert (done.returncode, done.stdout.splitlines()[-1][:6]) == (0, "PASSED")

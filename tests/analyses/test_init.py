@@ -1,0 +1,53 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import dfonnx
+from tests import graphs
+
+
+@pytest.fixture
+def caffe(model):
+    """The demo's model behind Caffe's preprocessing. It reads the blue channel alone."""
+    net, inner = graphs.Net(("N", 3, 28, 28)), onnx.load(model).graph
+    net.op("Div", net.op("Add", net.op("Gather", "x", [0], axis=1), 104.0), 255.0, into="image")
+    net.nodes += inner.node
+    net.weights += inner.initializer
+    onnx.save(net.model("logits"), "caffe.onnx")
+    return "caffe.onnx"
+
+
+def test_init_finds_the_recipe_and_later_commands_use_it(run, caffe, model, data):
+    colour = np.concatenate([255 - data[0], 255 - data[0], data[0]], axis=3)
+    np.savez("d.npz", images=colour, labels=data[1] + 1)
+    wrong = run("scan", caffe, "d.npz", "--label-offset", -1)
+    assert wrong.stdout.startswith("Clean accuracy")
+    assert "near chance" in wrong.stderr
+    assert "dfonnx init" in wrong.stderr
+    found = json.loads(run("init", caffe, "d.npz", "--json").stdout)
+    assert (found["preprocessing"]["bgr"], found["preprocessing"]["scale"], found["label_offset"]) == (True, 1, -1)
+    assert json.loads(run("scan", caffe, "d.npz", "--json").stdout)["accuracy"]["clean"] == found["accuracy"]
+    assert found["accuracy"] >= dfonnx.scan(model, data).clean_accuracy
+    written = Path("dfonnx.toml").read_text()
+    assert run("init", caffe, "d.npz").returncode == 2
+    assert Path("dfonnx.toml").read_text() == written
+
+
+def test_without_labels_it_cannot_tell(model, data):
+    result = dfonnx.init(model, data[0])
+    assert (result.accuracy, "cannot tell" in result.warnings[0]) == (None, True)
+
+
+def test_without_labels_the_preprocessing_is_shown_and_one_class_is_suspect(run, model, npz):
+    done = run("select", model, npz, "--unlabelled", "--scale", "0.00001")
+    assert done.stdout.startswith("Preprocessing: stretch to 28x28, scale 1e-05")
+    assert "takes 100% of the predictions" in done.stderr
+
+
+def test_a_fractional_scale_for_an_integer_input_is_an_error():
+    net = graphs.Net(dtype="uint8")
+    with pytest.raises(dfonnx.SettingsError, match="uint8"):
+        dfonnx.inspect(net.model(net.head(net.body(net.op("Cast", "x", to=1)), 6)), scale=1 / 255)

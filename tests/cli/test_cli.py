@@ -1,0 +1,81 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import dfonnx
+from dfonnx.settings.commands import QUESTIONS
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, dfonnx.cli; print({'numpy', 'numba', 'onnx', 'rich', 'PIL'} & set(sys.modules))"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+
+
+@pytest.mark.parametrize("command", QUESTIONS)
+def test_every_command_has_help(run, command):
+    done = run(command, "--help")
+    assert (done.returncode, QUESTIONS[command] in done.stdout) == (0, True)
+
+
+def test_json_is_alone_on_stdout_and_runs_are_numbered(run, model, npz):
+    run("scan", model, npz)
+    done = run("scan", model, npz, "--json")
+    assert done.stdout == Path("runs/scan-2/result.json").read_text()
+    assert done.stderr.startswith("Clean accuracy")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_flags_win_over_a_commands_table_which_wins_over_the_top(run, model, npz, encoding):
+    text = "seed = 1\r\nlimit = 9\r\nstd = 2\r\n[ranges]\r\nrotate = [1, 2]\r\n[scan]\r\nlimit = 7\r\nmutants = 2\r\n"
+    Path("dfonnx.toml").write_bytes(text.encode(encoding))
+    used = json.loads(run("scan", model, npz, "--mutants", 3, "--json").stdout)["settings"]
+    assert [used[key] for key in ("seed", "limit", "mutants", "std")] == [1, 7, 3, [2]]
+    assert used["ranges"]["rotate"] == [1, 2]
+    assert dfonnx.scan(model, npz).settings["limit"] is None
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["--budget", "ten"], "--budget: expected a count"),
+        (["--method", "ginny"], "Did you mean 'gini'"),
+        (["--budgte", "1"], "--budget"),
+        (["--config", "none.toml"], "none.toml cannot be read"),
+        (["--mean", "1,2"], "2 values"),
+    ],
+)
+def test_bad_usage_is_exit_2(run, model, npz, words, cause):
+    done = run("select", model, npz, *words)
+    assert (done.returncode, cause in done.stderr, "Traceback" in done.stderr) == (2, True, False)
+
+
+def test_a_fault_of_the_tool_is_exit_3_with_a_traceback_only_on_request(run, model, monkeypatch):
+    monkeypatch.setattr("dfonnx.analyses.inspection._describe", lambda *_: 1 / 0)
+    plain, debugged = run("inspect", model), run("inspect", model, "--debug")
+    assert (plain.returncode, "Traceback" in plain.stderr, "Traceback" in debugged.stderr) == (3, False, True)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs a pseudo-terminal")
+def test_a_terminal_shows_progress_and_ctrl_c_saves_the_search(model, npz):
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "dfonnx", "fuzz", model, npz, "--queries", "1000000000", "--out", "run"]
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        os.close(theirs)
+        shown = b""
+        while b"Fuzzing" not in shown:
+            shown += os.read(ours, 4096)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(120) == 130
+    os.close(ours)
+    assert json.loads(Path("run/result.json").read_text())["partial"]

@@ -1,0 +1,89 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import dfonnx.runtime  # before any test loads ONNX Runtime, to turn off its telemetry
+from dfonnx import cli
+
+ROOT = Path(__file__).parent.parent
+ASSETS = Path(dfonnx.__file__).parent / "assets"
+
+settings.register_profile(
+    "quick", derandomize=True, max_examples=60, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return _forbid_skip((yield), item.get_closest_marker("gpu"))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skip((yield), False)
+
+
+def _forbid_skip(report, needs_gpu):
+    """CI has everything but a GPU, so there a missing tool or folder is a failure."""
+    if report.skipped and os.environ.get("DFONNX_NO_SKIPS") and not needs_gpu:
+        report.outcome, report.longrepr = "failed", f"Skipped under DFONNX_NO_SKIPS: {report.longrepr[2]}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (ROOT.parent / "shared/models/manifest.json").exists():
+        pytest.skip("the real models and data are not in ../shared")
+    return ROOT.parent / "shared"
+
+
+@pytest.fixture(scope="session")
+def model():
+    """The demo's trained model: 3 layers and 80 maps."""
+    return ASSETS / "fashion_cnn.onnx"
+
+
+@pytest.fixture(scope="session")
+def fashion():
+    with np.load(ASSETS / "fashion_1000.npz") as file:
+        return file["images"], file["labels"]
+
+
+@pytest.fixture(scope="session")
+def data(fashion):
+    return fashion[0][:200], fashion[1][:200]
+
+
+@pytest.fixture
+def npz(data):
+    np.savez("data.npz", images=data[0], labels=data[1])
+    return "data.npz"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """The command line, in this process."""
+
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["dfonnx", *map(str, words)])
+        with pytest.raises(SystemExit) as ending:
+            cli.main()
+        return subprocess.CompletedProcess(words, ending.value.code, *capsys.readouterr())
+
+    return call

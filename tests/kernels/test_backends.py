@@ -1,0 +1,82 @@
+"""The CPU and CUDA kernels pass these same tests. test_cuda.py runs them again under the simulator."""
+
+import os
+
+import numpy as np
+import pytest
+
+from dfonnx.mutations.mutants import MIRROR, Mutants
+from dfonnx.mutations.space import Space
+from dfonnx.runtime import devices
+from dfonnx.runtime.backends import Cuda, Host
+from tests import graphs, reference
+
+SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
+
+
+@pytest.fixture(params=["host", pytest.param("cuda", marks=pytest.mark.gpu)])
+def backend(request):
+    if request.param == "cuda" and not SIMULATED and (problem := devices.driver_problem() or devices.kernel_problem()):
+        pytest.skip(problem)
+    return Host() if request.param == "host" else Cuda()
+
+
+@pytest.mark.parametrize("shape", [(9, 7, 3), (6, 11, 1), (1, 5, 1), (4, 1, 3)])
+@pytest.mark.parametrize("bounds", ["paper", "mild"])
+def test_mutation_equals_the_reference(backend, shape, bounds):
+    sources = graphs.images(8 if SIMULATED else 60, shape)
+    mutants = Space(bounds, ["basic"]).random(np.arange(len(sources)))
+    mutants.rows[::3, MIRROR] = 1
+    got = backend.download(backend.mutate(backend.upload(sources), sources, mutants)).astype(int)
+    wanted = [reference.mutate(image, mutants.edge, *row[:9]) for image, row in zip(sources, mutants.rows, strict=True)]
+    assert np.abs(got - wanted).max() <= 1
+    assert np.mean(got != wanted) < 0.02
+
+
+def test_an_operator_without_a_cuda_kernel_runs_on_the_host(backend):
+    sources, mutants = graphs.images(3), Space("paper", ["fog"]).random(np.arange(3))
+    got = backend.download(backend.mutate(backend.upload(sources), sources, mutants))
+    assert np.array_equal(got, Mutants(mutants.rows, False).render(sources))
+    assert got.mean() > sources.mean()
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", "u1"])
+@pytest.mark.parametrize(("planar", "bgr"), [(True, False), (True, True), (False, True)])
+def test_normalisation_equals_the_reference(backend, dtype, planar, bgr):
+    pixels, mean, bits = graphs.images(2, (3, 5, 3)), np.array([0, 3, 7]), np.dtype(f"u{dtype[1]}")
+    out = backend.zeros(pixels.size, bits)
+    table = (np.arange(256) / 2 + mean[:, None]).astype(dtype).view(bits)
+    backend.normalise(backend.upload(pixels), backend.upload(table), planar, bgr, out)
+    wanted = (pixels[..., :: -1 if bgr else 1] / 2 + mean).astype(dtype)
+    assert np.array_equal(
+        backend.download(out).view(dtype), (wanted.transpose(0, 3, 1, 2) if planar else wanted).ravel()
+    )
+
+
+def reduce(backend, layers):
+    maps, twins = (backend.upload(np.concatenate([pair[side].ravel() for pair in layers])) for side in range(2))
+    offsets, firsts = (np.cumsum([0, *(size(one) for one, _ in layers)]) for size in (np.size, lambda a: a.shape[1]))
+    layout = np.array([(offsets[n], one.shape[1], one[0, 0].size, 1, firsts[n]) for n, (one, _) in enumerate(layers)])
+    out = np.empty((len(layers[0][0]), 3, firsts[-1]), "f4")
+    backend.reduce(maps, twins, backend.upload(layout), out)
+    return out
+
+
+def test_statistics_equal_the_reference(backend):
+    chance = np.random.default_rng(0)
+    layers = [chance.normal(1, 2, (2, 2, *shape)).astype("f4") for shape in ((3, 5, 7), (2, 1, 1), (1, 100, 100))]
+    wanted = np.concatenate([reference.statistics(*pair) for pair in layers], axis=2)
+    np.testing.assert_allclose(reduce(backend, layers), wanted, rtol=1e-4, atol=1e-6)
+
+
+def test_a_small_variance_survives_a_large_mean(backend):
+    maps = (1e4 + np.random.default_rng(0).normal(0, 0.05, (1, 1, 30, 30))).astype("f4")
+    np.testing.assert_allclose(reduce(backend, [(maps, maps)]), reference.statistics(maps, maps), rtol=1e-4)
+
+
+def test_nan_stays_in_its_own_map(backend):
+    maps = np.ones((1, 2, 4, 4), "f4")
+    maps[0, 1, 2, 2] = np.nan
+    out = reduce(backend, [(maps, maps)])
+    assert out[0, :, 0].tolist() == [1, 0, 0]
+    assert np.isnan(out[0, :, 1]).all()

@@ -1,0 +1,68 @@
+import numpy as np
+import pytest
+
+import dfonnx
+from dfonnx.tasks.classes import Classification, Thresholds
+from dfonnx.tasks.distances import Distances
+from dfonnx.tasks.task import changed
+from tests import graphs
+
+
+def differs(task, before, after):
+    return bool(changed(task, *(np.array(each, "f4").reshape(1, -1) for each in (after, before)))[0])
+
+
+@pytest.mark.parametrize(
+    ("task", "before", "same", "other"),
+    [
+        (Classification(3, "logits"), [0, 2, 1], [2, 2, 1], [3, 2, 1]),  # a tie is no failure
+        (Thresholds("binary", (0.5,), "probabilities"), [0.9], [0.51], [0.49]),
+        (Thresholds("binary", (0.2,), "logits"), [0], [-1.3], [-1.5]),
+        (Thresholds("multilabel", (0.5, 0.9), "probabilities"), [0.6, 0.6], [0.55, 0.85], [0.6, 0.95]),
+        (Distances("regression", (0.1, 1), ((2,),)), [0, 0], [0.09, -0.9], [0.11, 0]),
+        (Distances("tensor", (0.1,), ((2,), (2,))), [99, 99, 1, 1], [95, 95, 1, 1], [99, 99, 1, 0.8]),
+    ],
+)
+def test_what_counts_as_a_changed_answer(task, before, same, other):
+    assert not differs(task, before, same)
+    assert differs(task, before, other)
+    assert differs(task, before, [np.nan, *same[1:]])
+    assert differs(task, before, [np.inf, *same[1:]])
+
+
+@pytest.mark.parametrize("fields_first", [False, True])
+def test_a_detector_that_loses_its_scores_has_changed(fields_first):
+    rows = np.random.default_rng(0).uniform(0, [640, 640, 640, 640, 1], (100, 5))
+    before, after = (each.T if fields_first else each for each in (rows, rows * [1, 1, 1, 1, 0]))
+    task = Distances("tensor", (0.1,), (before.shape,))
+    assert differs(task, before, after)
+    assert not differs(task, before, before * 1.01)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "last", "task", "assumed"),
+    [
+        (10, None, "classification", False),
+        (2, "Softmax", "classification", False),
+        (2, None, "classification", True),
+        (1, "Sigmoid", "binary", True),
+        (1, None, "regression", True),
+        (5, "Sigmoid", "multilabel", True),
+    ],
+)
+def test_the_task_is_inferred_and_a_guess_is_said(outputs, last, task, assumed):
+    result = dfonnx.inspect(graphs.classifier(outputs=outputs, last=last))
+    assert (result.task, any("--task" in warning for warning in result.warnings)) == (task, assumed)
+
+
+def test_steering_and_collision_are_a_regression_under_photometric_operators():
+    net = graphs.Net()
+    body = net.body()
+    model = net.model(net.op("Concat", net.head(body, 6, 1), net.op("Sigmoid", net.head(body, 6, 1)), axis=1))
+    result = dfonnx.scan(model, graphs.images())
+    assert (result.task, list(result.operators)) == ("regression", ["contrast", "brightness", "blur"])
+
+
+def test_one_column_never_goes_through_argmax():
+    with pytest.raises(dfonnx.SettingsError, match="One column"):
+        dfonnx.inspect(graphs.classifier(outputs=1), task="classification")
