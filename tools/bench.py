@@ -1,0 +1,37 @@
+"""Run a benchmark of docs/performance.md, and print its table as Markdown. Keep the machine otherwise idle.
+
+    python tools/bench.py scan lenet5.onnx resnet20.onnx resnet50.onnx
+    python tools/bench.py kernels
+
+Models are float NCHW classifiers, and the images are generated. Every time is a median of interleaved rounds.
+"""
+
+import argparse
+
+from benchmarks import kernels, scaling, scan
+
+BENCHMARKS = {
+    "scan": scan.run,
+    "kernels": kernels.run,
+    "jpeg": scaling.jpeg,
+    "memory": scaling.memory,
+    "select": scaling.select,
+    "fuzz": scaling.fuzz,
+    "startup": scaling.startup,
+    "huge": scaling.huge,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("benchmark", choices=BENCHMARKS)
+    parser.add_argument("models", nargs="*")
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    if not args.models and args.benchmark not in ("kernels", "startup", "huge"):
+        parser.error(f"{args.benchmark} needs at least one model")
+    BENCHMARKS[args.benchmark](args.models, args.rounds)
+
+
+if __name__ == "__main__":
+    main()

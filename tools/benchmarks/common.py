@@ -1,0 +1,43 @@
+"""What the benchmarks share."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from PIL import Image
+
+import dfonnx
+
+Timer = Callable[[], float]  # does the work, and returns its seconds
+
+
+def timed(work: Callable[[], object]) -> Timer:
+    def timer() -> float:
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    return timer
+
+
+def medians(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
+    """Interleaved, after one round of warming up."""
+    times = [{name: timer() for name, timer in timers.items()} for _ in range(rounds + 1)][1:]
+    return {name: statistics.median(each[name] for each in times) for name in timers}
+
+
+def photos(count: int, shape: tuple[int, int, int]) -> np.ndarray:
+    """Smooth colour with some grain. Beyond 256 they repeat, each at another brightness."""
+    chance, distinct = np.random.default_rng(0), []
+    for _ in range(min(count, 256)):
+        coarse = Image.fromarray(chance.integers(0, 200, (9, 9, 3), np.uint8)).resize(shape[1::-1])
+        distinct.append(np.asarray(coarse)[..., : shape[2]] // 2 + chance.integers(0, 16, shape, np.uint8))
+    images = np.resize(np.array(distinct), (count, *shape))
+    images += chance.integers(0, 100, (count, 1, 1, 1), np.uint8)
+    return images
+
+
+def input_shape(model: str) -> tuple[int, int, int]:
+    _, channels, height, width = dfonnx.inspect(model).input.shape
+    return height, width, channels
