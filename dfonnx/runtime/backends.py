@@ -20,7 +20,10 @@ class Backend(Protocol):
     def address(self, array: Array) -> int: ...
     def upload(self, array: np.ndarray) -> Array: ...
     def download(self, array: Array) -> np.ndarray: ...
-    def mutate(self, sources: Array, originals: np.ndarray, mutants: Mutants) -> Array: ...
+    def mutates(self, mutants: Mutants) -> bool:
+        """Whether `mutate` should render these, batch by batch. If not, the host renders them all beforehand."""
+
+    def mutate(self, sources: Array, mutants: Mutants) -> Array: ...
     def normalise(self, pixels: Array, table: Array, planar: bool, bgr: bool, out: Array) -> None: ...
     def reduce(self, maps: Array, twins: Array, layout: Array, out: np.ndarray) -> None: ...
 
@@ -44,7 +47,10 @@ class Host:
     def download(self, array: np.ndarray) -> np.ndarray:
         return array
 
-    def mutate(self, sources: np.ndarray, originals: np.ndarray, mutants: Mutants) -> np.ndarray:
+    def mutates(self, mutants: Mutants) -> bool:
+        return False  # between two forward passes, the kernel would start with cold caches
+
+    def mutate(self, sources: np.ndarray, mutants: Mutants) -> np.ndarray:
         return mutants.render(sources)
 
 
@@ -73,11 +79,12 @@ class Cuda:
     def download(self, array: Array) -> np.ndarray:
         return np.asarray(array.copy_to_host())
 
-    def mutate(self, sources: Array, originals: np.ndarray, mutants: Mutants) -> Array:
-        if mutants.needs_host:
-            return self.upload(mutants.render(originals))
+    def mutates(self, mutants: Mutants) -> bool:
+        return not mutants.needs_host
+
+    def mutate(self, sources: Array, mutants: Mutants) -> Array:
         out, planes = self._reused("out", sources.shape, np.uint8), self._reused("planes", sources.shape, np.float32)
-        means = self._reused("means", (len(originals),), np.float64)
+        means = self._reused("means", sources.shape[:1], np.float64)
         self.kernels.mutate(sources, self.upload(mutants.rows), mutants.edge, out, planes, means)
         return out
 

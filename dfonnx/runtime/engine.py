@@ -68,12 +68,13 @@ class Engine:
             np.empty((max(len(views) - 1, 1), count, 3, self.map_count), np.float32),
             [np.empty((len(views), count, *tap.shape), np.float32) for tap in self.taps if keep_maps],
         )
+        views = [v.render(pixels) if isinstance(v, Mutants) and not backend.mutates(v) else v for v in views]
         for start in range(0, count, self.capacity):
             part = slice(start, start + self.capacity)
             sources = backend.upload(pixels[part])
             for number, view in enumerate(views):
                 if isinstance(view, Mutants):
-                    images = backend.mutate(sources, pixels[part], view[part])
+                    images = backend.mutate(sources, view[part])
                 else:
                     images = sources if view is None else backend.upload(view[part])
                 slot = min(number, 1)
@@ -90,7 +91,9 @@ class Engine:
 
     def render(self, pixels: np.ndarray, mutants: Mutants) -> np.ndarray:
         """The very pixels that `observe` runs. A GPU may round one differently from the host."""
-        return self.backend.download(self.backend.mutate(self.backend.upload(pixels), pixels, mutants))
+        if not self.backend.mutates(mutants):
+            return mutants.render(pixels)
+        return self.backend.download(self.backend.mutate(self.backend.upload(pixels), mutants))
 
     def _run(self, images: Array, slot: int, feeds: Mapping[str, np.ndarray], out: np.ndarray) -> None:
         feed, size = self.program.feed, self.program.step or len(out)  # a fixed batch is padded with earlier images

@@ -20,8 +20,9 @@ from dfonnx.runtime.units import Delivery, Job, Order, Record, Total
 from dfonnx.runtime.workers import Threads, Workers
 from dfonnx.settings.shared import ModelSettings
 
-UNIT_BYTES = 160 << 20  # of feature maps made, not kept: about a fifth of a second's work
-UNIT_INPUTS = 1024
+UNIT_BYTES = 512 << 20  # of feature maps made, not kept: about half a second's work
+UNIT_INPUTS = 4096
+UNIT_STATISTICS = 600_000  # maps times passes: each keeps three numbers until the unit ends
 DEFAULT_MEMORY = 8 << 30
 GPU_THREADS = 4  # enough to decode while the GPU works
 
@@ -107,6 +108,7 @@ class Pipeline:
         workers = self._workers = self._workers or Threads(self._thread_count(programs))
         batch = self.batch = max(program.gpu_batch if self.on_gpu else program.batch for program in programs)
         most = min(UNIT_INPUTS, UNIT_BYTES // (passes * sum(program.weight for program in programs)))
+        most = min(most, UNIT_STATISTICS // (passes * sum(tap.shape[0] for each in programs for tap in each.taps) or 1))
         most = max(batch, most // batch * batch)
         pending: deque[tuple[Callable[[], Delivery], int]] = deque()
         start = 0

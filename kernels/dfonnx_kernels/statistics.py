@@ -8,14 +8,14 @@ that ONNX Runtime's CPU convolutions write.
 from __future__ import annotations
 
 import numpy as np
-from numba import float32
+from numba import uint64
 
 from dfonnx_kernels.jit import inline, kernel
+from dfonnx_kernels.lanes import APART, LANES, ORIGIN, SQUARES, TOTAL, lane_sums, plane_sums
 
 OFFSET, CHANNELS, POSITIONS, BLOCK, FIRST_MAP = range(5)
 MEAN, VARIANCE, DISTANCE = range(3)
-LANES = 128  # partial sums kept for a blocked layer; a multiple of every block size
-RUN = 8192  # values summed in float32 before they move to float64
+RUN = 4096  # values summed in float32 before they move to float64
 
 
 @inline
@@ -31,55 +31,72 @@ def reduce_maps(maps: np.ndarray, twins: np.ndarray, layout: np.ndarray, out: np
     """Fill `out[input, MEAN | VARIANCE | DISTANCE, map]`. DISTANCE is the mean squared difference from `twins`."""
     lanes, sums = np.empty((4, LANES), np.float32), np.empty((3, LANES))
     for layer in layout:
-        channels, positions, block = layer[CHANNELS], layer[POSITIONS], layer[BLOCK]
-        start, size = layer[OFFSET], positions * block
-        for i in range(len(out)):
-            for first in range(0, channels, block):
-                one, other = maps[start : start + size], twins[start : start + size]
-                start += size
-                if block == 1:
-                    sums[0, 0], sums[1, 0], sums[2, 0] = _plane_sums(one, other)
-                else:
-                    _block_sums(one, other, block, lanes, sums)
-                for lane in range(min(block, channels - first)):
-                    column = layer[FIRST_MAP] + first + lane
-                    out[i, MEAN, column], out[i, VARIANCE, column], out[i, DISTANCE, column] = conclude(
-                        one[lane], sums[0, lane], sums[1, lane], sums[2, lane], positions
-                    )
+        if layer[BLOCK] == 1:
+            _reduce_planes(maps, twins, layer, out)
+        else:
+            _reduce_blocks(maps, twins, layer, lanes, sums, out)
 
 
 @kernel
-def _plane_sums(one: np.ndarray, other: np.ndarray) -> tuple[float, float, float]:
-    origin, total, squares, apart = one[0], 0.0, 0.0, 0.0
-    for start in range(0, one.size, RUN):
-        a, b = one[start : start + RUN], other[start : start + RUN]
-        run_total, run_squares, run_apart = float32(0), float32(0), float32(0)
-        for i in range(a.size):
-            value, gap = a[i] - origin, a[i] - b[i]
-            run_total += value
-            run_squares += value * value
-            run_apart += gap * gap
-        total, squares, apart = total + run_total, squares + run_squares, apart + run_apart
-    return total, squares, apart
+def _reduce_planes(maps: np.ndarray, twins: np.ndarray, layer: np.ndarray, out: np.ndarray) -> None:
+    start, size, first = layer[OFFSET], layer[POSITIONS], uint64(layer[FIRST_MAP])
+    for i in range(len(out)):
+        for column in range(first, first + uint64(layer[CHANNELS])):
+            origin, end, total, squares, apart = maps[uint64(start)], start + size, 0.0, 0.0, 0.0
+            while end - start >= LANES:
+                run = end - start if end - start < 2 * RUN else RUN
+                sums = plane_sums(maps, twins, start, run, origin)
+                total, squares, apart, start = (
+                    total + sums[TOTAL],
+                    squares + sums[SQUARES],
+                    apart + sums[APART],
+                    start + run,
+                )
+            while start < end:
+                value, gap = maps[start] - origin, maps[start] - twins[start]
+                total, squares, apart, start = total + value, squares + value * value, apart + gap * gap, start + 1
+            out[i, MEAN, column], out[i, VARIANCE, column], out[i, DISTANCE, column] = conclude(
+                origin, total, squares, apart, size
+            )
 
 
 @kernel
-def _block_sums(one: np.ndarray, other: np.ndarray, block: int, lanes: np.ndarray, sums: np.ndarray) -> None:
+def _reduce_blocks(
+    maps: np.ndarray, twins: np.ndarray, layer: np.ndarray, lanes: np.ndarray, sums: np.ndarray, out: np.ndarray
+) -> None:
+    start, channels, positions, block = layer[OFFSET], layer[CHANNELS], layer[POSITIONS], layer[BLOCK]
+    for i in range(len(out)):
+        for first in range(0, channels, block):
+            _block_sums(maps, twins, start, positions * block, block, lanes, sums)
+            start += positions * block
+            for lane in range(min(block, channels - first)):
+                column = uint64(layer[FIRST_MAP] + first + lane)
+                out[i, MEAN, column], out[i, VARIANCE, column], out[i, DISTANCE, column] = conclude(
+                    lanes[ORIGIN, lane], sums[TOTAL, lane], sums[SQUARES, lane], sums[APART, lane], positions
+                )
+
+
+@inline
+def _block_sums(
+    maps: np.ndarray, twins: np.ndarray, start: int, size: int, block: int, lanes: np.ndarray, sums: np.ndarray
+) -> None:
     for lane in range(LANES):
-        lanes[3, lane] = one[lane & (block - 1)]
-    sums[:, :block] = 0
-    for run in range(0, one.size, 4 * RUN):
-        lanes[:3] = 0
-        for start in range(run, min(run + 4 * RUN, one.size), LANES):
-            a, b = one[start : start + LANES], other[start : start + LANES]
-            for i in range(a.size):
-                value, gap = a[i] - lanes[3, i], a[i] - b[i]
-                lanes[0, i] += value
-                lanes[1, i] += value * value
-                lanes[2, i] += gap * gap
+        lanes[ORIGIN, lane] = maps[start + (lane & (block - 1))]
+        sums[TOTAL, lane] = sums[SQUARES, lane] = sums[APART, lane] = 0
+    end = start + size // LANES * LANES
+    for run in range(start, end, RUN):
+        lane_sums(maps, twins, run, min(RUN, end - run), lanes)
         for kind in range(3):
             for lane in range(LANES):
-                sums[kind, lane & (block - 1)] += lanes[kind, lane]
+                sums[kind, lane] += lanes[kind, lane]
+    for lane in range(start + size - end):
+        value, gap = maps[end + lane] - lanes[ORIGIN, lane], maps[end + lane] - twins[end + lane]
+        sums[TOTAL, lane] += value
+        sums[SQUARES, lane] += value * value
+        sums[APART, lane] += gap * gap
+    for kind in range(3):
+        for lane in range(block, LANES):
+            sums[kind, lane - block] += sums[kind, lane]
 
 
 def reduce_pair(maps: np.ndarray, twins: np.ndarray) -> np.ndarray:

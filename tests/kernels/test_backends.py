@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from dfonnx.mutations.mutants import MIRROR, Mutants
+from dfonnx.mutations.mutants import MIRROR
 from dfonnx.mutations.space import Space
 from dfonnx.runtime import devices
 from dfonnx.runtime.backends import Cuda, Host
@@ -27,17 +27,15 @@ def test_mutation_equals_the_reference(backend, shape, bounds):
     sources = graphs.images(8 if SIMULATED else 60, shape)
     mutants = Space(bounds, ["basic"]).random(np.arange(len(sources)))
     mutants.rows[::3, MIRROR] = 1
-    got = backend.download(backend.mutate(backend.upload(sources), sources, mutants)).astype(int)
+    got = backend.download(backend.mutate(backend.upload(sources), mutants)).astype(int)
     wanted = [reference.mutate(image, mutants.edge, *row[:9]) for image, row in zip(sources, mutants.rows, strict=True)]
     assert np.abs(got - wanted).max() <= 1
     assert np.mean(got != wanted) < 0.02
 
 
-def test_an_operator_without_a_cuda_kernel_runs_on_the_host(backend):
-    sources, mutants = graphs.images(3), Space("paper", ["fog"]).random(np.arange(3))
-    got = backend.download(backend.mutate(backend.upload(sources), sources, mutants))
-    assert np.array_equal(got, Mutants(mutants.rows, False).render(sources))
-    assert got.mean() > sources.mean()
+def test_an_operator_without_a_cuda_kernel_is_left_to_the_host(backend):
+    basic, camera = (Space("paper", [name]).random(np.arange(3)) for name in ("basic", "fog"))
+    assert (backend.mutates(basic), backend.mutates(camera)) == (backend.memory == "cuda", False)
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f2", "u1"])

@@ -37,6 +37,9 @@ def test_a_batch_goes_up_once_and_no_map_comes_back(pretend_cuda, model, data):
     moved = []
 
     class Counting(Host):
+        def mutates(self, mutants):
+            return True
+
         def upload(self, array):
             moved.append(array)
             return super().upload(array)

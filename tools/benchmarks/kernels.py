@@ -30,7 +30,7 @@ def run(models: list[str], rounds: int) -> None:
             [f"statistics, {shape[1]} maps of {shape[2]}x{shape[3]}", "NumPy", *_race(work, shape[0], 10 * rounds)]
         )
     table("Microseconds an image", ["Kernel", "Peer", "dfonnx", "Peer", "Speed-up"], rows)
-    loops = (mutate._locate, mutate._blend, mutate._blur, statistics._plane_sums)
+    loops = (mutate._locate, mutate._blend, mutate._blur, statistics._reduce_planes)
     table("Vectorisation", ["Loop", "Floats an instruction"], ([loop.__name__, _width(loop)] for loop in loops))
 
 
@@ -69,5 +69,5 @@ SIGNATURES = {
     "_locate": "(UniTuple(f4, 6), f4[::1], f4[::1], i8, i8, u4[::1], f4[::1], f4[::1])",
     "_blend": "(u4[:, ::1], f4[:, ::1], i8, f4, f4, f4[::1])",
     "_blur": "(f4[::1], i8, f4, f4[::1], u1[::1])",
-    "_plane_sums": "(f4[::1], f4[::1])",
+    "_reduce_planes": "(f4[::1], f4[::1], i8[::1], f4[:, :, ::1])",
 }

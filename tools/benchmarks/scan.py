@@ -3,6 +3,7 @@
 Only dfonnx pays for mutation and normalisation. The others get finished floats, and their best batch size and threads.
 """
 
+import atexit
 import itertools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -21,7 +22,7 @@ from dfonnx.runtime.devices import usable_cores
 from dfonnx.settings.commands import ScanSettings
 from experiments.common import table
 
-SECONDS = 2.5  # of plain inference in each round
+SECONDS = 1.2  # of plain inference in each round
 Step = Callable[[np.ndarray, np.ndarray], object]  # given a batch and its twin
 Peer = Callable[[str, int], Step]  # given the model and the threads that one step may use
 
@@ -59,10 +60,10 @@ def _tuned(peer: Peer, model: str, floats: np.ndarray) -> Timer:
         twins = np.roll(images, 1, axis=0)
         return timed(lambda: list(POOL.map(work, range(workers))))
 
-    cores, sample = usable_cores(), floats[: max(8, len(floats) // 8)]
+    cores, sample = usable_cores(), floats[: max(4, len(floats) // 8)]
     steps = {1: peer(model, cores)} | ({cores: peer(model, 1)} if peer not in (_hooks, _polygraphy) else {})
     batches = [
-        batch for batch in (1, 2, 4, 8, 16, 32, 64, 128, 256) if len(sample) / 512 <= batch <= len(sample) / cores
+        batch for batch in (1, 2, 4, 8, 16, 32, 64, 128, 256) if len(sample) / 128 <= batch <= len(sample) / cores
     ]
     trials = {key: timer(steps[key[0]], *key, sample) for key in itertools.product(steps, batches)}
     times = medians(trials, 3 if peer is _plain else 1)
@@ -123,6 +124,7 @@ def _polygraphy(model: str, threads: int) -> Step:
     names = [proto.graph.output[0].name, *(node.output[0] for node in proto.graph.node if node.op_type == "Conv")]
     runner = OnnxrtRunner(SessionFromOnnx(modify_outputs(proto, outputs=names).SerializeToString(), ["cpu"]))
     runner.activate()
+    atexit.register(runner.deactivate)
     name = proto.graph.input[0].name
     return lambda *pair: _statistics(*(list(runner.infer({name: x}, check_inputs=False).values()) for x in pair))
 

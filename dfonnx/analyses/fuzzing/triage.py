@@ -7,11 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dfonnx.analyses.scanning.vulnerability import map_list, moments, pooled_variance, relative_score
+from dfonnx.analyses.scanning.vulnerability import map_list, pooled_variance, relative_score
 from dfonnx.analyses.seeds import Seeds
 from dfonnx.results.inputs import Failure, Group, MovedMap, Triage
-from dfonnx.runtime.units import Record, Unit
+from dfonnx.runtime.units import Record, Total, Unit
 from dfonnx_kernels.statistics import DISTANCE
+from dfonnx_kernels.totals import sum_moments
 
 SAMPLE = 8  # of each group's failures are measured
 MAPS = 3
@@ -58,4 +59,4 @@ def _grouped(names: Sequence[str]) -> dict[str, list[int]]:
 
 def _distances(unit: Unit) -> Record:
     statistics = unit.engines[-1].observe(unit.pixels, [None, unit.given["mutant"]]).statistics[0]
-    return {"moments": moments(statistics), "distance": np.nan_to_num(statistics[:, DISTANCE], posinf=0)}
+    return {"moments": Total(sum_moments(statistics)), "distance": np.nan_to_num(statistics[:, DISTANCE], posinf=0)}
