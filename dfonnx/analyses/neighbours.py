@@ -14,7 +14,7 @@ from dfonnx_kernels.statistics import MEAN
 
 MEANS_FROM = 32  # with fewer maps than this, their means say too little
 MOST_FEATURES = 512
-MOST_ANCHORS = 16_384  # neighbours are sought among this many, so the cost is linear in the pool
+MOST_ANCHORS = 10_000  # neighbours are sought among this many, so the cost is linear in the pool
 
 
 def observe_features(unit: Unit, most: int = MOST_FEATURES) -> tuple[np.ndarray, np.ndarray]:

@@ -39,6 +39,12 @@ def processor() -> str:
     return platform.processor() or platform.machine()
 
 
+def return_freed_memory() -> None:
+    """Rewriting and opening a model frees several copies of its weights, which glibc would keep."""
+    with contextlib.suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def choose_device(wanted: str) -> str:
     if wanted == "cpu":
         return "cpu"

@@ -165,8 +165,10 @@ class Station:
             with self._lock, running(program.name):
                 device = devices.choose_device(program.device)
                 if not self._opened:
+                    devices.return_freed_memory()
                     blocked = open_blocked(program) if program.blocked and device == "cpu" else None
                     self._opened.append(blocked or (open_session(program.model, program.folder, device), program.taps))
+                    devices.return_freed_memory()
                 backend = Cuda() if device == "cuda" and not devices.kernel_problem() else Host()
                 self._local.engine = Engine(program, *self._opened[0], backend, device)
         engine: Engine = self._local.engine

@@ -21,6 +21,7 @@ from dfonnx.runtime.workers import Threads, Workers
 from dfonnx.settings.shared import ModelSettings
 
 UNIT_BYTES = 512 << 20  # of feature maps made, not kept: about half a second's work
+SMALLEST_UNIT_BYTES = 32 << 20  # under this, handing a unit over costs more than evening out the workers gains
 UNIT_INPUTS = 4096
 UNIT_STATISTICS = 600_000  # maps times passes: each keeps three numbers until the unit ends
 DEFAULT_MEMORY = 8 << 30
@@ -107,7 +108,8 @@ class Pipeline:
         programs = [lane.station.program for lane in lanes]
         workers = self._workers = self._workers or Threads(self._thread_count(programs))
         batch = self.batch = max(program.gpu_batch if self.on_gpu else program.batch for program in programs)
-        most = min(UNIT_INPUTS, UNIT_BYTES // (passes * sum(program.weight for program in programs)))
+        cost = passes * sum(program.weight for program in programs)
+        least, most = SMALLEST_UNIT_BYTES // cost, min(UNIT_INPUTS, UNIT_BYTES // cost)
         most = min(most, UNIT_STATISTICS // (passes * sum(tap.shape[0] for each in programs for tap in each.taps) or 1))
         most = max(batch, most // batch * batch)
         pending: deque[tuple[Callable[[], Delivery], int]] = deque()
@@ -116,7 +118,7 @@ class Pipeline:
             while start < len(indices) and len(pending) < 3 * workers.count:
                 # Units shrink towards the end, so that the workers finish together.
                 share = max(-(-(len(indices) - start) // (2 * workers.count * batch)) * batch, batch)
-                size = min(most, share, max(-(-len(indices) // workers.count), programs[0].step or 1))
+                size = min(most, max(share, least), max(-(-len(indices) // workers.count), programs[0].step or 1))
                 part = slice(start, start := min(start + size, len(indices)))
                 taken = {id(lane.data): lane.data.take(indices[part]) for lane in lanes}
                 shards = [(taken[id(lane.data)], lane.frame) for lane in lanes]

@@ -21,7 +21,6 @@ NEIGHBOURS = 20
 CONSTANT, GEOMETRIC, PHOTOMETRIC, PAIR = 1.0, 0.7, 0.5, 0.25
 NOISE = 0.1  # the share of the variance that no weights explain
 RIDGE = 3.0
-REVIEW = 2  # times the round's size: how many waiting seeds get a new urgency each round
 
 
 class Guided(Strategy):
@@ -42,7 +41,7 @@ class Guided(Strategy):
         self.seen = np.zeros(0)
         # Sums for the shared regression of the margin's change on the features, and on those times the clean margin.
         self.products = np.zeros((2 * self.features.shape[1] + 1,) * 2)
-        self.urgency = -self.margins
+        self.urgency, self.choices = -self.margins, np.zeros(len(seeds), int)
         self.cursor = np.zeros((), int)
 
     def propose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -50,7 +49,7 @@ class Guided(Strategy):
         seeds = arena.best(self.urgency, count)
         if not len(self.seen):
             return seeds, self.corners[arena.seeds.index[seeds] * 7919 % len(self.corners)]
-        choices, _ = self._assess(seeds)
+        choices = self.choices[seeds]
         points = self.corners[choices]
         if (choices < 0).any():  # every corner held, but the inside may not
             points[choices < 0] = arena.draw(seeds[choices < 0])
@@ -69,12 +68,14 @@ class Guided(Strategy):
         rows, margins = self.features[corners], self.margins[logged, None]
         terms = np.hstack([rows, rows * margins, seen[:, None] - margins]) / self._scales(margins)
         self.products += terms.T @ terms
+        # The seeds just tried get a new choice and urgency, and so do as many of the others, in turn.
         count = len(self.margins)
-        waiting = (self.cursor + np.arange(count if first else min(count, REVIEW * len(seeds)))) % count
+        waiting = (self.cursor + np.arange(count if first else len(seeds))) % count
         self.cursor = np.array((waiting[-1] + 1) % count)
         stale = np.union1d(seeds, waiting)
         stale = stale[~self.arena.broken[stale]]
-        self.urgency[stale] = np.maximum(self._assess(stale)[1], -1e6 - self.arena.tries[stale])
+        self.choices[stale], urgency = self._assess(stale)
+        self.urgency[stale] = np.maximum(urgency, -1e6 - self.arena.tries[stale])
 
     def _scales(self, margins: np.ndarray) -> np.ndarray:
         """A wide margin also moves more."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -50,7 +50,7 @@ class Signals:
     spread: np.ndarray  # [input, class]: the views' mean log probability, or no column where there are many classes
     kept: np.ndarray  # [input, view]: whether the answer stayed
 
-    @property
+    @cached_property
     def own(self) -> np.ndarray:
         return np.asarray(self.traces.probabilities.max(axis=1))
 
