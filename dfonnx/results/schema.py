@@ -1,4 +1,4 @@
-"""The JSON Schema of result.json. `python -m dfonnx.results.schema` prints it."""
+"""The JSON Schema of result.json. tools/make_docs.py publishes it."""
 
 from __future__ import annotations
 
@@ -72,7 +72,3 @@ def schema_text() -> str:
     )
     head = "".join(f" {json.dumps(name)}: {json.dumps(body)},\n" for name, body in document.items())
     return f'{{\n{head} "$defs": {{\n{definitions}\n }}\n}}'
-
-
-if __name__ == "__main__":
-    print(schema_text())

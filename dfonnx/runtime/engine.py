@@ -107,6 +107,7 @@ class Engine:
                 binding.bind_cpu_input(name, rows)
             if self.device != self.backend.memory:  # ONNX Runtime copies a host input to the GPU as it is bound
                 self._bind_image(binding, size)
+                binding.synchronize_inputs()
             if self.program.ragged:
                 for answer in self.program.answers:
                     binding.bind_output(answer.name)

@@ -5,6 +5,7 @@ The three launchers take the CPU kernels' arguments as device arrays, and do not
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from numba import config, cuda, float32, float64
@@ -14,6 +15,8 @@ from dfonnx_kernels import statistics as stats
 
 THREADS = 8 if config.ENABLE_CUDASIM else 128  # the simulator starts a real thread for each
 Array = Any
+
+warnings.filterwarnings("ignore", ".*Grid size .* GPU under-utilization")  # the last batch is often small
 
 
 def mutate(sources: Array, rows: Array, edge: bool, out: Array, planes: Array, means: Array) -> None:

@@ -120,7 +120,7 @@ def test_the_second_round(model, data):
     with Path("one/selected.csv").open("w") as file:
         csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
 
-    second = dfonnx.select(model, "pool", labels="one/selected.csv", exclude="one", classes=names)
+    second = dfonnx.select(model, "pool", labels="one/selected.csv", exclude="one", classes=names, audit=15)
     assert set(indices(first)).isdisjoint(indices(second))
     audited = [row["label"] == row["predicted"] for row in rows if row["audit"] == "yes"]
     assert (second.pool_accuracy.value, second.pool_accuracy.count) == (np.mean(audited), 30)

@@ -11,6 +11,7 @@ import numpy as np
 
 from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
 from dfonnx.analyses.neighbours import directions, nearest
+from dfonnx.mutations import keyed
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.units import Record
 from dfonnx_kernels.surrogate import best_candidates
@@ -48,7 +49,8 @@ class Guided(Strategy):
         arena = self.arena
         seeds = arena.best(self.urgency, count)
         if not len(self.seen):
-            return seeds, self.corners[arena.seeds.index[seeds] * 7919 % len(self.corners)]
+            chance = keyed.uniform(arena.space.seed, "corner", arena.seeds.index[seeds])[:, 0]
+            return seeds, self.corners[(chance * len(self.corners)).astype(int)]
         choices = self.choices[seeds]
         points = self.corners[choices]
         if (choices < 0).any():  # every corner held, but the inside may not

@@ -79,10 +79,12 @@ def _spend(study: Study[SelectSettings], ranking: Ranking, order: np.ndarray) ->
         )
     if count > len(order):
         study.warnings.append(f"The budget of {count:,} is over the {len(order):,} inputs left, so all are selected.")
-    # Drawn from the whole pool: what is left after earlier picks is easier than the pool is. A draw that was picked
-    # before is listed again, flagged.
-    audited = keyed.shuffled(settings.seed + len(settings.exclude or ()), "audit", np.arange(pool))
-    audited = audited[: settings.audit]
+    if settings.audit and len(order) < pool:
+        study.warnings.append(
+            "The audit is drawn from what --exclude leaves, which is easier than the whole pool. "
+            "For the whole pool's accuracy, use the first round's audit."
+        )
+    audited = keyed.shuffled(settings.seed, "audit", order)[: settings.audit]
     order = order[~np.isin(order, audited)]
     count = min(count - len(audited), len(order))
     return diversify(ranking, order, count) if settings.diverse and count else order[:count], audited
