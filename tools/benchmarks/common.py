@@ -1,6 +1,5 @@
 """What the benchmarks share."""
 
-import statistics
 import time
 from collections.abc import Callable, Mapping
 
@@ -21,10 +20,14 @@ def timed(work: Callable[[], object]) -> Timer:
     return timer
 
 
+def rounds_of(timers: Mapping[str, Timer], rounds: int, rest: float = 0) -> dict[str, np.ndarray]:
+    """Each one's times, interleaved, after one round of warming up. In `rest`, the last one's threads stop spinning."""
+    times = [[(time.sleep(rest), timer())[1] for timer in timers.values()] for _ in range(rounds + 1)]
+    return dict(zip(timers, np.array(times[1:]).T, strict=True))
+
+
 def medians(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
-    """Interleaved, after one round of warming up."""
-    times = [{name: timer() for name, timer in timers.items()} for _ in range(rounds + 1)][1:]
-    return {name: statistics.median(each[name] for each in times) for name in timers}
+    return {name: float(np.median(times)) for name, times in rounds_of(timers, rounds).items()}
 
 
 def photos(count: int, shape: tuple[int, int, int]) -> np.ndarray:

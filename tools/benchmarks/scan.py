@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 
 import dfonnx
-from benchmarks.common import Timer, input_shape, medians, photos, timed
+from benchmarks.common import Timer, input_shape, medians, photos, rounds_of, timed
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
 from dfonnx.analyses.study import Study
 from dfonnx.graph.editor import Editor
@@ -39,14 +39,22 @@ def run(models: list[str], rounds: int) -> None:
             study.subject.station(layers, blocked=True)  # as any scan of more than a few seconds does
             timers = {"dfonnx": timed(lambda: measure_vulnerability(study, layers))}  # noqa: B023
             timers |= {name: _tuned(peer, model, _floats(pixels)) for name, peer in PEERS.items()}
-            times = medians(timers, rounds)
+            times = rounds_of(timers, rounds, rest=0.25)
         limit = times.pop("plain ONNX Runtime")
-        rows[Path(model).stem] = [f"{2 * count / limit:,.0f}", *(f"{each / limit:.2f}" for each in times.values())]
+        rows[Path(model).stem] = [
+            f"{2 * count / np.median(limit):,.0f}",
+            *(_ratio(each, limit) for each in times.values()),
+        ]
     table(
         "Time over plain ONNX Runtime's",
         ["Model", "Plain, passes a second", *times],
         ([k, *v] for k, v in rows.items()),
     )
+
+
+def _ratio(times: np.ndarray, limit: np.ndarray) -> str:
+    """The median of the rounds' ratios, and its quartiles."""
+    return "{:.2f} ({:.2f}-{:.2f})".format(*np.quantile(times / limit, [0.5, 0.25, 0.75]))
 
 
 def _tuned(peer: Peer, model: str, floats: np.ndarray) -> Timer:

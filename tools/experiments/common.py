@@ -37,7 +37,7 @@ def mutants(data: Data, seed: int) -> Data:
 def spread(values: Iterable[float], scale: float = 1, decimals: int = 1) -> str:
     """The mean and the standard deviation over seeds."""
     scaled = scale * np.array(list(values), float)
-    return f"{scaled.mean():.{decimals}f} ± {scaled.std(ddof=min(1, len(scaled) - 1)):.{decimals}f}"
+    return f"{scaled.mean():.{decimals}f}" + (f" ± {scaled.std(ddof=1):.{decimals}f}" if len(scaled) > 1 else "")
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -26,7 +26,11 @@ def run(subjects: list[Subject], args: Namespace) -> None:
                 for method, each in columns.items()
             ]
             header = ["Method", *(f"{budget}%" for budget in BUDGETS), "Fault types", "APFD"]
-            table(f"{subject.name}, {pool}", header, ([cell.replace("nan ± nan", "") for cell in row] for row in rows))
+            table(
+                f"{subject.name}, {pool}",
+                header,
+                (["" if cell.startswith("nan") else cell for cell in row] for row in rows),
+            )
             found = {method: each[BUDGETS.index(10)].mean() for method, each in columns.items()}
             covering = [found[method] for method in found if method in CRITERIA]
             print(f"\nAt 10%, `fvs` finds {found['fvs'] / np.mean(covering) - 1:+.0%} faults against the mean coverage")
