@@ -38,7 +38,7 @@ def _from_text(path: Path, count: int) -> list[list[str]]:
     lines = [line for line in map(clean, read_text(path).split("\n")) if line.strip(",;\t") and line[:4] != "sep="]
     rows = read_rows(path)
     numbered = _numbered(rows)
-    if numbered and len(numbered) >= len(rows) - 2:
+    if numbered and len(numbered) >= len(rows) - 4:
         return [numbered]
     if len(lines) == 1 and count > 1:
         return [rows[0]]
@@ -51,6 +51,15 @@ def _from_text(path: Path, count: int) -> list[list[str]]:
 
 def _numbered(rows: list[list[str]]) -> list[str]:
     """The names of a table that has a column of indices, in that column's order."""
+    titled = [
+        at
+        for row in rows[:5]
+        if as_number(row[0]) is None
+        for at, cell in enumerate(row)
+        if at and _HEADER.fullmatch(cell)
+    ]
+    if titled and len(rows[0]) > 2:
+        rows = [[row[0], row[titled[-1]]] for row in rows]
     for column in (0, -1) if len(rows[0]) > 1 else ():
         pairs = [(as_number(row[column].rstrip(":")), row[1:] if column == 0 else row[:-1]) for row in rows]
         named = sorted((number, " ".join(filter(None, rest))) for number, rest in pairs if number is not None)

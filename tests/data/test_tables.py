@@ -93,6 +93,7 @@ def test_an_ambiguous_table_is_refused(text, cause):
         ("c.txt", "cat\r\nDög\r\n\r\nsea lion\r\n".encode("utf-16")),
         ("c.csv", 'Class name\ncat\n"Dög"\nsea lion'.encode("utf-8-sig")),
         ("c.csv", "id;name\n2;sea lion\n0;cat\n1;Dög".encode("cp1252")),
+        ("c.csv", "# Exported today\nid,name,count\n0,cat,7\n1,Dög,8\n2,sea lion,9".encode()),
         ("c.txt", "cat,Dög,sea lion".encode()),
         ("c.json", '{"id2label": {"0": "cat", "1": "Dög", "2": "sea lion"}}'.encode()),
     ],
