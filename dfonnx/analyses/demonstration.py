@@ -10,10 +10,10 @@ from dfonnx.analyses.fuzzing import fuzz
 from dfonnx.analyses.gating import gate
 from dfonnx.analyses.scanning import scan
 from dfonnx.analyses.selection import select
-from dfonnx.analyses.study import pick
 from dfonnx.results.base import Result
 from dfonnx.results.preparation import DemoResult
 from dfonnx.settings.commands import FuzzSettings, GateSettings, ScanSettings, SelectSettings
+from dfonnx.settings.options import pick
 from dfonnx.settings.shared import RunSettings
 
 PARTS = ("scan", "select", "fuzz", "gate")

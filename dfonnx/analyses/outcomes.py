@@ -7,7 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.study import Study, tally
+from dfonnx.analyses.study import Study
+from dfonnx.analyses.tallies import tally
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.pipeline import Lane
 from dfonnx.runtime.subject import Subject

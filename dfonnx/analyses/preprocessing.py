@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.analyses.study import Study, tally_only
+from dfonnx.analyses.study import Study
+from dfonnx.analyses.tallies import tally_only
 from dfonnx.data.labels import Labels
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.files import check_output, write_file

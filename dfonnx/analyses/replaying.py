@@ -7,13 +7,14 @@ from functools import partial
 from typing import Any
 
 from dfonnx.analyses.failures import Saved, load_failures
-from dfonnx.analyses.study import Study, pick
+from dfonnx.analyses.study import Study
 from dfonnx.data.pictures import as_objects
 from dfonnx.errors import DataError
 from dfonnx.graph.model import Model, ModelSource, load_model
 from dfonnx.graph.signature import find_image, inputs_of, score_tensors
 from dfonnx.results.inputs import Replayed, ReplayResult
 from dfonnx.runtime.units import Record, Unit
+from dfonnx.settings.options import pick
 from dfonnx.settings.shared import ModelSettings
 from dfonnx.tasks.task import Task
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from dfonnx.analyses.neighbours import observe_features
-from dfonnx.analyses.study import Study, tally
+from dfonnx.analyses.study import Study
+from dfonnx.analyses.tallies import tally
 from dfonnx.data.dataset import Dataset
 from dfonnx.graph.layers import Layer
 from dfonnx.runtime.engine import View

@@ -12,6 +12,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from dfonnx import runs
+from dfonnx.analyses.tallies import Tally
 from dfonnx.data.classes import read_classes
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.labels import Labels, are_yes_no, class_labels, number_labels
@@ -27,9 +28,10 @@ from dfonnx.results import base
 from dfonnx.runtime import devices
 from dfonnx.runtime.pipeline import Lane, Pipeline
 from dfonnx.runtime.subject import Subject
-from dfonnx.runtime.units import Job, Record, Total, Unit
+from dfonnx.runtime.units import Job, Record, Unit
 from dfonnx.settings.config import override
-from dfonnx.settings.shared import BASELINE_KEYS, ModelSettings, RunSettings, Settings
+from dfonnx.settings.options import pick
+from dfonnx.settings.shared import BASELINE_KEYS, ModelSettings, Settings
 from dfonnx.tasks.distances import Distances
 from dfonnx.tasks.task import Task, finite
 
@@ -37,7 +39,6 @@ S = TypeVar("S", bound=ModelSettings, covariant=True)
 R = TypeVar("R", bound=base.Result)
 
 SPREAD_SAMPLE = 256
-_INPUTS, _LABELLED, _RIGHT, _BROKEN, _VOTES = range(5)
 
 
 class Study(Generic[S]):
@@ -49,7 +50,7 @@ class Study(Generic[S]):
         self.resolved: dict[str, Any] = {}  # what the analysis chose for options that were left open
         self.attachments: dict[str, bytes] = {}
         self.others: list[Subject | Dataset] = []
-        self._tally = np.zeros(_VOTES, int)
+        self.tally = Tally()  # of the largest clean pass so far
         loaded = model if isinstance(model, Model) else load_model(model)
         if data is None or isinstance(data, Dataset):
             self.data = Dataset("no data", []) if data is None else data
@@ -103,14 +104,9 @@ class Study(Generic[S]):
         part = slice(None) if indices is None else indices
         labels = {"label": self.labels.values[part], "known": self.labels.known[part]} if self.labels else {}
         record = self.pipeline.run(job, lanes, indices, given=labels | options.pop("given", {}), **options)
-        if "tally" in record and record["tally"][_INPUTS] > self._tally[_INPUTS]:
-            self._tally = record["tally"]
+        if "tally" in record:
+            self.tally = max(self.tally, Tally.of(record["tally"]), key=lambda each: each.inputs)
         return record
-
-    @property
-    def non_finite(self) -> int:
-        """How many clean inputs gave NaN or infinity."""
-        return int(self._tally[_BROKEN])
 
     def protect(self, inputs: Iterable[Path], names: Sequence[str] = ()) -> None:
         """Refuse now a run folder that could not be written later."""
@@ -173,7 +169,7 @@ class Study(Generic[S]):
         return {index: self.attach(f"pictures/input-{index}.png", png) for index, png in pairs}
 
     def result(self, kind: type[R], **fields: Any) -> R:
-        subject, data, tally = self.subject, self.data, self._tally
+        subject, data = self.subject, self.data
         ran_on = {device for device, _ in self.pipeline.places}
         known = np.delete(self.labels.known, list(data.skipped)) if self.labels else np.zeros(0)
         return kind(
@@ -191,7 +187,7 @@ class Study(Generic[S]):
                 subject.image.name, subject.image.dtype, subject.image.layout, list(subject.feed.shape(1)), subject.step
             ),
             class_names=self.names,
-            clean_accuracy=float(tally[_RIGHT] / tally[_LABELLED]) if tally[_LABELLED] else None,
+            clean_accuracy=self.tally.accuracy,
             device="+".join(sorted(ran_on)) or "cpu",
             runtime=base.Runtime(devices.RUNTIME_VERSION, "all", devices.processor()),
             seconds=time.perf_counter() - self.started,
@@ -240,7 +236,7 @@ class Study(Generic[S]):
         return dict(base.plain(values))
 
     def _all_warnings(self) -> Iterable[str]:
-        yield from self._doubts()
+        yield from self.tally.doubts(self.subject.task, self.names, selected=self.data.audit is not None)
         for part in (self.subject, self.data, *self.others):
             yield from part.warnings
             if isinstance(part, Dataset) and part.skipped:
@@ -253,49 +249,13 @@ class Study(Generic[S]):
                 f"feature map was copied back to it. {install_hint('cuda')}"
             )
 
-    def _doubts(self) -> Iterable[str]:
-        """Wrong preprocessing raises no error, so look for its signs."""
-        inputs, labelled, right, broken = self._tally[:_VOTES].tolist()
-        classes, remedy = self.subject.task.classes, "The preprocessing may be wrong: try dfonnx init MODEL DATA."
-        if broken:
-            yield f"{broken:,} of {inputs:,} clean inputs gave NaN or infinite outputs, which count as failures."
-        if self.data.audit is not None:
-            yield "These labels come from a selection, so accuracy on them is lower than on the whole pool."
-        elif self.subject.task.kind in ("classification", "binary") and inputs >= 20:
-            if labelled >= 20 and right / labelled < 1 / classes + 0.1:
-                yield f"Clean accuracy is {right / labelled:.1%}, which is near chance. {remedy}"
-            elif not labelled and self._tally[_VOTES:].max() >= 0.9 * inputs:
-                name = self.name_of(int(self._tally[_VOTES:].argmax()))
-                yield f"One class ({name}) takes {self._tally[_VOTES:].max() / inputs:.0%} of the predictions. {remedy}"
-
-
-def tally(task: Task, outputs: np.ndarray, unit: Unit) -> Total:
-    """Counts of the clean outputs, for a job to return as `tally`."""
-    known = unit.given.get("known", np.zeros(len(outputs), bool))
-    right = task.correct(outputs, unit.given["label"]) & known if known.any() else known
-    usable = finite(outputs)
-    single = task.kind in ("classification", "binary")
-    votes = np.bincount(task.answers(outputs)[usable], minlength=task.classes) if single else np.zeros(0, int)
-    return Total(np.concatenate([[len(outputs), known.sum(), right.sum(), (~usable).sum()], votes]))
-
 
 def model_file(model: Model) -> base.ModelFile:
     return base.ModelFile(str(model.path) if model.path else None, model.sha256)
 
 
-def pick(settings: RunSettings, kind: type[RunSettings]) -> dict[str, Any]:
-    """The values of those fields of `settings` that `kind` has too."""
-    return {
-        field.name: getattr(settings, field.name) for field in dataclasses.fields(kind) if hasattr(settings, field.name)
-    }
-
-
 def _outputs(unit: Unit) -> Record:
     return {"outputs": unit.engine.observe(unit.pixels).outputs[0]}
-
-
-def tally_only(task: Task, unit: Unit) -> Record:
-    return {"tally": tally(task, unit.engine.observe(unit.pixels).outputs[0], unit)}
 
 
 def _thumbnails(unit: Unit) -> Record:

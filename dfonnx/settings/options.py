@@ -58,3 +58,10 @@ class Checked:
                 object.__setattr__(self, name, declared.default if value is None else declared.parse(value))
             except ValueError as cause:
                 raise SettingsError(f"{flag(name)}: {cause}") from None
+
+
+def pick(settings: Checked, kind: type[Checked]) -> dict[str, Any]:
+    """The values of those fields of `settings` that `kind` has too."""
+    return {
+        field.name: getattr(settings, field.name) for field in dataclasses.fields(kind) if hasattr(settings, field.name)
+    }

@@ -10,7 +10,8 @@ import numpy as np
 
 from dfonnx.analyses.covering.profile import Profile
 from dfonnx.analyses.covering.units import Items, observe_means
-from dfonnx.analyses.study import Study, tally
+from dfonnx.analyses.study import Study
+from dfonnx.analyses.tallies import tally
 from dfonnx.errors import SettingsError
 from dfonnx.graph.model import ModelSource
 from dfonnx.results.maps import CoverageResult

@@ -9,7 +9,8 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from dfonnx.analyses.neighbours import observe_features
-from dfonnx.analyses.study import Study, tally
+from dfonnx.analyses.study import Study
+from dfonnx.analyses.tallies import tally
 from dfonnx.data.dataset import Dataset
 from dfonnx.graph.layers import Layer
 from dfonnx.runtime.units import Record, Total, Unit

@@ -41,7 +41,9 @@ def gate(model: ModelSource, data: Any, settings: GateSettings) -> GateResult:
             checks.append(_judge(study, "regressions", 0, (float(np.sum(failing)), detail)))
         evidence.check_skipped()
         broken = (
-            (~evidence.outcomes["finite"]).sum() if "outcomes" in vars(evidence) or not limits else study.non_finite
+            (~evidence.outcomes["finite"]).sum()
+            if "outcomes" in vars(evidence) or not limits
+            else study.tally.non_finite
         )
         if broken:
             checks.insert(

@@ -12,10 +12,10 @@ from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.intervals import paired_drop, rate
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
-from dfonnx.analyses.study import pick
 from dfonnx.errors import DataError
 from dfonnx.results.base import Rate
 from dfonnx.settings.commands import FuzzSettings
+from dfonnx.settings.options import pick
 from dfonnx.settings.shared import Settings
 
 Reading = tuple[Rate | float | None, str]  # the value, or None where there is none, and what it is about

@@ -51,7 +51,7 @@ def scan(model: ModelSource, data: Any, settings: ScanSettings) -> ScanResult:
             flip_rate=overall.flip_rate,
             accuracy=None if clean is None or overall.accuracy is None else Accuracy(clean, overall.accuracy),
             operators=operators,
-            non_finite=found.non_finite + study.non_finite,
+            non_finite=found.non_finite + study.tally.non_finite,
         )
 
 
