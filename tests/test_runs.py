@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -72,3 +73,12 @@ def test_a_newer_format_asks_for_an_upgrade(model, data):
     path.write_text(path.read_text().replace('"format": 1', '"format": 99'))
     with pytest.raises(dfonnx.DataError, match="Upgrade"):
         dfonnx.render("run")
+
+
+def test_a_saved_run_of_format_1_opens_and_replays(root, model):
+    shutil.copytree(root / "tests/saved/format-1", "run")
+    saved = dfonnx.render("run")
+    assert "data:image/png" in Path("run/report.html").read_text(encoding="utf-8")
+    replayed = dfonnx.replay(model, "run")
+    assert (replayed.still_failing, replayed.settings["std"]) == (len(saved.failures), [0.9])
+    assert saved.failures

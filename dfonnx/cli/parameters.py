@@ -19,7 +19,7 @@ class Command(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {"Options": []} | {title: [] for title in reversed(_SECTIONS)}
         for parameter in self.get_params(ctx):
-            if record := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 homes = (title for title, kind in _SECTIONS.items() if parameter.name in options_of(kind))
                 general = parameter.name in ("json", "config", "debug", "help")
                 sections["Running" if general else next(homes, "Options")].append(record)
@@ -57,7 +57,8 @@ def general(*names: str) -> list[click.Parameter]:
 def _parameter(name: str, declared: Option) -> click.Option:
     """Every default is None here, so that a settings file can fill in what no flag sets."""
     if not declared.metavar:
-        return click.Option([f"{flag(name)}/{flag(f'no_{name}')}", name], default=None, help=declared.help)
+        negation = "" if declared.default is False else f"/{flag(f'no_{name}')}"
+        return click.Option([flag(name) + negation, name], is_flag=True, default=None, help=declared.help)
     words = declared.help + (f" Default {declared.default}." if declared.default else "")
     names = [flag(name), *filter(None, [declared.short]), name]
     return click.Option(names, metavar=declared.metavar, multiple=declared.repeatable, help=words)
