@@ -1,0 +1,82 @@
+"""The docs' examples run as they are written."""
+
+import csv
+import importlib.util
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from tests import graphs
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def text(page):
+    return (ROOT / "docs" / page).read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
+
+
+@pytest.fixture
+def project(model, fashion):
+    """The files that the docs speak of."""
+    shutil.copy(model, "model.onnx")
+    graphs.quantized(model, "candidate.onnx", fashion[0])
+    for index, (image, label) in enumerate(zip(*fashion, strict=True)):
+        folder = Path(f"test/{label}" if index < 200 else "pool" if index < 320 else f"train/{label}")
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[..., 0]).save(folder / f"{index}.png")
+
+
+def test_the_walkthrough(project, run, fashion):
+    lines = "".join(blocks("walkthrough.md", "sh")).splitlines()
+    assert len(lines) > 8
+    for line in lines:
+        if "repair" in line and not importlib.util.find_spec("torch"):
+            continue
+        if "--labels" in line:
+            table = Path("runs/round-1/selected.csv")
+            header, *rows = csv.reader(table.read_text().splitlines())
+            with table.open("w", newline="") as file:
+                csv.writer(file).writerows([header, *([*row[:-1], fashion[1][int(row[1][:-4])]] for row in rows)])
+        done = run(*shlex.split(line, comments=True)[1:])
+        assert done.returncode == ("exits 1" in line), (line, done.stdout, done.stderr)
+
+
+@pytest.mark.parametrize("page", ["commands.md", "gate.md"])
+def test_the_python_and_the_settings(project, run, page):
+    (code,), (settings,), names = blocks(page, "python"), blocks(page, "toml"), {}
+    exec(code, names)
+    names.get("test_the_candidate_may_ship", dict)()
+    Path("dfonnx.toml").write_text(settings)
+    assert run("gate" if page == "gate.md" else "fuzz", "model.onnx", "test/").returncode == 0
+
+
+def test_the_github_job(project, run):
+    _, gate, publish = re.findall(r"run: (.*)", blocks("gate.md", "yaml")[0])
+    assert run(*gate.split()[1:]).returncode == 0
+    subprocess.run(f"GITHUB_STEP_SUMMARY=step.md; {publish}", shell=True, check=True)
+    assert "PASSED" in Path("step.md").read_text(encoding="utf-8")
+
+
+def test_the_options_page_is_current():
+    assert runpy.run_path(str(ROOT / "tools/make_docs.py"))["options_page"]() == text("options.md")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", text(page)):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", text(path), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles], anchor

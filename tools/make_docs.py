@@ -1,0 +1,71 @@
+"""Write the parts of docs/ that are made from the code: the options, the schema and the picture of the operators.
+
+    python tools/make_docs.py [PHOTO]
+
+Without a photo, the picture is left as it is.
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+from dfonnx.mutations.space import Space
+from dfonnx.results.schema import schema_text
+from dfonnx.settings.commands import COMMANDS
+from dfonnx.settings.operators import OPERATORS
+from dfonnx.settings.options import flag, options_of
+from dfonnx.settings.shared import ModelSettings, RunSettings, Settings
+
+DOCS = Path(__file__).parent.parent / "docs"
+SIDE, GAP, LABEL = 96, 4, 20
+INTRODUCTION = """# Options
+
+`--min-accuracy` on the command line is `min_accuracy` in [dfonnx.toml](commands.md#dfonnxtoml) and in Python.
+`tools/make_docs.py` writes this page from the code.
+"""
+
+
+def options_page() -> str:
+    sections = [
+        ("Every analysis: running", RunSettings, ()),
+        ("Every analysis: feeding and reading the model", ModelSettings, options_of(RunSettings)),
+        ("Every analysis that takes DATA", Settings, options_of(ModelSettings)),
+        *((f"`{name}`", kind, options_of(Settings)) for name, kind in COMMANDS.items()),
+    ]
+    text = INTRODUCTION
+    for title, kind, shared in sections:
+        rows = []
+        for name, option in options_of(kind).items():
+            usage = f"{option.short or flag(f'no_{name}' if option.default is True else name)} {option.metavar}".strip()
+            words = f"Do not {option.help[0].lower()}{option.help[1:]}" if option.default is True else option.help
+            words += f" Default {option.default}." * bool(option.default and option.metavar)
+            words += " Repeatable." * option.repeatable + f" In Python, `{name}=`." * bool(option.short)
+            rows += ["| `" + usage.replace("|", "\\|") + f"` | {words} |\n"] * (name not in shared)
+        text += f"\n## {title}\n\n| Option | Meaning |\n|---|---|\n{''.join(rows)}" * bool(rows)
+    return text
+
+
+def operators_picture(photo: str) -> Image.Image:
+    """Each operator at severities 1, 3 and 5."""
+    source = np.asarray(ImageOps.fit(Image.open(photo).convert("RGB"), (SIDE, SIDE)))
+    width, height = 3 * (SIDE + GAP) + 3 * GAP, SIDE + LABEL + 2 * GAP
+    sheet = Image.new("RGB", (3 * width, -(-(len(OPERATORS) + 1) // 3) * height), "white")
+    for number, name in enumerate(["the source", *OPERATORS]):
+        images, (left, top) = source[None], (number % 3 * width + GAP, number // 3 * height)
+        if name in OPERATORS:
+            space = Space("paper", [name])
+            points = np.repeat([[0.2], [0.6], [1.0]], space.size, axis=1)
+            images = space.mutants(points, np.zeros(3, int)).render(np.stack([source] * 3))
+        ImageDraw.Draw(sheet).text((left, top + 2), name, "black", ImageFont.load_default(14))
+        for column, image in enumerate(images):
+            sheet.paste(Image.fromarray(image), (left + column * (SIDE + GAP), top + LABEL))
+    return sheet
+
+
+if __name__ == "__main__":
+    (DOCS / "options.md").write_text(options_page(), encoding="utf-8")
+    (DOCS / "result.schema.json").write_text(schema_text() + "\n", encoding="utf-8")
+    if sys.argv[1:]:
+        operators_picture(sys.argv[1]).save(DOCS / "images/operators.jpg", quality=90, subsampling=0)
