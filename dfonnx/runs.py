@@ -19,7 +19,8 @@ from dfonnx.interrupts import uninterrupted
 from dfonnx.version import FORMAT
 
 RESULT, REPORT = "result.json", "report.html"
-EDITABLE = ("selected.csv",)
+JUNIT, SUMMARY, SELECTED = "junit.xml", "summary.md", "selected.csv"
+EDITABLE = (SELECTED,)
 PARTIAL = "partial"  # the folder, inside a complete run, of an interrupted one that would have replaced it
 
 

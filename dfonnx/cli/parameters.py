@@ -6,8 +6,7 @@ from typing import Any
 
 import click
 
-from dfonnx.errors import SettingsError
-from dfonnx.settings.options import Option, flag, options_of
+from dfonnx.settings.options import Option, flag, options_of, parsed
 from dfonnx.settings.shared import ModelSettings, RunSettings, Settings
 
 _SECTIONS = {"Running": RunSettings, "Feeding and reading the model": ModelSettings, "Data and mutations": Settings}
@@ -35,14 +34,8 @@ def parameters_of(kind: type) -> list[click.Parameter]:
 
 def given(values: dict[str, Any], kind: type) -> dict[str, Any]:
     """The options that the command line sets, parsed."""
-    declared, parsed = options_of(kind), {}
-    for name, value in values.items():
-        if value not in (None, ()):
-            try:
-                parsed[name] = declared[name].parse(value)
-            except ValueError as cause:
-                raise SettingsError(f"{flag(name)}: {cause}") from None
-    return parsed
+    declared = options_of(kind)
+    return {name: parsed(name, declared[name], value) for name, value in values.items() if value not in (None, ())}
 
 
 def general(*names: str) -> list[click.Parameter]:

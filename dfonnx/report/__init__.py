@@ -16,5 +16,5 @@ def documents(result: Result, folder: Path) -> dict[str, bytes]:
     """The files that present a run, by their names in its folder."""
     files = {runs.REPORT: page(result, folder)}
     if isinstance(result, GateResult):
-        files |= {"junit.xml": junit(result), "summary.md": markdown(result)}
+        files |= {runs.JUNIT: junit(result), runs.SUMMARY: markdown(result)}
     return {name: text.encode() for name, text in files.items()}

@@ -47,6 +47,13 @@ def flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def parsed(name: str, declared: Option, value: Any) -> Any:
+    try:
+        return declared.parse(value)
+    except ValueError as cause:
+        raise SettingsError(f"{flag(name)}: {cause}") from None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Checked:
     """Settings that parse their options as they are built. None stands for the default."""
@@ -54,10 +61,7 @@ class Checked:
     def __post_init__(self) -> None:
         for name, declared in options_of(self).items():
             value = getattr(self, name)
-            try:
-                object.__setattr__(self, name, declared.default if value is None else declared.parse(value))
-            except ValueError as cause:
-                raise SettingsError(f"{flag(name)}: {cause}") from None
+            object.__setattr__(self, name, declared.default if value is None else parsed(name, declared, value))
 
 
 def pick(settings: Checked, kind: type[Checked]) -> dict[str, Any]:

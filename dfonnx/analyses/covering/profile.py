@@ -36,6 +36,9 @@ class Traces:
     def groups(self) -> np.ndarray:
         return np.asarray(self.probabilities.argmax(axis=1))
 
+    def misclassified(self, truth: np.ndarray) -> np.ndarray:
+        return np.asarray((self.answers != truth).reshape(len(truth), -1).any(axis=1))
+
 
 class Profile(Generic[S]):
     def __init__(self, study: Study[S]) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dfonnx import runs
 from dfonnx.analyses.comparison.noise import SAMPLE
 from dfonnx.analyses.comparison.origin import Divergence
 from dfonnx.analyses.failures import load_failures
@@ -28,7 +29,7 @@ def gate(model: ModelSource, data: Any, settings: GateSettings) -> GateResult:
         raise SettingsError("The gate has no thresholds. Give one such as --min-accuracy 0.9, or set it under [gate].")
     saved = [load_failures(run) for run in settings.regressions or ()]
     with Study("gate", model, data, settings, bounds="mild") as study:
-        study.protect([run.folder for run in saved], ["junit.xml", "summary.md"])
+        study.protect([run.folder for run in saved], [runs.JUNIT, runs.SUMMARY])
         _refuse_the_unanswerable(study, limits)
         baseline = (
             None if settings.baseline is None else study.second_model(settings.baseline, settings.baseline_options)

@@ -29,7 +29,7 @@ PICTURES = 96
 
 def select(model: ModelSource, data: Any, settings: SelectSettings) -> SelectResult:
     with Study("select", model, data, settings) as study:
-        study.protect(map(Path, settings.exclude or ()), [handover.TABLE])
+        study.protect(map(Path, settings.exclude or ()), [runs.SELECTED])
         if settings.copy_to:
             handover.check_copy_target(Path(settings.copy_to), study.data)
         excluded, profile = _earlier_picks(study), Profile(study)
@@ -42,7 +42,7 @@ def select(model: ModelSource, data: Any, settings: SelectSettings) -> SelectRes
         order = order[[study.data.id(index) not in excluded for index in traces.index[order].tolist()]]
         chosen, audited = _spend(study, ranking, order)
         selected = _describe(study, ranking, chosen, audited)
-        study.attach(handover.TABLE, handover.table(selected, study.data, bool(study.names)))
+        study.attach(runs.SELECTED, handover.table(selected, study.data, bool(study.names)))
         if settings.copy_to:
             handover.copy_images(selected, study.data, Path(settings.copy_to))
         wrong = _wrong(study, traces)
@@ -123,7 +123,7 @@ def _wrong(study: Study[SelectSettings], traces: Traces) -> np.ndarray:
     truth = study.labels.values[traces.index]
     if not study.task.classes:
         return ~study.task.correct(traces.answers, truth)
-    return np.asarray((traces.answers != truth).reshape(len(truth), -1).any(axis=1))
+    return traces.misclassified(truth)
 
 
 def _evaluate(

@@ -15,8 +15,6 @@ from dfonnx.errors import SettingsError
 from dfonnx.files import write_file
 from dfonnx.results.inputs import Selected
 
-TABLE = "selected.csv"
-
 
 def table(selected: Sequence[Selected], data: Dataset, named: bool) -> bytes:
     header = ["rank", "file", "predicted", "score", "error_probability", "reason", "audit", "label"]

@@ -30,7 +30,7 @@ def rank(profile: Pool) -> Ranking:
         raise SettingsError("learned needs labels for its --reference. Add --reference-labels FILE.")
     known = profile.known
     truth, usable = labels.values[known.index], labels.known[known.index]
-    wrong = (known.answers != truth).reshape(len(truth), -1).any(axis=1)[usable]
+    wrong = known.misclassified(truth)[usable]
     if min(wrong.sum(), (~wrong).sum()) < FEWEST_ERRORS:
         counts = f"{wrong.sum()} errors among {len(wrong):,} labelled inputs"
         return _fall_back(
