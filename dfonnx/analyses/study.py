@@ -55,7 +55,15 @@ class Study(Generic[S]):
         if data is None or isinstance(data, Dataset):
             self.data = Dataset("no data", []) if data is None else data
         else:
-            self.data = load_data(data, self.shared.labels, self.shared.limit, unlabelled=self.shared.unlabelled)
+            self.data = load_data(
+                data,
+                self.shared.labels,
+                self.shared.limit,
+                unlabelled=self.shared.unlabelled,
+                sample=self.shared.sample,
+                seed=self.shared.seed,
+                bit_depth=self.shared.bit_depth,
+            )
         self.protect([*loaded.files, *self.data.files])
         self.subject = self._subject(loaded, settings)
         self.names = self._class_names()
@@ -133,7 +141,7 @@ class Study(Generic[S]):
         return baseline
 
     def more_data(self, source: Any, labels: Any = None, *, unlabelled: bool = False) -> Dataset:
-        data = load_data(source, labels, unlabelled=unlabelled)
+        data = load_data(source, labels, unlabelled=unlabelled, bit_depth=self.shared.bit_depth)
         self.protect(data.files)
         self._check_shape(data, self.subject)
         self.others.append(data)

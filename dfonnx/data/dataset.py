@@ -24,6 +24,8 @@ class Dataset:
     class_names: list[str] = field(default_factory=list)
     audit: np.ndarray | None = None  # for labels from selected.csv: which inputs were drawn at random
     final_labels: bool = False  # they are output indices already, as those of saved failures are
+    missing: list[str] = field(default_factory=list)  # what the label table names, and the data has no image for
+    uncut_labels: int = 0  # where --limit or --sample left inputs out: how many different labels there were before
     files: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     skipped: dict[int, str] = field(default_factory=dict)  # why each unreadable image was, once it has been tried

@@ -18,7 +18,16 @@ DataSource = str | os.PathLike[str] | np.ndarray | tuple[Any, Any]
 _KINDS = "Give a folder of images, an .npz, .npy, IDX or Parquet file, or a CSV that lists images."
 
 
-def load_data(source: Any, labels: Any = None, limit: int | None = None, *, unlabelled: bool = False) -> Dataset:
+def load_data(
+    source: Any,
+    labels: Any = None,
+    limit: int | None = None,
+    *,
+    unlabelled: bool = False,
+    sample: int | None = None,
+    seed: int = 0,
+    bit_depth: int | None = None,
+) -> Dataset:
     if isinstance(source, str | os.PathLike):
         dataset = _open(Path(source), None if labels is not None else limit, labels is None and not unlabelled)
         dataset.files.append(Path(source))
@@ -34,6 +43,8 @@ def load_data(source: Any, labels: Any = None, limit: int | None = None, *, unla
     if labels is not None and not unlabelled and not dataset.final_labels:
         _attach(dataset, labels)
     if limit:
+        if dataset.labels is not None and limit < len(dataset):
+            dataset.uncut_labels = len({str(label) for label in dataset.labels if label is not None} - {"nan"})
         dataset.images, dataset.ids = dataset.images[:limit], dataset.ids and dataset.ids[:limit]
         dataset.audit = None if dataset.audit is None else dataset.audit[:limit]
         dataset.labels = None if dataset.labels is None else dataset.labels[:limit]

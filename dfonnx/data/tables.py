@@ -108,6 +108,7 @@ def attach(dataset: Dataset, table: Table) -> None:
     dataset.labels, dataset.label_source, dataset.folders = _raw(rows), str(path), []
     dataset.class_names = table.columns or dataset.class_names
     dataset.files.append(path)
+    dataset.missing = strays
     bare = [dataset.id(index) for index, row in enumerate(rows) if not all(row)]
     if table.audit is not None:
         dataset.audit, bare = np.array([index in found and table.audit[found[index]] for index in range(count)]), []

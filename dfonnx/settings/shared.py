@@ -88,6 +88,8 @@ class Settings(ModelSettings):
     unlabelled: bool = switch(False, "Ignore the data's own labels and folder names.")
     label_offset: int = option(0, v.integer(-(10**6), 10**6), "N", "Added to each label.")
     limit: int | None = option(None, v.integer(1), "N", "Use the first N inputs.")
+    sample: int | None = option(None, v.integer(1), "N", "Use N inputs, drawn at random and spread over the classes.")
+    bit_depth: int | None = option(None, v.integer(1, 32), "N", "The bits that 16-bit or float images really use.")
     strict: bool = switch(False, "Stop at an unreadable image, instead of skipping it.")
     seed: int = option(0, v.integer(0), "N", "The random seed.")
     bounds: str | None = one_of(
