@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ import numpy as np
 
 from dfonnx.analyses.study import Study
 from dfonnx.analyses.tallies import tally_only
-from dfonnx.data.labels import Labels
-from dfonnx.errors import DataError, SettingsError
+from dfonnx.data.labels import Labels, class_labels, text_order, text_order_doubt
+from dfonnx.errors import DataError, SettingsError, some
 from dfonnx.files import check_output, write_file
 from dfonnx.graph.model import ModelSource
 from dfonnx.mutations import keyed
@@ -50,7 +50,7 @@ def init(model: ModelSource, data: Any, settings: InitSettings) -> InitResult:
         if target:
             inputs = [value for value in (settings.classes, settings.labels) if isinstance(value, Path)]
             check_output(target, [*study.subject.model.files, *study.data.files, *inputs])
-        trials = _try_all(study) if study.offsets else []
+        trials, classes = _try_all(study) if study.readings else ([], [])
         best = trials[0] if trials else None
         preprocessing = best.preprocessing if best else _as_result(study.subject.feed)
         offset = best.label_offset if best else settings.label_offset
@@ -58,7 +58,12 @@ def init(model: ModelSource, data: Any, settings: InitSettings) -> InitResult:
             study.warnings.append(
                 "Without labels, dfonnx cannot tell which preprocessing is right. These are defaults."
             )
-        text = _toml(study, best, preprocessing, offset)
+        if classes:
+            study.names = study.resolved["classes"] = classes
+            study.warnings.append(
+                f"The model has its classes in text order ({some(classes, 4)}). The settings list them as classes."
+            )
+        text = _toml(study, best, preprocessing, offset, classes)
         if target:
             write_file(target, text.encode())
         study.resolved |= vars(preprocessing) | {"label_offset": offset}
@@ -73,41 +78,57 @@ def init(model: ModelSource, data: Any, settings: InitSettings) -> InitResult:
         )
 
 
-class _Trying(Study[InitSettings]):
-    """A study whose labels may need an offset that is not known yet."""
+@dataclass(frozen=True)
+class _Reading:
+    """One way to turn the labels into outputs."""
 
-    offsets: dict[int, Labels]
+    labels: Labels
+    offset: int
+    classes: list[str]  # where it takes numbered classes in text order
+
+
+class _Trying(Study[InitSettings]):
+    """A study whose labels may need an offset or an order that is not known yet."""
+
+    readings: list[_Reading]  # the plainest come first, and win a tie
 
     def read_labels(self, data: Any) -> Labels | None:
-        self.offsets, given, errors = {}, self.shared, []
-        shifts = (0, -1, 1) if not given.label_offset and self.subject.task.kind == "classification" else (0,)
-        for shift in shifts:
+        self.readings, given, errors = [], self.shared, []
+        task = self.subject.task
+        is_open = task.kind == "classification"
+        for shift in (0, -1, 1) if is_open and not given.label_offset else (0,):
             self.shared = replace(given, label_offset=given.label_offset + shift)
             try:
                 if labels := super().read_labels(data):
-                    self.offsets[self.shared.label_offset] = labels
+                    self.readings.append(_Reading(labels, self.shared.label_offset, []))
             except DataError as error:
                 errors.append(error)
         self.shared = given
-        if errors and not self.offsets:
+        if is_open and not self.names and (classes := text_order(data, task.classes)):
+            labels, _ = class_labels(data, task.classes, classes, 0, several=False)
+            self.readings.append(_Reading(labels, 0, classes))
+            if doubt := text_order_doubt(data, task.classes):  # this command settles it
+                data.warnings = [warning for warning in data.warnings if not warning.startswith(doubt)]
+        if errors and not self.readings:
             raise errors[0]
-        return next(iter(self.offsets.values()), None)
+        return self.readings[0].labels if self.readings else None
 
 
-def _try_all(study: _Trying) -> list[Trial]:
-    """Every recipe on a few inputs, then the best on many. Those come first in the list."""
+def _try_all(study: _Trying) -> tuple[list[Trial], list[str]]:
+    """Every recipe on a few inputs, then the best on many. Those come first. Also the class order that won, if any."""
     assert study.labels
     sample = keyed.shuffled(study.settings.seed, "init", np.flatnonzero(study.labels.known))
     feeds = dict(_feeds(study))
     first = [_try(study, name, feed, sample[:FIRST_SAMPLE]) for name, feed in feeds.items()]
-    ranked = sorted(first, key=lambda trial: -trial.accuracy)
+    ranked = sorted(first, key=lambda pair: -pair[0].accuracy)
     if len(sample) > FIRST_SAMPLE:
-        finalists = {trial.recipe for trial in ranked[:FINALISTS]}
+        finalists = {trial.recipe for trial, _ in ranked[:FINALISTS]}
         second = [_try(study, name, feed, sample[:SAMPLE]) for name, feed in feeds.items() if name in finalists]
-        ranked[:FINALISTS] = sorted(second, key=lambda trial: -trial.accuracy)
-    study.labels = study.offsets[ranked[0].label_offset]
-    study.run(partial(tally_only, study.task), [_lane(study, feeds[ranked[0].recipe])], np.sort(sample[:SAMPLE]))
-    return ranked
+        ranked[:FINALISTS] = sorted(second, key=lambda pair: -pair[0].accuracy)
+    best, reading = ranked[0]
+    study.labels = reading.labels
+    study.run(partial(tally_only, study.task), [_lane(study, feeds[best.recipe])], np.sort(sample[:SAMPLE]))
+    return [trial for trial, _ in ranked], reading.classes
 
 
 def _feeds(study: _Trying) -> Iterator[tuple[str, Feed]]:
@@ -148,13 +169,14 @@ def _lane(study: _Trying, feed: Feed) -> Lane:
     return Lane(study.subject.station().fed_by(feed), study.data)
 
 
-def _try(study: _Trying, name: str, feed: Feed, sample: np.ndarray) -> Trial:
-    given = {str(offset): labels.values[sample] for offset, labels in study.offsets.items()}
+def _try(study: _Trying, name: str, feed: Feed, sample: np.ndarray) -> tuple[Trial, _Reading]:
+    given = {str(number): reading.labels.values[sample] for number, reading in enumerate(study.readings)}
     record = study.pipeline.run(
         partial(_correct, study.task), [_lane(study, feed)], sample, given=given, step="Trying recipes"
     )
-    offset = max(study.offsets, key=lambda offset: record[str(offset)].mean())
-    return Trial(name, _as_result(feed), offset, float(record[str(offset)].mean()))
+    accuracies = [float(record[number].mean()) for number in given]
+    reading = study.readings[int(np.argmax(accuracies))]
+    return Trial(name, _as_result(feed), reading.offset, max(accuracies)), reading
 
 
 def _correct(task: Task, unit: Unit) -> Record:
@@ -169,7 +191,7 @@ def _as_result(feed: Feed) -> Preprocessing:
     )
 
 
-def _toml(study: _Trying, best: Trial | None, chosen: Preprocessing, offset: int) -> str:
+def _toml(study: _Trying, best: Trial | None, chosen: Preprocessing, offset: int, classes: list[str]) -> str:
     found = (
         f"The recipe '{best.recipe}' scored best: {best.accuracy:.1%}." if best else "No labels, so these are guesses."
     )
@@ -192,8 +214,10 @@ def _toml(study: _Trying, best: Trial | None, chosen: Preprocessing, offset: int
     ]
     kept = {
         name: getattr(study.settings, name)
-        for name in ("size", "task", "output", "threshold", "tolerance", "pad_value")
+        for name in ("size", "task", "output", "threshold", "tolerance", "pad_value", "bit_depth")
     }
     lines += [f"{name} = {json.dumps(value)}" for name, value in kept.items() if value]
+    if classes:
+        lines += ["", "# The classes in the order of the model's outputs.", f"classes = {json.dumps(classes)}"]
     lines += ["", "# What dfonnx gate requires.", "# [gate]", "# min_accuracy = 0.9", "# max_flip_rate = 0.05"]
     return "\n".join(lines) + "\n"

@@ -13,6 +13,7 @@ from dfonnx.tasks.task import Task, finite
 
 FEWEST_INPUTS = 20  # for a doubt
 _REMEDY = "The preprocessing may be wrong: try dfonnx init MODEL DATA."
+_LABELLED_REMEDY = "The preprocessing or the order of the classes may be wrong: try dfonnx init MODEL DATA."
 
 
 def tally(task: Task, outputs: np.ndarray, unit: Unit) -> Total:
@@ -55,7 +56,7 @@ class Tally:
         elif self.votes and self.inputs >= FEWEST_INPUTS:
             most = max(self.votes)
             if self.labelled >= FEWEST_INPUTS and self.right / self.labelled < 1 / task.classes + 0.1:
-                yield f"Clean accuracy is {self.accuracy:.1%}, which is near chance. {_REMEDY}"
+                yield f"Clean accuracy is {self.accuracy:.1%}, which is near chance. {_LABELLED_REMEDY}"
             elif not self.labelled and most >= 0.9 * self.inputs:
                 name = answer_name(self.votes.index(most), task.kind, names)
                 yield f"One class ({name}) takes {most / self.inputs:.0%} of the predictions. {_REMEDY}"

@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from dfonnx.data.dataset import Dataset, RawLabels
+from dfonnx.data.depth import WHITE_16, check_depth, darkness, white_of
 from dfonnx.errors import DataError, some
 
 MAX_ARRAY_BYTES = 32 << 30
@@ -22,7 +23,7 @@ LABEL_KEYS = ("labels", "label", "y", "y_test", "test_labels", "test_y", "target
 _PARTNERS = (("x", "y"), ("images", "labels"), ("data", "labels"))
 
 
-def read_npz(path: Path) -> Dataset:
+def read_npz(path: Path, bit_depth: int | None = None) -> Dataset:
     with reading(path), zipfile.ZipFile(path) as archive:
         members = {name.removesuffix(".npy").lower(): name for name in archive.namelist() if name.endswith(".npy")}
         others = [key for key in members if key not in LABEL_KEYS and "label" not in key and not key.startswith("y_")]
@@ -34,7 +35,7 @@ def read_npz(path: Path) -> Dataset:
         label_key = next((name for name in partners if name in members and name != key), None)
         images = _member(archive, members[key], path)
         labels = _member(archive, members[label_key], path) if label_key else None
-    dataset = from_arrays(str(path), images, labels)
+    dataset = from_arrays(str(path), images, labels, bit_depth=bit_depth)
     if unused := sorted(members.keys() - {key, label_key}):
         dataset.warnings.append(f"{path}: '{key}' is read as the images, and {some(unused)} not at all.")
     return dataset
@@ -48,15 +49,16 @@ def read_npy(path: Path) -> np.ndarray:
         return np.load(path, mmap_mode="r" if math.prod(shape) else None, allow_pickle=False)
 
 
-def from_arrays(name: str, images: Any, labels: Any = None) -> Dataset:
-    dataset = Dataset(name, as_images(name, images))
+def from_arrays(name: str, images: Any, labels: Any = None, *, bit_depth: int | None = None) -> Dataset:
+    pixels, warnings = _eight_bit(name, _as_stack(name, images), bit_depth)
+    dataset = Dataset(name, pixels, warnings=warnings)
     if labels is not None:
         dataset.labels, dataset.label_source = as_labels(name, labels, len(dataset)), name
     return dataset
 
 
-def as_images(name: str, images: Any) -> np.ndarray:
-    """uint8 NHWC, which is a view of `images` where that is possible."""
+def _as_stack(name: str, images: Any) -> np.ndarray:
+    """NHWC, which is a view of `images` where that is possible."""
     try:
         array = np.asarray(images)
     except (ValueError, TypeError) as cause:
@@ -74,23 +76,39 @@ def as_images(name: str, images: Any) -> np.ndarray:
             f"{name} has the shape {list(array.shape)}, which is no stack of images. "
             "Reshape it to [N, H, W], [N, H, W, C] or [N, C, H, W], with 1 or 3 channels."
         )
+    return array
+
+
+def _eight_bit(name: str, array: np.ndarray, bit_depth: int | None) -> tuple[np.ndarray, list[str]]:
+    """The pixels on one scale, and warnings about that scale."""
     if array.dtype == np.uint8:
-        return array
+        return array, []
     low, high = float(array.min()), float(array.max())
     if not math.isfinite(low + high):
         raise DataError(f"{name} holds NaN or infinite pixels. Remove those images.")
-    if low < -1e-3 or (array.dtype.kind == "f" and 1.001 < high < 8 and not _is_whole(array)):
+    is_narrow = array.dtype.kind == "f" and 1.001 < high < 8 and not _is_whole(array)
+    if low < -1e-3 or is_narrow:
         raise DataError(
             f"{name} holds values from {low:.3g} to {high:.3g}, so it is already normalised. "
             "Save raw pixels (0-255 or 0-1), and give the normalisation with --mean and --std."
         )
-    if high > 255.001 and array.dtype != np.uint16:
-        raise DataError(f"{name} holds values up to {high:g}. Scale the pixels to 0-255 or 0-1.")
-    factor = 1 / 257 if high > 255.001 else 255 if high <= 1.001 else 1
+    if bit_depth:
+        check_depth(name, high, bit_depth)
+        white = white_of(bit_depth)
+    elif high <= 255.001:
+        white = 1 if high <= 1.001 else 255
+    elif array.dtype.kind == "u" and array.dtype.itemsize == 2:
+        white = WHITE_16
+    else:
+        raise DataError(
+            f"{name} holds values up to {high:g}. Say how many bits they use with --bit-depth, "
+            "or scale the pixels to 0-255 or 0-1."
+        )
+    factor = 255 / white
     pixels, step = np.empty(array.shape, np.uint8), max(1, (1 << 22) // array[0].size)
     for start in range(0, len(array), step):
         pixels[start : start + step] = np.rint(array[start : start + step].astype(np.float32) * factor)
-    return pixels
+    return pixels, darkness(name, high, white, given=bool(bit_depth))
 
 
 def as_labels(name: str, labels: Any, count: int) -> RawLabels:

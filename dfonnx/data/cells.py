@@ -10,15 +10,34 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from dfonnx.data.sheets import JSON_LINES_SUFFIXES, WORKBOOK_SUFFIXES, json_lines_rows, workbook_rows
 from dfonnx.errors import DataError
 from dfonnx.files import read_text
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *WORKBOOK_SUFFIXES, *JSON_LINES_SUFFIXES)
 # What a spreadsheet would take for a formula, a number, a date or a truth value.
 _ACTIVE = re.compile(r"\s*[=+\-@']|[\t\r\n]|(?=\D*\d)[\d\s.,:/%eE+-]+$|(true|false)$", re.IGNORECASE)
 
 
-def read_rows(path: Path, separators: str = ",;\t| ") -> list[list[str]]:
-    """The rows that are not blank, split at the separator that gives most of them the same number of cells."""
+def read_rows(path: Path) -> list[list[str]]:
+    """The rows and columns that are not blank."""
+    suffix = path.suffix.lower()
+    if suffix in WORKBOOK_SUFFIXES or suffix in JSON_LINES_SUFFIXES:
+        raw = workbook_rows(path) if suffix in WORKBOOK_SUFFIXES else json_lines_rows(path)
+        rows = [cells for row in raw if any(cells := [clean(cell) for cell in row])]
+        if not rows:
+            raise DataError(f"{path} is empty. Check the file.")
+    else:
+        rows = _split_text(path)
+    width = max(map(len, rows))
+    padded = [row + [""] * (width - len(row)) for row in rows]
+    used = [column for column in range(width) if any(row[column] for row in padded)]
+    return [[row[column] for column in used] for row in padded]
+
+
+def _split_text(path: Path) -> list[list[str]]:
+    """Split at the separator that gives most rows the same number of cells."""
+    separators = ",;\t| "
     text = read_text(path)
     if declared := re.match(r'"?sep=(.)"?.*\n', text):
         separators, text = declared[1], text[declared.end() :]
@@ -37,8 +56,7 @@ def read_rows(path: Path, separators: str = ",;\t| ") -> list[list[str]]:
             best, best_share = rows, share if share >= 0.5 else 0
     if not best:
         raise DataError(f"{path} is empty, or has a quotation mark that is never closed. Check the file.")
-    used = [column for column in range(max(map(len, best))) if any(row[column:][:1] not in ([], [""]) for row in best)]
-    return [[row[column] if column < len(row) else "" for column in used] for row in best]
+    return best
 
 
 def clean(cell: str) -> str:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dfonnx.data.cells import as_number, clean, read_rows
+from dfonnx.data.sheets import WORKBOOK_SUFFIXES
 from dfonnx.errors import DataError, some
 from dfonnx.files import read_text
 
@@ -35,8 +36,11 @@ def read_classes(source: Any, count: int) -> list[str]:
 
 def _from_text(path: Path, count: int) -> list[list[str]]:
     """The ways to read the file, the likeliest first."""
-    lines = [line for line in map(clean, read_text(path).split("\n")) if line.strip(",;\t") and line[:4] != "sep="]
     rows = read_rows(path)
+    if path.suffix.lower() in WORKBOOK_SUFFIXES:
+        lines = [" ".join(filter(None, row)) for row in rows]
+    else:
+        lines = [line for line in map(clean, read_text(path).split("\n")) if line.strip(",;\t") and line[:4] != "sep="]
     numbered = _numbered(rows)
     if numbered and len(numbered) >= len(rows) - 4:
         return [numbered]

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +15,34 @@ Images = np.ndarray | list[Path] | list[bytes]
 RawLabels = np.ndarray | list[str | None]
 
 
+@dataclass(frozen=True)
+class Scale:
+    """The value that stands for white, in files of more than 8 bits."""
+
+    white_16: int = 65535
+    open_white: int | None = None  # for floats, 32-bit integers and PGM, whose type does not say it
+
+
+class Files(list[Any]):
+    """Some of a data set's files. They carry its scale, so that a worker needs nothing else to decode them."""
+
+    def __init__(self, sources: Iterable[Path | bytes], scale: Scale) -> None:
+        super().__init__(sources)
+        self.scale = scale
+
+
 @dataclass
 class Dataset:
     name: str
     images: Images
-    ids: list[str] | None = None  # None: the index is the id
+    ids: list[str] | None = None  # None: the row number is the id
     labels: RawLabels | None = None
     label_source: str = ""
     folders: list[str] = field(default_factory=list)  # the class folders, if the labels are their names
     class_names: list[str] = field(default_factory=list)
+    label_names: list[str] = field(default_factory=list)  # what the label columns, or numbers from 0, stand for
+    rows: np.ndarray | None = None  # after --sample: each input's row number in the whole data
+    scale: Scale = Scale()
     audit: np.ndarray | None = None  # for labels from selected.csv: which inputs were drawn at random
     final_labels: bool = False  # they are output indices already, as those of saved failures are
     missing: list[str] = field(default_factory=list)  # what the label table names, and the data has no image for
@@ -34,9 +55,11 @@ class Dataset:
         return len(self.images)
 
     def id(self, index: int) -> str:
-        return str(index) if self.ids is None else self.ids[index]
+        if self.ids is not None:
+            return self.ids[index]
+        return str(index if self.rows is None else self.rows[index])
 
     def take(self, indices: np.ndarray) -> Images:
         if isinstance(self.images, np.ndarray):
             return np.asarray(self.images[indices])
-        return [self.images[index] for index in indices]  # type: ignore[return-value]
+        return Files((self.images[index] for index in indices), self.scale)

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import errno
 import io
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageOps, PngImagePlugin
 
-from dfonnx.data.dataset import Images
+from dfonnx.data.dataset import Files, Images, Scale
+from dfonnx.data.depth import deep_values
+from dfonnx.data.formats import Unreadable, check_one_page, open_image
+from dfonnx.errors import PlatformError
 
 MAX_PIXELS = 2 * 89_478_485  # where Pillow stops
 FITTED = "dfonnx-fitted"  # a PNG with this note is at a model's input size, and must not be cropped again
-# Not all that Pillow knows: some of its formats start other programs.
-FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
 
 warnings.filterwarnings("ignore", module=r"PIL\.")  # about large images and odd metadata, from any thread
 
@@ -42,27 +44,39 @@ def decode(images: Images, frame: Frame) -> tuple[np.ndarray, dict[int, str]]:
     if isinstance(images, np.ndarray) and images.shape[1:] == frame.shape and in_place:
         return np.require(images, requirements=["C", "W"]), {}
     pixels, problems = np.zeros((len(images), *frame.shape), np.uint8), {}
+    scale = images.scale if isinstance(images, Files) else Scale()
     for position, source in enumerate(images):
         try:
-            pixels[position] = np.asarray(_fit(open_upright(source), frame)).reshape(frame.shape)
-        except UnidentifiedImageError:
-            problems[position] = "it is empty, or not an image"
+            pixels[position] = np.asarray(_fit(open_upright(source, scale), frame)).reshape(frame.shape)
+        except Unreadable as reason:
+            problems[position] = str(reason)
         except Image.DecompressionBombError:
             problems[position] = f"it is over the limit of {MAX_PIXELS:,} pixels"
         except Exception as cause:  # Pillow's decoders raise nearly anything on a damaged file
+            if _is_out_of_memory(cause):
+                # Skipping a sound image would make the result depend on what else the machine is doing.
+                name = source if isinstance(source, Path) else "an image"
+                raise PlatformError(
+                    f"No memory was left while decoding {name}. Use fewer --threads, or smaller images."
+                ) from None
             problems[position] = getattr(cause, "strerror", None) or f"it is truncated or damaged ({cause})"
     return pixels, problems
 
 
-def open_upright(source: Path | bytes | np.ndarray) -> Image.Image:
+def open_upright(source: Path | bytes | np.ndarray, scale: Scale | None = None) -> Image.Image:
+    """With at most 8 bits a channel."""
     if isinstance(source, np.ndarray):
         return Image.fromarray(source[..., 0] if source.shape[2] == 1 else source)
-    Image.init()
-    known = [name for name in FORMATS if name in Image.OPEN]
-    with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=known) as image:
+    with open_image(source) as image:
+        check_one_page(image)
+        reduced = deep_values(source, image, scale or Scale())
         image.load()
-        ImageOps.exif_transpose(image, in_place=True)
-    return image
+        upright: Image.Image = image
+        if reduced is not None:
+            upright = Image.fromarray(reduced)
+            upright.info = {key: value for key, value in image.info.items() if key != "transparency"}
+        ImageOps.exif_transpose(upright, in_place=True)
+    return upright
 
 
 def encode_png(pixels: np.ndarray, *, fitted: bool = False) -> bytes:
@@ -73,18 +87,14 @@ def encode_png(pixels: np.ndarray, *, fitted: bool = False) -> bytes:
     return file.getvalue()
 
 
-def _eight_bit(image: Image.Image) -> Image.Image:
-    if not image.mode.startswith(("I", "F")):
-        return image
-    # convert() would clip these at 255.
-    values = np.nan_to_num(np.asarray(image, np.float32))
-    top = 65535 if image.mode.startswith("I;16") or values.max() > 255 else 255 if values.max() > 1 else 1
-    return Image.fromarray(np.rint(np.clip(values * (255 / top), 0, 255)).astype(np.uint8))
+def _is_out_of_memory(cause: Exception) -> bool:
+    from_system = getattr(cause, "errno", None) == errno.ENOMEM
+    return isinstance(cause, MemoryError) or from_system or str(cause).startswith("out of memory")
 
 
 def _fit(image: Image.Image, frame: Frame) -> Image.Image:
     size, mode = (frame.width, frame.height), "L" if frame.channels == 1 else "RGB"
-    fitted, image = FITTED in image.info, _eight_bit(image)
+    fitted = FITTED in image.info
     image = image if image.mode == mode else image.convert(mode)
     if frame.fit == "stretch" or fitted:
         return image.resize(size, Image.Resampling.BILINEAR)

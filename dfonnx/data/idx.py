@@ -11,6 +11,7 @@ import numpy as np
 
 from dfonnx.data.arrays import as_labels, check_array_size, from_arrays, reading
 from dfonnx.data.dataset import Dataset
+from dfonnx.errors import DataError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _GZIP = b"\x1f\x8b"
@@ -24,6 +25,10 @@ def read_idx(path: Path) -> np.ndarray:
     with reading(path), path.open("rb") as file:
         stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == _GZIP else file
         magic = stream.read(4)
+        if stream is not file and len(magic) == 4 and not magic.startswith(b"\0\0"):
+            is_tar = (magic + stream.read(258)).endswith(b"ustar")
+            content_kind = "a tar archive" if is_tar else "compressed, and holds no IDX data"
+            raise DataError(f"{path} is {content_kind}. Unpack it, and give what it holds.")
         if magic.startswith(_GZIP) or not is_idx(magic):
             raise ValueError("it does not start as an IDX file does")
         sides = stream.read(4 * magic[3])
@@ -39,9 +44,9 @@ def read_idx(path: Path) -> np.ndarray:
         return np.frombuffer(content, dtype).reshape(shape)
 
 
-def read_idx_images(path: Path, with_labels: bool) -> Dataset:
+def read_idx_images(path: Path, with_labels: bool, bit_depth: int | None = None) -> Dataset:
     """Labels come from the file beside it that has the usual name."""
-    dataset = from_arrays(str(path), read_idx(path))
+    dataset = from_arrays(str(path), read_idx(path), bit_depth=bit_depth)
     partner = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))
     if with_labels and "images" in path.name and partner.is_file():
         dataset.labels, dataset.label_source = as_labels(str(partner), read_idx(partner), len(dataset)), str(partner)

@@ -36,20 +36,30 @@ def class_labels(
     """Output indices, or with `several` multi-hot rows, and the class names where those are known."""
     raw, source = dataset.labels, dataset.label_source
     assert raw is not None
+    order = _order_by_name(dataset, names, offset)
     if isinstance(raw, np.ndarray) and raw.ndim == 2 and raw.shape[1] > 1:
+        if order is not None:
+            raw, offset = _reorder_columns(raw, order, classes, several), 0
         return _from_rows(raw, classes, source, offset, several), names
     if isinstance(raw, np.ndarray):
         numbers = raw.ravel()
         known = ~np.isnan(numbers)
         values = np.zeros(len(raw), int)
-        values[known] = _indices(numbers[known], classes, source, offset)
+        if order is None:
+            values[known] = _indices(numbers[known], classes, source, offset)
+        else:
+            values[known] = order[_indices(numbers[known], len(order), source, 0)]
         return Labels(np.eye(classes, dtype=np.int8)[values] if several else values, known), names
     parts = {text: re.split(_SEPARATORS, text) if several else [text] for text in set(filter(None, raw))}
     for text, words in parts.items() if several else ():
         spaced = all(as_number(word) is not None or word in names for word in text.split())
         parts[text] = [] if text.lower() == "none" else list(filter(None, text.split() if spaced else words))
     words = dataset.folders or sorted({word for words in parts.values() for word in words})
-    index, names = _index_words(words, dataset, classes, names, offset)
+    if order is not None and all(word.isdecimal() for word in words):
+        positions = _indices(np.array(words, float), len(order), source, 0)
+        index = dict(zip(words, order[positions].tolist(), strict=True))
+    else:
+        index, names = _index_words(words, dataset, classes, names, offset)
     values = np.zeros((len(raw), classes), np.int8) if several else np.zeros(len(raw), int)
     for position, label in enumerate(raw):
         if label and several:
@@ -69,6 +79,71 @@ def number_labels(dataset: Dataset, count: int) -> Labels | None:
         raw = np.array(numbers, float)
     values = raw.reshape(len(dataset), -1)
     return Labels(values, np.asarray(np.isfinite(values).all(axis=1))) if values.shape[1] == count else None
+
+
+def text_order(dataset: Dataset, classes: int) -> list[str]:
+    """Numbered classes as torchvision and Keras order them (1, 10, 2), or nothing if that is no other order."""
+    texts = [] if isinstance(dataset.labels, np.ndarray) else dataset.labels or []
+    words = sorted(dataset.folders or set(filter(None, texts)))
+    if dataset.final_labels or len(words) != classes or not all(word.isdecimal() for word in words):
+        return []
+    return words if words != sorted(words, key=int) else []
+
+
+def text_order_doubt(dataset: Dataset, classes: int) -> str:
+    words = text_order(dataset, classes)
+    if not words or not dataset.folders:
+        return ""
+    return (
+        f"The class folders of {dataset.name} are numbers, which torchvision and Keras sort as text "
+        f"({some(words, 4)}). To find the model's order, run dfonnx init MODEL DATA, or give it with --classes."
+    )
+
+
+def _order_by_name(dataset: Dataset, names: list[str], offset: int) -> np.ndarray | None:
+    """The output for each of the data's own class names, or None if their positions say it."""
+    own, source = dataset.label_names, dataset.label_source
+    if not own or not names:
+        return None
+    found = _find(own, names)
+    unmatched = [word for word in own if not found[word]]
+    # One list may have longer forms of some names. That is no reason to doubt an order that the others confirm.
+    if all(position + offset in found[word] for position, word in enumerate(own) if found[word]):
+        if unmatched:
+            dataset.warnings.append(
+                f"{source} names classes that are not in the list of classes ({some(unmatched)}), so they are matched "
+                "by position. Check that the order is the same."
+            )
+        return None
+    for word in own:
+        _check_found(word, found[word], names, source)
+    order = np.array([min(found[word]) for word in own])
+    if len(set(order)) < len(order):
+        raise DataError(f"{source} names one class twice among {some(own)}. Keep one.")
+    return order
+
+
+def _reorder_columns(rows: np.ndarray, order: np.ndarray, classes: int, several: bool) -> np.ndarray:
+    if several and len(order) < classes:
+        return rows  # a class without a column is unknown, not absent, so these are refused
+    placed = np.zeros((len(rows), classes))
+    placed[:, order] = rows
+    return placed
+
+
+def _find(words: list[str], names: list[str]) -> dict[str, set[int]]:
+    """The places in `names` that each word could mean."""
+    places: dict[str, set[int]] = {}
+    for index, name in enumerate(names):
+        for form in (name, _fold(name), _fold(name.partition(" ")[0]) if re.match(r"n\d{8} ", name) else name):
+            places.setdefault(form, set()).add(index)
+    return {word: places.get(word) or places.get(_fold(word), set()) for word in words}
+
+
+def _check_found(word: str, places: set[int], names: list[str], source: str) -> None:
+    if len(places) != 1:
+        cause = "stands twice in" if places else "is not in"
+        raise DataError(f"The label '{word}' in {source} {cause} the list of classes. {suggest(word, names)}")
 
 
 def _from_rows(rows: np.ndarray, classes: int, source: str, offset: int, several: bool) -> Labels:
@@ -103,20 +178,23 @@ def _index_words(
     words: list[str], dataset: Dataset, classes: int, names: list[str], offset: int
 ) -> tuple[dict[str, int], list[str]]:
     source, numbers = dataset.label_source, [as_number(word) for word in words]
-    places: dict[str, set[int]] = {}
-    for index, name in enumerate(names):
-        for form in (name, _fold(name), _fold(name.partition(" ")[0]) if re.match(r"n\d{8} ", name) else name):
-            places.setdefault(form, set()).add(index)
-    found = {word: places.get(word) or places.get(_fold(word), set()) for word in words}
+    found = _find(words, names)
     if None not in numbers and (dataset.final_labels or not all(found.values())):
-        return dict(zip(words, _indices(np.array(numbers), classes, source, offset).tolist(), strict=True)), names
+        doubt = text_order_doubt(dataset, classes)
+        try:
+            indices = _indices(np.array(numbers), classes, source, offset)
+        except DataError as error:
+            if doubt:
+                raise DataError(f"{doubt} If the model has them in the order of their values: {error}") from None
+            raise
+        if doubt and not names:
+            dataset.warnings.append(f"{doubt} Here they are taken by value.")
+        return dict(zip(words, indices.tolist(), strict=True)), names
     if names:
         for word, number in zip(words, numbers, strict=True):
             if not found[word] and number is not None:
                 found[word] = set(_indices(np.array([number]), classes, source, offset).tolist())
-            if len(found[word]) != 1:
-                cause = "stands twice in" if found[word] else "is not in"
-                raise DataError(f"The label '{word}' in {source} {cause} the list of classes. {suggest(word, names)}")
+            _check_found(word, found[word], names, source)
         return {word: min(indices) for word, indices in found.items()}, names
     if classes == 2 and all(word.lower() in _TRUTH for word in words):
         return {word: _TRUTH[word.lower()] for word in words}, names

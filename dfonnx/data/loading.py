@@ -2,20 +2,41 @@
 
 from __future__ import annotations
 
+import glob
 import os
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dfonnx.data import arrays, idx, tables
+from dfonnx.data.cells import TABLE_SUFFIXES
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.folders import FAILURES_MARK, IMAGE_SUFFIXES, read_folder
+from dfonnx.data.depth import find_scale
+from dfonnx.data.folders import FAILURES_MARK, read_folder
+from dfonnx.data.formats import IMAGE_SUFFIXES
+from dfonnx.data.listing import listed_images
 from dfonnx.data.parquet import read_parquet
+from dfonnx.data.sampling import cut
+from dfonnx.data.sheets import WORKBOOK_SUFFIXES
+from dfonnx.data.splits import check_file_splits, check_folder_splits
 from dfonnx.errors import DataError
 
 DataSource = str | os.PathLike[str] | np.ndarray | tuple[Any, Any]
-_KINDS = "Give a folder of images, an .npz, .npy, IDX or Parquet file, or a CSV that lists images."
+_KINDS = "Give a folder of images, an .npz, .npy, IDX or Parquet file, or a table that lists images."
+_ARCHIVE_SUFFIXES = (".zip", ".tar", ".bz2", ".xz", ".zst", ".7z", ".rar")
+_USUAL_TABLES = ("labels.csv", "labels.xlsx", "metadata.csv", "metadata.jsonl")
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    """What a reader needs to know of the options."""
+
+    limit: int | None  # where it can apply while reading
+    own_labels: bool
+    unlabelled: bool
+    bit_depth: int | None
 
 
 def load_data(
@@ -28,26 +49,26 @@ def load_data(
     seed: int = 0,
     bit_depth: int | None = None,
 ) -> Dataset:
+    """The first `limit` inputs, and of those `sample` at random. Ids stay what they are in the whole data."""
     if isinstance(source, str | os.PathLike):
-        dataset = _open(Path(source), None if labels is not None else limit, labels is None and not unlabelled)
+        wanted = _Wanted(limit if labels is None else None, labels is None and not unlabelled, unlabelled, bit_depth)
+        dataset = _open(Path(source), wanted)
         dataset.files.append(Path(source))
     elif isinstance(source, tuple) and len(source) == 2:
-        dataset = arrays.from_arrays("the data", *source)
+        dataset = arrays.from_arrays("the data", *source, bit_depth=bit_depth)
     else:
-        dataset = arrays.from_arrays("the data", source)
+        dataset = arrays.from_arrays("the data", source, bit_depth=bit_depth)
     if not len(dataset):
         raise DataError(f"{dataset.name} is empty: it holds no images. {_KINDS}")
     if unlabelled or (labels is not None and not dataset.final_labels):
-        dataset.labels, dataset.folders = None, []
-        dataset.warnings = [warning for warning in dataset.warnings if "label" not in warning]
+        dataset.labels, dataset.folders, dataset.label_names, dataset.uncut_labels = None, [], [], 0
     if labels is not None and not unlabelled and not dataset.final_labels:
         _attach(dataset, labels)
-    if limit:
-        if dataset.labels is not None and limit < len(dataset):
-            dataset.uncut_labels = len({str(label) for label in dataset.labels if label is not None} - {"nan"})
-        dataset.images, dataset.ids = dataset.images[:limit], dataset.ids and dataset.ids[:limit]
-        dataset.audit = None if dataset.audit is None else dataset.audit[:limit]
-        dataset.labels = None if dataset.labels is None else dataset.labels[:limit]
+    if not isinstance(dataset.images, np.ndarray):
+        # Before the cut, so that an image has the same pixels in every sample.
+        dataset.scale, warnings = find_scale(dataset.name, dataset.images, bit_depth)
+        dataset.warnings += warnings
+    cut(dataset, limit, sample, seed)
     return dataset
 
 
@@ -58,36 +79,55 @@ def _start(path: Path) -> bytes:
         start = file.read(8)
     if not start:
         raise DataError(f"{path} is empty. Save or copy it again.")
+    if path.suffix.lower() in _ARCHIVE_SUFFIXES:
+        raise DataError(f"{path} is an archive. Unpack it, and give what it holds.")
+    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
+        raise DataError(f"{path} is a kind of workbook that dfonnx does not read. Save it as .xlsx or CSV.")
     return start
 
 
-def _open(path: Path, limit: int | None, own_labels: bool) -> Dataset:
+def _open(path: Path, wanted: _Wanted) -> Dataset:
     if os.path.isdir(path):
-        return _open_folder(path, limit, own_labels)
+        return _open_folder(path, wanted)
+    if path.suffix.lower() == ".parquet" and not os.path.exists(path) and (shards := _matching(path)):
+        return _open_shards(path, shards, wanted)
     start, suffix = _start(path), path.suffix.lower()
     if start.startswith(b"\x93NUMPY") or suffix == ".npy":
-        return arrays.from_arrays(str(path), arrays.read_npy(path))
+        return arrays.from_arrays(str(path), arrays.read_npy(path), bit_depth=wanted.bit_depth)
     if suffix == ".npz":
-        return arrays.read_npz(path)
+        return arrays.read_npz(path, wanted.bit_depth)
     if start.startswith(b"PAR1") or suffix == ".parquet":
-        return read_parquet(path, [path], limit)
+        return read_parquet(path, [path], wanted.limit)
     if suffix in IMAGE_SUFFIXES:
         return Dataset(str(path), [path], [path.name])
-    if suffix in (".csv", ".tsv", ".txt"):
-        return tables.listed_images(path)
+    if suffix in TABLE_SUFFIXES:
+        return listed_images(path, labelled=wanted.own_labels)
     if idx.is_idx(start) or "ubyte" in path.name:
-        return idx.read_idx_images(path, own_labels)
+        return idx.read_idx_images(path, wanted.own_labels, wanted.bit_depth)
     raise DataError(f"{path} is of a kind that dfonnx does not read. {_KINDS}")
 
 
-def _open_folder(path: Path, limit: int | None, own_labels: bool) -> Dataset:
-    dataset, table = read_folder(path), path / "labels.csv"
-    if not len(dataset) and (shards := sorted(path.glob("*.parquet"))):
-        return read_parquet(path, shards, limit)
-    if table.is_file() and (path / FAILURES_MARK).exists():
+def _matching(pattern: Path) -> list[Path]:
+    return sorted(pattern.parent / name for name in glob.glob(pattern.name, root_dir=pattern.parent))
+
+
+def _open_shards(name: Path, shards: list[Path], wanted: _Wanted) -> Dataset:
+    warnings = check_file_splits(name, shards, refuse=not wanted.unlabelled)
+    dataset = read_parquet(name, shards, wanted.limit)
+    dataset.warnings += warnings
+    return dataset
+
+
+def _open_folder(path: Path, wanted: _Wanted) -> Dataset:
+    dataset = read_folder(path, labelled=wanted.own_labels)
+    if not len(dataset) and (shards := _matching(path / "*.parquet")):
+        return _open_shards(path, shards, wanted)
+    dataset.warnings += check_folder_splits(path, dataset.ids or [], refuse=wanted.own_labels)
+    table = next((path / name for name in _USUAL_TABLES if (path / name).is_file()), None)
+    if table and (path / FAILURES_MARK).exists() and not wanted.unlabelled:
         tables.attach(dataset, tables.read_table(table))
         dataset.final_labels = True
-    elif table.is_file() and own_labels:
+    elif table and wanted.own_labels:
         dataset.warnings.append(f"{table} is not read unless you ask for it: add --labels {table}.")
     return dataset
 
@@ -96,8 +136,8 @@ def _attach(dataset: Dataset, labels: Any) -> None:
     name = "--labels"
     if isinstance(labels, Path):
         start, name = _start(labels), str(labels)
-        if start.startswith(b"PK\3\4"):
-            raise DataError(f"{labels} is a workbook or an archive. Save the labels as CSV, or as one .npy array.")
+        if start.startswith(b"PK\3\4") and labels.suffix.lower() not in WORKBOOK_SUFFIXES:
+            raise DataError(f"{labels} is an archive. Save the labels as CSV or .xlsx, or as one .npy array.")
         if not start.startswith(b"\x93NUMPY") and not idx.is_idx(start):
             tables.attach(dataset, tables.read_table(labels))
             return

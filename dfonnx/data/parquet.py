@@ -10,6 +10,7 @@ from typing import Any
 
 from dfonnx.data.arrays import LABEL_KEYS, as_labels, reading
 from dfonnx.data.dataset import Dataset
+from dfonnx.data.sampling import count_labels
 from dfonnx.errors import DataError, install_hint, some
 
 
@@ -21,6 +22,7 @@ def read_parquet(name: Path, files: list[Path], limit: int | None) -> Dataset:
         raise DataError(f"Reading {name} needs pyarrow. {install_hint('parquet')}") from None
     images: list[Any] = []
     labels: list[Any] = []
+    names: set[tuple[str, ...]] = set()
     for path in files:
         with reading(path), pyarrow.parquet.ParquetFile(path) as table:
             schema = table.schema_arrow
@@ -29,18 +31,31 @@ def read_parquet(name: Path, files: list[Path], limit: int | None) -> Dataset:
                 raise DataError(f"{path} has no column of encoded images among {some(schema.names)}. Add one.")
             column = min(holders, key=lambda name: name.lower() not in ("image", "img"))
             label = next((name for name in schema.names if name.lower() in (*LABEL_KEYS, "fine_label", "class")), None)
-            batches = table.iter_batches(256, columns=[column, label] if label else [column])
-            rows = (row for batch in batches for row in batch.to_pylist())
+            rows = (row for batch in table.iter_batches(256, columns=[column]) for row in batch.to_pylist())
             for row in itertools.islice(rows, limit and max(0, limit - len(images))):
                 cell = row[column] if isinstance(row[column], dict) else {"bytes": row[column]}
                 images.append(cell.get("bytes") or (path.parent / cell["path"] if cell.get("path") else b""))
-                labels.append(row.get(label))
-    dataset = Dataset(str(name), images, files=list(files))
+            # All the labels, which are small, to know what the limit leaves out.
+            labels += table.read([label])[label].to_pylist() if label else [None] * table.metadata.num_rows
+        names.add(_label_names(schema, label))
+    if len(names - {()}) > 1:
+        raise DataError(f"The files of {name} give their labels different names. Choose those of one data set.")
+    dataset = Dataset(str(name), images, files=list(files), class_names=list(max(names)))
     labels = [None if label == -1 else label for label in labels]  # how Hugging Face marks an unlabelled row
     if any(label is not None for label in labels):
         texts = [";".join(map(str, label)) + ";" if isinstance(label, list) else label for label in labels]
-        dataset.labels, dataset.label_source = as_labels(str(name), texts, len(images)), str(name)
-    with suppress(KeyError, TypeError, ValueError):
-        names = json.loads(schema.metadata[b"huggingface"])["info"]["features"][label]["names"]
-        dataset.class_names = [str(name) for name in names]
+        every_label = as_labels(str(name), texts, len(labels))
+        dataset.uncut_labels = count_labels(every_label) if len(images) < len(labels) else 0
+        if any(label is not None for label in labels[: len(images)]):
+            dataset.labels, dataset.label_source = every_label[: len(images)], str(name)
+            dataset.label_names = dataset.class_names
     return dataset
+
+
+def _label_names(schema: Any, column: str | None) -> tuple[str, ...]:
+    """What Hugging Face's notes say that the numbers in this column stand for."""
+    with suppress(KeyError, TypeError, ValueError, AttributeError, IndexError):
+        feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
+        entry = feature[0] if isinstance(feature, list) else feature.get("feature", feature)  # for a list of labels
+        return tuple(map(str, entry["names"]))
+    return ()

@@ -3,80 +3,71 @@
 from __future__ import annotations
 
 import re
-import unicodedata
-from collections import defaultdict
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
 from dfonnx.data.cells import as_number, read_rows
 from dfonnx.data.dataset import Dataset, RawLabels
-from dfonnx.data.folders import IMAGE_SUFFIXES
+from dfonnx.data.formats import is_image_name
+from dfonnx.data.names import match_files
 from dfonnx.errors import DataError, some
 
 FILE_HEADERS = (
-    *("file", "filename", "filepath", "path", "image", "imagepath", "imagename", "imagefile", "img", "imgpath"),
-    *("imageid", "id", "name", "index", "fname"),
+    "file",
+    "filename",
+    "filepath",
+    "path",
+    "image",
+    "imagepath",
+    "imagename",
+    "imagefile",
+    "img",
+    "imgpath",
 )
+ID_HEADERS = ("imageid", "id", "name", "index", "fname")  # they may hold a file's name, or just number the rows
+_FILE_WORD = re.compile(r".*(file|path|image|img|photo|picture)(name)?s?")
 LABEL_HEADERS = (
     *("label", "labels", "class", "classes", "classid", "classname", "labelid", "labelname", "target", "category"),
     *("y", "truth", "groundtruth", "truelabel", "tags"),
 )
+_TRUTH = {"false": "0", "true": "1"}
 _UNKNOWN = ("", "n/a", "#n/a", "nan", "?")
 
 
 @dataclass(frozen=True)
 class Table:
     path: Path
-    keys: list[str] | None  # None: one label a row, in the images' order
+    keys: list[list[str]]  # the columns that may name the images, the likeliest first; none: they are in order
     labels: list[tuple[str, ...]]  # several cells for multi-label or regression columns
     columns: list[str]
     audit: list[bool] | None
 
+    def key_columns(self, *, for_files: bool) -> list[list[str]]:
+        """Row numbers never stand in for a likelier column: they would match files named by numbers, wrongly."""
+        return [keys for at, keys in enumerate(self.keys) if not (at and for_files and _counts_rows(keys))]
 
-def read_table(path: Path) -> Table:
-    rows = read_rows(path)
-    words = [[re.sub(r"[\W_]", "", cell.lower()) for cell in row] for row in rows[:10]]
-    start = next((at for at, row in enumerate(words) if _is_header(row, rows[at], len(rows[0]))), None)
-    if start is None:
-        header: list[str] = []
-        names = [at for at, row in enumerate(rows[:4]) if any(map(_is_image_name, row))]
-        body = rows[names[0] :] if names else rows  # what stands above the first file is a title or a header
-    else:
-        header, body = words[start], [row for row in rows[start + 1 :] if row != rows[start]]
+
+def read_table(path: Path, *, labelled: bool = True) -> Table:
+    titles, body = _header_and_body(read_rows(path))
     if not body:
         raise DataError(f"{path} has no rows below its header. Add one for each image.")
-    width = len(body[0])
-    key = _column(path, header, FILE_HEADERS)
-    if key is None:
-        key = next((at for at in range(width) if _is_image_name(body[0][at])), 0 if width > 1 else None)
+    header = _words(titles)
     label = _column(path, header, LABEL_HEADERS)
-    columns = [at for at in range(width) if at != key and (not header or header[at])] if label is None else [label]
+    key_columns = _key_columns(path, header, body, label)
+    columns = [label] if label is not None else _other_columns(header, body, key_columns)
+    columns = columns if labelled else []
     labels = [tuple("" if row[at].lower() in _UNKNOWN else row[at] for at in columns) for row in body]
-    if len(columns) > 1 and any(cell and as_number(cell) is None for row in labels for cell in row):
-        raise DataError(f"{path} has several columns that could be the label. Name them in a header: file, label.")
+    if len(columns) > 1:
+        labels = [tuple(_TRUTH.get(cell.lower(), cell) for cell in row) for row in labels]
+        if any(cell and as_number(cell) is None for row in labels for cell in row):
+            raise DataError(f"{path} has several columns that could be the label. Name them in a header: file, label.")
     audit = None
     if "audit" in header and "rank" in header:
         audit = [row[header.index("audit")].lower() in ("yes", "true", "1") for row in body]
-    titles = [rows[start][at] for at in columns] if start is not None and len(columns) > 1 else []
-    return Table(path, None if key is None else [row[key] for row in body], labels, titles, audit)
-
-
-def listed_images(path: Path) -> Dataset:
-    """A table as the data set: its files lie relative to it."""
-    table = read_table(path)
-    if not table.keys or not any(
-        _is_image_name(key) or (path.parent / key).is_file() for key in table.keys[:20] if key
-    ):
-        raise DataError(f"{path} lists no image files. Give it a column named file, or pass it with --labels.")
-    ids = list(dict.fromkeys(_tidy(key) for key in table.keys if key))
-    dataset = Dataset(str(path), [path.parent / id for id in ids], ids)
-    if any(any(row) for row in table.labels):
-        attach(dataset, table)
-    elif len(ids) < len(table.keys):
-        dataset.warnings.append(f"{path} has {len(table.keys) - len(ids):,} duplicate rows, which count once.")
-    return dataset
+    keys = [[row[at] for row in body] for at in key_columns if at not in columns]
+    return Table(path, keys, labels, [titles[at] for at in columns] if titles and len(columns) > 1 else [], audit)
 
 
 def attach(dataset: Dataset, table: Table) -> None:
@@ -84,13 +75,13 @@ def attach(dataset: Dataset, table: Table) -> None:
     path, count = table.path, len(dataset)
     if not any(any(row) for row in table.labels):
         raise DataError(f"{path} holds no labels. Fill in a column named label.")
-    if table.keys is None and (dataset.ids or len(table.labels) != count):
+    if not table.keys and (dataset.ids or len(table.labels) != count):
         cause = "names no files" if dataset.ids else f"has {len(table.labels):,} labels for {count:,} images"
         raise DataError(f"{path} {cause}. Give one row for each image, with the columns file and label.")
-    keys = table.keys or [str(index) for index in range(count)]
+    keys, matches = _best_match(dataset, table)
     found: dict[int, int] = {}
     strays, repeats = [], []
-    for row, (key, index) in enumerate(zip(keys, _match(dataset, keys, path), strict=True)):
+    for row, (key, index) in enumerate(zip(keys, matches, strict=True)):
         if index is None:
             strays.append(key or "(no file)")
         elif found.setdefault(index, row) != row:
@@ -107,6 +98,7 @@ def attach(dataset: Dataset, table: Table) -> None:
     rows = [table.labels[found[index]] if index in found else ("",) * len(table.labels[0]) for index in range(count)]
     dataset.labels, dataset.label_source, dataset.folders = _raw(rows), str(path), []
     dataset.class_names = table.columns or dataset.class_names
+    dataset.label_names = table.columns
     dataset.files.append(path)
     dataset.missing = strays
     bare = [dataset.id(index) for index, row in enumerate(rows) if not all(row)]
@@ -116,9 +108,52 @@ def attach(dataset: Dataset, table: Table) -> None:
     dataset.warnings += [f"{path}: {len(names):,} {what}: {some(names)}." for what, names in reports.items() if names]
 
 
-def _is_header(words: list[str], cells: list[str], width: int) -> bool:
-    known = any(word in FILE_HEADERS or word in LABEL_HEADERS for word in words)
-    return known and not any(map(_is_image_name, cells)) and sum(map(bool, cells)) >= min(width, 2)
+def _words(cells: list[str]) -> list[str]:
+    return [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
+
+
+def _header_and_body(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
+    for at, row in enumerate(rows[:10]):
+        if _is_header(row):
+            return row, [below for below in rows[at + 1 :] if below != row]
+    first = next((at for at, row in enumerate(rows[:4]) if any(map(is_image_name, row))), 0)
+    # What stands above the first file is a title or, if it fills its row, a header in other words.
+    has_header = first > 0 and all(rows[first - 1][1:])
+    return rows[first - 1] if has_header else [], rows[first:]
+
+
+def _is_header(cells: list[str]) -> bool:
+    known = any(word in (*FILE_HEADERS, *ID_HEADERS, *LABEL_HEADERS) for word in _words(cells))
+    return known and not any(map(is_image_name, cells)) and sum(map(bool, cells)) >= min(len(cells), 2)
+
+
+def _key_columns(path: Path, header: list[str], body: list[list[str]], label: int | None) -> list[int]:
+    """The columns that may name the images, the likeliest first."""
+    width = len(body[0])
+    _column(path, header, (*FILE_HEADERS, *ID_HEADERS))  # refuses a title that stands twice
+    titled = [header.index(word) for word in FILE_HEADERS if word in header]
+    ids = [header.index(word) for word in ID_HEADERS if word in header]
+    filled = [[row[at] for row in body[:100] if row[at]] for at in range(width)]
+    with_names = [at for at in range(width) if any(is_image_name(cell) and "://" not in cell for cell in filled[at])]
+    with_names.sort(key=lambda at: at not in titled + ids)
+    # A column of 0 and 1 is a class, such as "profile", whatever its title.
+    worded = [at for at, word in enumerate(header) if _FILE_WORD.fullmatch(word) and set(filled[at]) - {"0", "1"}]
+    masks = [at for at, word in enumerate(header) if "mask" in word]
+    likely = [at for at in (*titled, *with_names, *worded, *ids) if at != label and at not in masks]
+    urls = [at for at in range(width) if is_image_name(body[0][at])]
+    return list(dict.fromkeys(likely)) or urls[:1] or ([0] if width > 1 else [])
+
+
+def _other_columns(header: list[str], body: list[list[str]], key_columns: list[int]) -> list[int]:
+    """Where no column is named as the label: all that do not name the image."""
+    titled = [at for at in range(len(body[0])) if not header or header[at]]
+    # In a table of just "file" and "name", the name is the class.
+    spare = [at for at in key_columns[1:] if not _counts_rows([row[at] for row in body])]
+    return [at for at in titled if at not in key_columns] or spare
+
+
+def _counts_rows(keys: list[str]) -> bool:
+    return any(keys == [str(first + row) for row in range(len(keys))] for first in (0, 1))
 
 
 def _column(path: Path, header: list[str], names: tuple[str, ...]) -> int | None:
@@ -126,14 +161,6 @@ def _column(path: Path, header: list[str], names: tuple[str, ...]) -> int | None
     if name and header.count(name) > 1:
         raise DataError(f"{path} has two columns named {name}. Keep one.")
     return header.index(name) if name else None
-
-
-def _is_image_name(cell: str) -> bool:
-    return PurePosixPath(cell).suffix.lower() in IMAGE_SUFFIXES
-
-
-def _tidy(key: str) -> str:
-    return PurePosixPath(key.replace("\\", "/")).as_posix()
 
 
 def _values(cells: tuple[str, ...]) -> list[float | str]:
@@ -146,32 +173,21 @@ def _raw(rows: list[tuple[str, ...]]) -> RawLabels:
     return np.array([[as_number(cell) if cell else np.nan for cell in row] for row in rows], float)
 
 
-def _match(dataset: Dataset, keys: list[str], path: Path) -> list[int | None]:
-    """Each key's image: by its path, by a longer path that ends in it, or by a name that only one image has."""
-    if dataset.ids is None:
-        numbers = [as_number(key) for key in keys]
-        return [int(n) if n is not None and n.is_integer() and 0 <= n < len(dataset) else None for n in numbers]
-    exact, whole, loose = {}, defaultdict(list), defaultdict(list)
-    for index, id in enumerate(dataset.ids):
-        name = unicodedata.normalize("NFC", id)
-        exact[name] = index
-        whole[name.casefold()].append(index)
-        parts = name.casefold().split("/")
-        for tail in ("/".join(parts[at:]) for at in range(len(parts))):
-            for form in {tail, tail.rpartition(".")[0]}:
-                loose[form].append(index)
-    named = {exact[name] for key in keys if (name := _tidy(key)) in exact}
+def _best_match(dataset: Dataset, table: Table) -> tuple[list[str], list[int | None]]:
+    """The likeliest column that names any of the images, and the image of each row."""
+    columns = table.key_columns(for_files=dataset.ids is not None) or [list(map(str, range(len(dataset))))]
+    for keys in columns:
+        matches = _match_rows(keys, len(dataset)) if dataset.ids is None else match_files(dataset.ids, keys, table.path)
+        if any(index is not None for index in matches):
+            if dataset.ids and keys is not columns[0]:
+                dataset.warnings.append(
+                    f"{table.path}: {columns[0][0]} and the like match no image, so rows are matched by the column "
+                    f"that starts with {keys[0]}. If that is right, name it file."
+                )
+            return keys, matches
+    return columns[0], [None] * len(columns[0])
 
-    def find(key: str) -> int | None:
-        if key in exact:
-            return exact[key]
-        parts = key.casefold().split("/")
-        longer = (whole.get("/".join(parts[at:])) for at in range(len(parts)))
-        options = next(filter(None, longer), None) or loose.get(key.casefold(), [])
-        if len(options) > 1:
-            names = some(dataset.id(index) for index in options)
-            raise DataError(f"{path}: {key} could be any of {names}. Give each file's path inside the folder.")
-        # Another folder's file of the same name must not take an image that has its own row.
-        return options[0] if options and options[0] not in named else None
 
-    return [find(_tidy(key)) if key else None for key in keys]
+def _match_rows(keys: list[str], count: int) -> list[int | None]:
+    numbers = [as_number(key) for key in keys]
+    return [int(n) if n is not None and n.is_integer() and 0 <= n < count else None for n in numbers]

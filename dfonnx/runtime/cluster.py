@@ -13,6 +13,7 @@ from typing import Any
 import distributed
 import numpy as np
 
+from dfonnx.data.dataset import Files
 from dfonnx.errors import DfonnxError, PlatformError
 from dfonnx.runtime.engine import Station
 from dfonnx.runtime.units import Delivery, Order, carry_out
@@ -112,4 +113,4 @@ class _Task:
 def _absolute(images: Any) -> Any:
     if isinstance(images, np.ndarray):
         return images
-    return [source if isinstance(source, bytes) else source.absolute() for source in images]
+    return Files((source if isinstance(source, bytes) else source.absolute() for source in images), images.scale)

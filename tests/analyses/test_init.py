@@ -4,9 +4,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 import dfonnx
-from tests import graphs
+from tests import graphs, reference
 
 
 @pytest.fixture
@@ -51,3 +52,17 @@ def test_a_fractional_scale_for_an_integer_input_is_an_error():
     net = graphs.Net(dtype="uint8")
     with pytest.raises(dfonnx.SettingsError, match="uint8"):
         dfonnx.inspect(net.model(net.head(net.body(net.op("Cast", "x", to=1)), 6)), scale=1 / 255)
+
+
+@pytest.mark.parametrize("order", [sorted, list])
+def test_init_finds_the_order_of_numbered_folders(run, model, data, order):
+    names = order(str(number) for number in range(1, 11))
+    for index, (image, label) in enumerate(zip(*data, strict=True)):
+        Path("photos", names[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[..., 0]).save(f"photos/{names[label]}/{index}.png")
+    for options in ((), ("--label-offset", -1)):
+        assert "dfonnx init" in run("scan", model, "photos", *options).stderr
+    found = json.loads(run("init", model, "photos", "--scale", 1 / 255, "--mean", 0, "--std", 1, "--json").stdout)
+    later = run("scan", model, "photos", "--fit", "stretch", "--json")
+    right = np.mean(reference.run(model, data[0]).argmax(axis=1) == data[1])
+    assert json.loads(later.stdout)["clean_accuracy"] == right <= found["accuracy"]

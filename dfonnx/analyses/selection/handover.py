@@ -10,7 +10,9 @@ import numpy as np
 
 from dfonnx.data.cells import write_rows
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.decode import encode_png, open_upright
+from dfonnx.data.decode import encode_png
+from dfonnx.data.formats import open_image
+from dfonnx.data.names import spell
 from dfonnx.errors import SettingsError
 from dfonnx.files import write_file
 from dfonnx.results.inputs import Selected
@@ -18,10 +20,11 @@ from dfonnx.results.inputs import Selected
 
 def table(selected: Sequence[Selected], data: Dataset, named: bool) -> bytes:
     header = ["rank", "file", "predicted", "score", "error_probability", "reason", "audit", "label"]
+    ids = set(data.ids or ())
     rows = [
         [
             rank,
-            entry.id if data.ids else entry.index,
+            spell(entry.id, ids) if data.ids else int(entry.id),
             entry.predicted if isinstance(entry.predicted, int) and not named else entry.predicted_name,
             "" if entry.score is None else float(f"{entry.score:.6g}"),
             "" if entry.error_probability is None else round(entry.error_probability, 4),
@@ -56,7 +59,10 @@ def _name(data: Dataset, index: int) -> str:
     source = data.images[index]
     if data.ids:
         return "/".join(part.replace(":", "") for part in re.split(r"[/\\]", data.id(index)) if part not in ("", ".."))
-    return f"{index}.png" if isinstance(source, np.ndarray) else f"{index}.{str(open_upright(source).format).lower()}"
+    if isinstance(source, np.ndarray):
+        return f"{data.id(index)}.png"
+    with open_image(source) as image:
+        return f"{data.id(index)}.{str(image.format).lower()}"
 
 
 def _content(data: Dataset, index: int) -> bytes:
