@@ -26,6 +26,8 @@ def read_classes(source: Any, count: int) -> list[str]:
     else:
         readings = _from_text(source, count)
     names = next((names for names in readings if len(names) == count and all(names)), None)
+    if names is None and len(readings[0]) == count:
+        raise DataError(f"{name} has no name for class {readings[0].index('')}. Give every class one.")
     if names is None:
         raise DataError(
             f"{name} lists {len(readings[0]):,} classes ({some(readings[0], 3)}), but the model has {count:,}. "

@@ -61,8 +61,11 @@ def read_table(path: Path, *, labelled: bool = True) -> Table:
     labels = [tuple("" if row[at].lower() in _UNKNOWN else row[at] for at in columns) for row in body]
     if len(columns) > 1:
         labels = [tuple(_TRUTH.get(cell.lower(), cell) for cell in row) for row in labels]
-        if any(cell and as_number(cell) is None for row in labels for cell in row):
-            raise DataError(f"{path} has several columns that could be the label. Name them in a header: file, label.")
+        if text := next((cell for row in labels for cell in row if cell and as_number(cell) is None), None):
+            raise DataError(
+                f"{path} has several columns that could be the label, and '{text}' in them is no number. "
+                "Name the right one label, or keep only the file and a column of numbers for each output."
+            )
     audit = None
     if "audit" in header and "rank" in header:
         audit = [row[header.index("audit")].lower() in ("yes", "true", "1") for row in body]
@@ -136,10 +139,11 @@ def _key_columns(path: Path, header: list[str], body: list[list[str]], label: in
     filled = [[row[at] for row in body[:100] if row[at]] for at in range(width)]
     with_names = [at for at in range(width) if any(is_image_name(cell) and "://" not in cell for cell in filled[at])]
     with_names.sort(key=lambda at: at not in titled + ids)
-    # A column of 0 and 1 is a class, such as "profile", whatever its title.
-    worded = [at for at, word in enumerate(header) if _FILE_WORD.fullmatch(word) and set(filled[at]) - {"0", "1"}]
+    worded = [at for at, word in enumerate(header) if _FILE_WORD.fullmatch(word)]
     masks = [at for at, word in enumerate(header) if "mask" in word]
-    likely = [at for at in (*titled, *with_names, *worded, *ids) if at != label and at not in masks]
+    # A column that repeats 0 and 1 is a class, even if its title is "index" or "profile".
+    flags = [at for at, cells in enumerate(filled) if set(cells) <= {"0", "1"} and len(cells) > len(set(cells))]
+    likely = [at for at in (*titled, *with_names, *worded, *ids) if at not in (label, *masks, *flags)]
     urls = [at for at in range(width) if is_image_name(body[0][at])]
     return list(dict.fromkeys(likely)) or urls[:1] or ([0] if width > 1 else [])
 

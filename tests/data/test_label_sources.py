@@ -53,6 +53,12 @@ def test_label_columns_are_matched_by_name(model, photos, accuracy, header):
         dfonnx.scan(model, "photos", labels=table, classes=[*CLASSES[:9], "ankle boot"])
 
 
+def test_a_class_may_have_the_title_of_a_file_column(photos):
+    photos(["a.png", "b.png", "c.png"])
+    rows = [["file", "index", "profile"], ["a.png", 1, 0], ["b.png", 0, 1], ["c.png", 0, 1]]
+    assert load_data("photos", Path(write("t.csv", rows))).labels.tolist() == [[1, 0], [0, 1], [0, 1]]
+
+
 def test_several_labels_are_matched_by_name():
     model, pixels, names = graphs.classifier(last="Sigmoid"), graphs.images(20), list("abcde")
     backwards = (reference.run(model, pixels) > 0.5)[:, ::-1]
