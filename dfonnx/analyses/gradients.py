@@ -34,7 +34,8 @@ def differentiable(subject: Subject) -> Network:
     levels = feed.normalisation.levels(feed.frame.channels)
     entrance = Entrance(
         feed.image.name,
-        feed.image.layout,
+        feed.planar,
+        feed.shape,
         levels[:, 1] - levels[:, 0],
         levels[:, 0],
         feed.normalisation.bgr,

@@ -34,7 +34,8 @@ class Entrance:
     """How NHWC pixels become the model's inputs."""
 
     name: str
-    layout: str
+    planar: bool  # one channel follows another
+    shape: Callable[[int], tuple[int, ...]]  # of the input, for so many images
     gain: np.ndarray  # for each of the model's channels
     offset: np.ndarray
     bgr: bool
@@ -74,8 +75,8 @@ class Network:
     def _run(self, pixels: Tensor, taps: Sequence[Tap], answers: bool) -> list[Tensor]:
         entrance, count = self.entrance, len(pixels)
         values = (pixels.flip(3) if entrance.bgr else pixels) * as_tensor(entrance.gain) + as_tensor(entrance.offset)
-        values = values if entrance.layout.endswith("C") else values.permute(0, 3, 1, 2)
-        values = values[0] if "N" not in entrance.layout else values if "C" in entrance.layout else values[:, 0]
+        values = values.permute(0, 3, 1, 2) if entrance.planar else values
+        values = values.reshape(entrance.shape(count))
         inputs = {name: as_tensor(value) for name, value in entrance.extras(count).items()} | {entrance.name: values}
         results = self.interpreter.run(inputs, [tap.tensor for tap in taps] + self.answers * answers)
         maps = [result.permute(tap.axes) for tap, result in zip(taps, results, strict=False)]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
+from onnx_graphsurgeon.ir.tensor import LazyValues
 
 gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.CRITICAL
 
@@ -94,13 +95,20 @@ def producer(tensor: gs.Tensor) -> gs.Node | None:
 
 
 def stored_values(tensor: gs.Tensor) -> np.ndarray | None:
-    """The values of an initializer or a Constant node."""
+    """The values of an initializer or a Constant node, unless they are many and lie in an external file."""
     node = producer(tensor)
     if node is not None and node.op == "Constant":
         tensor = next(iter(node.attrs.values()))
         if isinstance(tensor, list | float | int):
             return np.array(tensor)
-    return np.asarray(tensor.values) if isinstance(tensor, gs.Constant) else None
+    if not isinstance(tensor, gs.Constant):
+        return None
+    # Reading `values` would replace the stored tensor with an array, which is written back wrongly for narrow types.
+    stored = tensor._values
+    if not isinstance(stored, LazyValues):
+        return np.asarray(stored)
+    is_external = getattr(stored.tensor, "data_location", None) == onnx.TensorProto.EXTERNAL
+    return None if is_external else np.asarray(stored.load())
 
 
 def with_outputs(proto: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:

@@ -25,10 +25,10 @@ def expose(proto: onnx.ModelProto, taps: Sequence[Tap]) -> tuple[onnx.ModelProto
 
 def read_tap(editor: Editor, tap: Tap, tensor: gs.Tensor) -> gs.Tensor:
     """Add the nodes that turn `tensor`, stored as `tap` says, into float32 [input, channel, ...] in real units."""
+    if tap.dtype != "float32":  # first, because Transpose does not take every narrow type
+        tensor = editor.add("Cast", tensor, to=onnx.TensorProto.FLOAT)
     if tap.axes != tuple(range(len(tap.axes))):
         tensor = editor.add("Transpose", tensor, perm=list(tap.axes))
-    if tap.dtype != "float32":
-        tensor = editor.add("Cast", tensor, to=onnx.TensorProto.FLOAT)
     # Plain arithmetic, because ONNX Runtime would fuse or move a DequantizeLinear.
     for op, name in reversed(list(zip(("Mul", "Sub"), tap.codes, strict=False))):
         number = editor.add("Cast", editor.tensors[name], to=onnx.TensorProto.FLOAT)

@@ -12,6 +12,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from dfonnx.errors import SettingsError, some, suggest
+from dfonnx.graph.codes import NARROW, code_types
 from dfonnx.graph.editor import Editor, node_name, used_names
 from dfonnx.graph.flatten import CONVOLUTIONS, Probe, hidden_convolutions, is_convolution
 from dfonnx.graph.taps import ELEMENTWISE, Tap, Walker
@@ -105,13 +106,17 @@ def _measure(editor: Editor, names: set[str], probe: Probe) -> tuple[dict[str, t
     stored = {name: tensor for name in names if isinstance(tensor := editor.tensors[name], gs.Constant)}
     computed, outputs = sorted(names - stored.keys()), []
     flat, first = editor.constant(np.array([-1])), editor.constant(np.zeros(0, np.int64))
+    narrow = {name: dtype for name, dtype in code_types(editor).items() if dtype in NARROW}
     for name in computed:
-        nothing = editor.add("Gather", editor.add("Reshape", editor.tensors[name], flat), first)
-        outputs += [editor.publish(editor.add("Shape", editor.tensors[name])), editor.publish(nothing)]
+        tensor = editor.tensors[name]
+        if name in narrow:
+            tensor = editor.add("Cast", tensor, to=onnx.TensorProto.FLOAT)
+        nothing = editor.add("Gather", editor.add("Reshape", tensor, flat), first)
+        outputs += [editor.publish(editor.add("Shape", tensor)), editor.publish(nothing)]
     values = probe(editor.finish(), outputs) if outputs else []
     shapes = {name: tuple(shape.tolist()) for name, shape in zip(computed, values[::2], strict=True)}
     dtypes = {name: value.dtype.name for name, value in zip(computed, values[1::2], strict=True)}
-    return shapes | {name: tuple(tensor.shape) for name, tensor in stored.items()}, dtypes
+    return shapes | {name: tuple(tensor.shape) for name, tensor in stored.items()}, dtypes | narrow
 
 
 def _ancestry(editor: Editor, convolutions: list[gs.Node]) -> tuple[dict[int, int], dict[int, frozenset[int]]]:

@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from dfonnx.errors import ModelError
+from dfonnx.graph import external
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -38,8 +39,8 @@ class Model:
 
     @property
     def folder(self) -> str | None:
-        """Where the external weights lie, if there are any."""
-        return str(self.path.absolute().parent) if self.path and self.weight_files else None
+        """The folder from which `proto` names its external weights, if there are any."""
+        return str(external.real_folder(self.weight_files)) if self.weight_files else None
 
 
 def load_model(source: ModelSource) -> Model:
@@ -55,7 +56,10 @@ def load_model(source: ModelSource) -> Model:
         raise ModelError(f"A model is a path, bytes or an onnx.ModelProto, not a {type(source).__name__}.")
     proto = _parse(content, name)
     _check_size(proto, name)
-    weight_files = _weight_files(proto, path)
+    outside = external_tensors(proto)
+    weight_files = external.find_files(outside, path)
+    if path and weight_files:
+        external.settle(outside, path, external.real_folder(weight_files))
     digest = hashlib.sha256(content)
     for file in weight_files:
         with file.open("rb") as stream:
@@ -87,6 +91,10 @@ def all_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
             yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
             for inner in subgraphs(node):
                 yield from inner.initializer
+
+
+def external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
+    return [tensor for tensor in all_tensors(proto) if tensor.data_location == tensor.EXTERNAL]
 
 
 def _read(path: Path) -> bytes:
@@ -136,26 +144,3 @@ def _check_size(proto: onnx.ModelProto, name: str) -> None:
 
     if size(proto.graph, 0) > MAX_NODES:
         raise ModelError(f"{name} expands to over the limit of {MAX_NODES:,} nodes. Export a smaller graph.")
-
-
-def _weight_files(proto: onnx.ModelProto, path: Path | None) -> tuple[Path, ...]:
-    needed: dict[str, int] = {}
-    for tensor in all_tensors(proto):
-        if tensor.data_location == tensor.EXTERNAL:
-            entries = {entry.key: entry.value for entry in tensor.external_data}
-            end = sum(int(entries[key]) for key in ("offset", "length") if entries.get(key, "").isdecimal())
-            location = entries.get("location", "")
-            needed[location] = max(needed.get(location, 0), end)
-    if not path:
-        if needed:
-            raise ModelError("The model's weights are in external files. Give its path, so that they can be found.")
-        return ()
-    for location, end in needed.items():
-        file = path.parent / location
-        if Path(location).is_absolute() or ".." in Path(location).parts:
-            raise ModelError(f"{path} takes weights from {location}, outside its folder. {_EXPORT}")
-        if not file.is_file() or not os.access(file, os.R_OK):
-            raise ModelError(f"{path} keeps its weights in {file}, which is missing. Copy it beside the model.")
-        if file.stat().st_size < end:
-            raise ModelError(f"{file}, the weights of {path}, is truncated. Copy it again.")
-    return tuple(path.parent / location for location in sorted(needed))

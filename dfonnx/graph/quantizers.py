@@ -6,7 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+import onnx_graphsurgeon as gs
 
+from dfonnx.graph.codes import RANGES, code_types
 from dfonnx.graph.editor import Editor, node_name, stored_values
 from dfonnx.graph.model import operator_names
 from dfonnx.graph.taps import Tap
@@ -33,22 +35,22 @@ def mark_clipping(proto: onnx.ModelProto, image: str) -> tuple[onnx.ModelProto, 
     """The model with nodes that measure each static per-tensor quantizer of activations."""
     editor = Editor(proto)
     varying, convolved, quantizers = editor.varying(image), set[str](), []
+    types = code_types(editor)
     for node in list(editor.graph.nodes):
         if "Conv" in node.op or any(tensor.name in convolved for tensor in node.inputs):
             convolved.update(tensor.name for tensor in node.outputs if tensor.name)
         at = _SCALES.get(node.op, len(node.inputs))
         if len(node.inputs) <= at or node.outputs[0].name not in varying:
             continue
-        scale = stored_values(node.inputs[at])
-        zero = stored_values(node.inputs[at + 1]) if len(node.inputs) > at + 1 else np.zeros((), np.uint8)
-        if scale is None or zero is None or scale.size > 1 or zero.dtype.kind not in "iu":
+        grid = _grid(node, at, types)
+        if grid is None:
             continue
-        step, codes = float(scale.item()), np.iinfo(zero.dtype)
-        low, high = (codes.min - zero.item()) * step, (codes.max - zero.item()) * step
+        step, zero, (lowest, highest) = grid
+        low, high = (lowest - zero) * step, (highest - zero) * step
         if node.op == "QuantizeLinear":
             source, under, over = node.inputs[0], low - step / 2, high + step / 2
         else:  # a fused operator shows only its codes, so those at the limit count
-            source, under, over = node.outputs[0], codes.min + 0.5, codes.max - 0.5
+            source, under, over = node.outputs[0], lowest + 0.5, highest - 0.5
         before_layers = node.outputs[0].name not in convolved
         values = editor.add("Cast", source, to=onnx.TensorProto.FLOAT)
         clipped = editor.add("Greater", values, np.array(over, np.float32))
@@ -58,3 +60,14 @@ def mark_clipping(proto: onnx.ModelProto, image: str) -> tuple[onnx.ModelProto, 
         share = Tap(editor.add("GlobalAveragePool", marks).name, (0, 1, 2), shape=(1, 1))
         quantizers.append(Quantizer(node_name(node), low, high, before_layers, share))
     return editor.finish(), quantizers
+
+
+def _grid(node: gs.Node, at: int, types: dict[str, str]) -> tuple[float, float, tuple[float, float]] | None:
+    """The output's scale, its zero point and the range of its codes, if they are stored and one for the tensor."""
+    scale = stored_values(node.inputs[at])
+    has_zero = len(node.inputs) > at + 1 and node.inputs[at + 1].name
+    zero = stored_values(node.inputs[at + 1]) if has_zero else np.zeros(())
+    if scale is None or zero is None or scale.size > 1:
+        return None
+    dtype = zero.dtype.name if has_zero else types.get(node.outputs[0].name)
+    return (float(scale.item()), float(zero.item()), RANGES[dtype]) if dtype in RANGES else None

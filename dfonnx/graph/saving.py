@@ -10,7 +10,8 @@ from pathlib import Path
 import onnx
 
 from dfonnx.files import check_output, replacing
-from dfonnx.graph.model import Model, all_tensors
+from dfonnx.graph.external import entries_of
+from dfonnx.graph.model import Model, external_tensors
 from dfonnx.interrupts import uninterrupted
 
 
@@ -27,17 +28,17 @@ def save_model(proto: onnx.ModelProto, source: Model, path: Path) -> None:
     """Write `proto`, a rewrite of `source`. Its references to external weights are changed to the new file."""
     with uninterrupted(), ExitStack() as stack:
         scratch = stack.enter_context(replacing(path))
-        external = [tensor for tensor in all_tensors(proto) if tensor.data_location == tensor.EXTERNAL]
-        if external and source.path:
+        external = external_tensors(proto)
+        if external and (folder := source.folder):
             starts = {}
             with stack.enter_context(replacing(weights_path(path))).open("wb") as joined:
-                for file in source.weight_files:
+                for file in dict.fromkeys(each.resolve() for each in source.weight_files):
                     starts[file] = joined.seek(-(-joined.tell() // 65536) * 65536)  # aligned, so that it can be mapped
                     with file.open("rb") as stream:
                         shutil.copyfileobj(stream, joined)
             for tensor in external:
-                entries = {entry.key: entry.value for entry in tensor.external_data}
-                file = source.path.parent / entries["location"]
+                entries = entries_of(tensor)
+                file = Path(folder, entries["location"])
                 offset = int(entries.get("offset", 0))
                 length = entries.get("length", file.stat().st_size - offset)
                 del tensor.external_data[:]

@@ -12,6 +12,9 @@ from dfonnx.errors import ModelError, some
 from dfonnx.graph.model import Model
 
 PIXEL_TYPES = ("float32", "float16", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64")
+SMALLEST_SIDE = 4
+FLAT_PLANAR, FLAT_INTERLEAVED = "N(CHW)", "N(HWC)"
+_TOKEN_TYPES = ("int32", "int64")  # a row of these is far more often text than pixels
 # Operators that change a score's shape or type, and not what it means.
 _PASSING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "QuantizeLinear", "DequantizeLinear"}
 
@@ -33,11 +36,19 @@ class ImageInput:
 
     name: str
     dtype: str
-    layout: str  # NCHW, NHWC, NHW, CHW or HWC
+    # NCHW, NHWC, NHW, CHW or HWC. A 1 is an axis of frames or views that holds one, as in N1CHW. Axes in brackets
+    # are flattened into one, as in N(CHW).
+    layout: str
     batch: int | None
     channels: int | None
     height: int | None
     width: int | None
+    length: int | None = None  # of the row, if the input is flat
+
+    @property
+    def planar(self) -> bool:
+        """Whether one channel follows another in memory."""
+        return not self.layout.rstrip(")").endswith("C")
 
 
 def inputs_of(proto: onnx.ModelProto) -> list[Port]:
@@ -48,13 +59,14 @@ def inputs_of(proto: onnx.ModelProto) -> list[Port]:
 def find_image(model: Model, fixed: Collection[str]) -> ImageInput:
     """The input that takes the image, among those that the user has not fixed."""
     ports = inputs_of(model.proto)
-    images = [image for port in ports if port.name not in fixed and (image := _as_image(port))]
+    free = [port for port in ports if port.name not in fixed]
+    images = [image for port in free if (image := _as_image(port))] or _as_flat_image(free)
     if not images:
         raise ModelError(
             f"{model.name} takes no image: its inputs are {some(ports) or 'none'}. "
             "dfonnx tests models whose input is a grey or RGB image, such as [batch, 3, height, width]."
         )
-    return max(images, key=lambda image: (len(image.layout), (image.height or 1e4) * (image.width or 1e4)))
+    return max(images, key=_likeness)
 
 
 def score_tensors(proto: onnx.ModelProto) -> dict[str, str]:
@@ -89,21 +101,45 @@ def _port(value: onnx.ValueInfoProto) -> Port:
     return Port(value.name, dtype, sides if tensor.HasField("shape") else None)
 
 
+def _likeness(image: ImageInput) -> tuple[bool, int, float]:
+    """Four axes are the surest sign of an image. After that, the larger input wins."""
+    axes = len(image.layout)
+    return axes == 4, axes, (image.height or 1e4) * (image.width or 1e4)
+
+
 def _as_image(port: Port) -> ImageInput | None:
     shape = (None,) * 4 if port.shape is None else port.shape
-    layouts = {4: ("NCHW", "NHWC"), 3: ("NHW", "CHW", "HWC") if shape[:1] == (1,) else ("HWC", "CHW", "NHW")}
+    layouts = {
+        3: ("NHW", "CHW", "HWC") if shape[:1] == (1,) else ("HWC", "CHW", "NHW"),
+        4: ("NCHW", "NHWC"),
+        5: ("N1CHW", "NC1HW", "N1HWC"),
+    }
     readings = [dict(zip(layout, shape, strict=True)) for layout in layouts.get(len(shape), ())]
-    fitting = [
-        sides
-        for sides in readings
-        if sides.get("C", 1) in (1, 3, None)
-        and all((sides[axis] or 4) > 3 for axis in "HW")
-        # Three axes are an image only if they say so: [batch, ?, 80] is more often a spectrogram.
-        and (len(sides) == 4 or sides.get("C") or ("C" not in sides and sides["H"] and sides["W"]))
-    ]
-    if not fitting or port.dtype not in PIXEL_TYPES:
+    sides = next(filter(_is_picture, readings), None)
+    if sides is None or port.dtype not in PIXEL_TYPES:
         return None
-    sides = fitting[0]
     return ImageInput(
         port.name, port.dtype, "".join(sides), sides.get("N", 1), sides.get("C", 1), sides["H"], sides["W"]
     )
+
+
+def _is_picture(sides: dict[str, int | None]) -> bool:
+    if sides.get("C", 1) not in (1, 3, None) or sides.get("1") not in (1, None):
+        return False
+    if any((sides[axis] or SMALLEST_SIDE) < SMALLEST_SIDE for axis in "HW"):
+        return False
+    # Three or five axes are an image only if they say so: [batch, ?, 80] is more often a spectrogram.
+    return bool(len(sides) == 4 or sides.get("C") or ("C" not in sides and sides["H"] and sides["W"]))
+
+
+def _as_flat_image(ports: list[Port]) -> list[ImageInput]:
+    """The longest row, if no input has more axes. `unflatten` finds its sides."""
+    if any(len(port.shape or ()) > 2 for port in ports):
+        return []
+    rows = [
+        ImageInput(port.name, port.dtype, FLAT_PLANAR, port.shape[0], None, None, None, port.shape[1])
+        for port in ports
+        if port.shape and len(port.shape) == 2 and port.dtype in PIXEL_TYPES and port.dtype not in _TOKEN_TYPES
+    ]
+    long_enough = [row for row in rows if (row.length or 0) >= SMALLEST_SIDE**2]
+    return sorted(long_enough, key=lambda row: row.length or 0)[-1:]

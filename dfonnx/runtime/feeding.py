@@ -42,7 +42,7 @@ class Feed:
 
     @property
     def planar(self) -> bool:
-        return not self.image.layout.endswith("C")
+        return self.image.planar
 
     @property
     def table(self) -> np.ndarray:
@@ -50,7 +50,9 @@ class Feed:
         return (np.rint(levels) if "int" in self.image.dtype else levels).astype(self.image.dtype)
 
     def shape(self, count: int) -> tuple[int, ...]:
-        sides = {"N": count, "C": self.frame.channels, "H": self.frame.height, "W": self.frame.width}
+        if self.image.length:
+            return count, self.image.length
+        sides = {"N": count, "1": 1, "C": self.frame.channels, "H": self.frame.height, "W": self.frame.width}
         return tuple(sides[axis] for axis in self.image.layout)
 
     def extras(self, count: int) -> dict[str, np.ndarray]:

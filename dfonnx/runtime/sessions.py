@@ -37,7 +37,7 @@ def open_session(
 
 
 @contextmanager
-def running(name: str, remedy: str = "Check that it runs in plain ONNX Runtime, or export it again.") -> Iterator[None]:
+def running(name: str, remedy: str | None = None) -> Iterator[None]:
     try:
         yield
     except DfonnxError:
@@ -48,4 +48,5 @@ def running(name: str, remedy: str = "Check that it runs in plain ONNX Runtime, 
             raise PlatformError(
                 f"{name} ran out of memory, or the device failed: {reason}. Lower --batch-size."
             ) from cause
+        remedy = remedy or "Check that it runs in plain ONNX Runtime, or export it again."
         raise ModelError(f"ONNX Runtime cannot run {name}: {reason}. {remedy}") from cause

@@ -12,14 +12,17 @@ import onnx
 
 from dfonnx.errors import ModelError, SettingsError
 from dfonnx.graph import rebatch, signature
+from dfonnx.graph.conversion import conversion_advice
 from dfonnx.graph.editor import with_outputs
 from dfonnx.graph.expose import expose
+from dfonnx.graph.flat_input import unflatten
 from dfonnx.graph.flatten import flatten
 from dfonnx.graph.layers import Layer, find_layers, pick_layers
 from dfonnx.graph.model import Model
 from dfonnx.graph.taps import Tap
 from dfonnx.runtime.engine import Station
-from dfonnx.runtime.feeding import Feed, make_feed
+from dfonnx.runtime.feeding import Feed
+from dfonnx.runtime.metadata import feed_with_metadata
 from dfonnx.runtime.program import Bound, Program
 from dfonnx.runtime.sessions import Session, open_session, running
 from dfonnx.settings.shared import ModelSettings
@@ -38,13 +41,14 @@ class Subject:
         """`data_shape` is the data's height, width and channels, which settle what the model leaves open."""
         self.model, self.settings = model, settings
         self.warnings: list[str] = []
-        self.image = signature.find_image(model, settings.input or ())
+        self.image = self._find_image(data_shape)
+        self._advice = conversion_advice(model.proto)
         self._native = self.image.batch or 1
         tensors = signature.score_tensors(model.proto)
         declared = [value.name for value in model.proto.graph.output]
         self._base = model.proto if list(tensors.values()) == declared else with_outputs(model.proto, tensors.values())
         self._ragged = rebatch.ragged_outputs(self._base)
-        with running(model.name):
+        with running(model.name, self._advice):
             session = open_session(self._base.SerializeToString(), model.folder)
         self.feed = self._find_feed(session, data_shape)
         outputs = self._sample_outputs(session, tensors)
@@ -57,13 +61,13 @@ class Subject:
     @cached_property
     def flat(self) -> onnx.ModelProto:
         """The model with every convolution that can be reached in its main graph."""
-        with running(self.model.name):
+        with running(self.model.name, self._advice):
             return flatten(self._base, self.probe)
 
     @cached_property
     def all_layers(self) -> list[Layer]:
         raw, extra = self.settings.tap == "conv", self.settings.tap_tensor or ()
-        with running(self.model.name):
+        with running(self.model.name, self._advice):
             layers, warnings = find_layers(self.flat, self.image.name, self._native, self.probe, raw=raw, extra=extra)
         self.warnings += warnings
         return layers
@@ -125,6 +129,17 @@ class Subject:
         session = open_session(proto.SerializeToString(), self.model.folder, optimise=False)
         return list(session.run(names, self.feed.inputs(sample_images(self.feed, self._native))))
 
+    def _find_image(self, data_shape: Sequence[int]) -> signature.ImageInput:
+        image = signature.find_image(self.model, self.settings.input or ())
+        if image.length:
+            image, notes = unflatten(self.model, image, self.settings.size, data_shape)
+            self.warnings += notes
+        if "1" in image.layout:
+            self.warnings.append(
+                f"The input '{image.name}' has five axes, so each image is fed as a lone frame or view."
+            )
+        return image
+
     def _find_feed(self, session: Session, data_shape: Sequence[int]) -> Feed:
         image, size = self.image, self.settings.size
         if size and (image.height or size[0], image.width or size[1]) != tuple(size):
@@ -136,9 +151,9 @@ class Subject:
         is_open, failures = not (image.height and image.width), []
         remedy = "Try another --size, such as a multiple of 32." if is_open else "Check its inputs, or export it again."
         for shape in dict.fromkeys(shapes):
-            feed = make_feed(self.model, image, shape, self.settings)
+            feed, notes = feed_with_metadata(self.model, image, shape, self.settings)
             try:
-                with running(f"{self.model.name} at {shape[0]}x{shape[1]}", remedy):
+                with running(f"{self.model.name} at {shape[0]}x{shape[1]}", self._advice or remedy):
                     session.run(None, feed.inputs(sample_images(feed, self._native)))
             except ModelError as failure:
                 failures.append(failure)
@@ -147,6 +162,7 @@ class Subject:
                 self.warnings.append(
                     f"The input size is open, so {shape[0]}x{shape[1]} is used. Set it with --size HxW."
                 )
+            self.warnings += notes
             return feed
         raise failures[0]
 

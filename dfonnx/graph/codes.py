@@ -1,0 +1,57 @@
+"""The types in which quantizers store their codes."""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from dfonnx.graph.editor import Editor, stored_values
+
+# The lowest and the highest code of each type, by its name in NumPy.
+RANGES: dict[str, tuple[float, float]] = {
+    **{f"int{bits}": (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1) for bits in (2, 4, 8, 16, 32)},
+    **{f"uint{bits}": (0, 2**bits - 1) for bits in (2, 4, 8, 16)},
+    "float4_e2m1fn": (-6, 6),
+    "float8_e4m3fn": (-448, 448),
+    "float8_e4m3fnuz": (-240, 240),
+    "float8_e5m2": (-57344, 57344),
+    "float8_e5m2fnuz": (-57344, 57344),
+}
+# Few operators take these, and ONNX Runtime cannot hand them to NumPy.
+NARROW = {"int2", "uint2", "int4", "uint4", "bfloat16", *(name for name in RANGES if name.startswith("float"))}
+
+# Their result has the type of their first input.
+_KEEPING = {"Identity", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Pad", "MaxPool", "Concat"}
+
+
+def code_types(editor: Editor) -> dict[str, str]:
+    """The type of each tensor that a quantizer or a Cast writes, and of those that keep it, where the graph tells."""
+    types: dict[str, str] = {}
+    for node in editor.graph.nodes:
+        found = None
+        if node.op == "QuantizeLinear":
+            found = _quantized_type(node, types)
+        elif node.op == "Cast":
+            found = _type_name(node.attrs.get("to"))
+        elif node.op in _KEEPING or node.op.startswith("QLinear"):
+            found = types.get(node.inputs[0].name)
+        if found:
+            types[node.outputs[0].name] = found
+    return types
+
+
+def _quantized_type(node: gs.Node, types: dict[str, str]) -> str | None:
+    if len(node.inputs) < 3 or not node.inputs[2].name:
+        return _type_name(node.attrs.get("output_dtype")) or "uint8"
+    zero = node.inputs[2]
+    if isinstance(zero, gs.Constant):  # asked without its values, which may lie in an external file
+        return _type_name(zero.dtype) if isinstance(zero.dtype, int) else np.dtype(zero.dtype).name
+    values = stored_values(zero)
+    return types.get(zero.name) if values is None else values.dtype.name
+
+
+def _type_name(number: object) -> str | None:
+    if not isinstance(number, int) or number not in onnx.helper.get_all_tensor_dtypes():
+        return None
+    return str(onnx.helper.tensor_dtype_to_np_dtype(number).name)

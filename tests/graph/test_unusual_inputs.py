@@ -1,0 +1,122 @@
+"""Inputs with five axes or two, and the preprocessing that a model's metadata declares."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import helper
+
+import dfonnx
+from dfonnx.analyses.gradients import differentiable
+from dfonnx.graph.model import load_model
+from dfonnx.runtime.subject import Subject
+from dfonnx.settings.shared import ModelSettings
+from tests import graphs
+
+PIXELS = graphs.images(12, (8, 6, 3))
+PLANES = PIXELS.transpose(0, 3, 1, 2)
+BGR = {"Image.BitmapPixelFormat": "Bgr8", "Image.NominalPixelRange": "NominalRange_0_255"}
+
+
+def plain(model, values):
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": values.astype("f4")})[0]
+
+
+def subject_of(model, **options):
+    return Subject(load_model(model), ModelSettings(**options))
+
+
+def outputs_of(subject, pixels):
+    return subject.station().engine().observe(pixels).outputs[0]
+
+
+def dense(shape, reshape=None, **options):
+    """Every value has weights of its own, so any other order gives other outputs."""
+    net = graphs.Net(("N", *shape))
+    picture = net.op("Reshape", "x", np.array([-1, *reshape])) if reshape else "x"
+    scores = net.op("MatMul", net.op("Flatten", picture), net.random(np.prod(shape), 5))
+    return net.model(scores, **options)
+
+
+def described(properties):
+    model = dense((3, 8, 6))
+    helper.set_model_props(model, properties)
+    return model
+
+
+UNUSUAL = {
+    "one view": (dense((1, 3, 8, 6)), {}, PLANES[:, None]),
+    "one frame": (dense((3, 1, 8, 6)), {}, PLANES[:, :, None]),
+    "one view, channels last": (dense((1, 8, 6, 3)), {}, PIXELS[:, None]),
+    "flat, reshaped to planes": (dense((144,), (3, 8, 6)), {}, PLANES.reshape(12, -1)),
+    "flat, reshaped to pixels": (dense((144,), (8, 6, 3), producer_name="pytorch"), {}, PIXELS.reshape(12, -1)),
+    "flat, from PyTorch": (dense((144,), producer_name="pytorch"), {"size": (8, 6)}, PLANES.reshape(12, -1)),
+    "flat, from Keras": (dense((144,), producer_name="tf2onnx"), {"size": (8, 6)}, PIXELS.reshape(12, -1)),
+}
+
+
+@pytest.mark.parametrize(("model", "options", "values"), UNUSUAL.values(), ids=UNUSUAL)
+def test_an_unusual_input_is_fed_as_by_hand(model, options, values):
+    subject = subject_of(model, **options)
+    np.testing.assert_allclose(subject.feed.inputs(PIXELS)["x"], values / 255, atol=1e-6)
+    np.testing.assert_allclose(outputs_of(subject, PIXELS), plain(model, values / 255), atol=1e-4)
+
+
+@pytest.mark.parametrize(("model", "options", "values"), UNUSUAL.values(), ids=UNUSUAL)
+def test_an_unusual_input_has_a_pytorch_view(model, options, values):
+    torch = pytest.importorskip("torch")
+    outputs = differentiable(subject_of(model, **options))(torch.from_numpy(PIXELS).float())[-1]
+    np.testing.assert_allclose(outputs.numpy(), plain(model, values / 255), atol=1e-4)
+
+
+def test_what_is_assumed_of_a_flat_input_is_said():
+    assert "read as a 8x8 image" in " ".join(dfonnx.inspect(dense((64,))).warnings)
+    assert "pixel by pixel" in " ".join(dfonnx.inspect(dense((192,))).warnings)
+    assert dfonnx.select(dense((48,)), PIXELS[..., :1]).settings["size"] == [8, 6]
+
+
+def test_a_row_that_is_no_square_needs_its_size_once():
+    model = dense((40,))
+    with pytest.raises(dfonnx.ModelError, match="--size HxW"):
+        dfonnx.inspect(model)
+    with pytest.raises(dfonnx.SettingsError, match="no grey or RGB image of 5x5"):
+        dfonnx.inspect(model, size=(5, 5))
+    found = dfonnx.fuzz(model, graphs.images(12, (8, 5, 1)), size=(8, 5), out="run")
+    assert dfonnx.replay(model, "run").still_failing == len(found.failures) > 0
+
+
+def test_a_clip_of_several_frames_is_no_image():
+    with pytest.raises(dfonnx.ModelError, match="takes no image"):
+        dfonnx.inspect(dense((3, 16, 8, 8)))
+
+
+@pytest.mark.parametrize(
+    ("properties", "values"),
+    [
+        (BGR, PLANES[:, ::-1]),
+        ({"image.nominalpixelrange": "NORMALIZED_1_1"}, PLANES / 127.5 - 1),
+        ({"Image.NominalPixelRange": "NominalRange_16_235"}, 16 + PLANES * (219 / 255)),
+    ],
+)
+def test_metadata_sets_the_defaults_and_says_so(properties, values):
+    subject = subject_of(model := described(properties))
+    np.testing.assert_allclose(outputs_of(subject, PIXELS), plain(model, values), atol=1e-2)
+    assert "sets the default preprocessing" in " ".join(subject.warnings)
+
+
+@pytest.mark.parametrize("options", [{"bgr": False}, {"std": 1}, {"fit": "crop"}])
+def test_any_preprocessing_option_replaces_all_metadata(options):
+    subject = subject_of(model := described(BGR), **options)
+    np.testing.assert_allclose(outputs_of(subject, PIXELS), plain(model, PLANES / 255), atol=1e-4)
+    assert "To follow it, use --scale 1 --bgr." in " ".join(subject.warnings)
+
+
+def test_metadata_that_cannot_be_applied_is_named():
+    warnings = dfonnx.inspect(described({"Image.ColorSpaceGamma": "Linear"})).warnings
+    assert "Image.ColorSpaceGamma Linear" in " ".join(warnings)
+
+
+def test_replay_keeps_the_saved_preprocessing_over_metadata():
+    found = dfonnx.fuzz(dense((3, 8, 6)), PIXELS, out="run")
+    replayed = dfonnx.replay(described(BGR), "run")
+    assert (replayed.settings["bgr"], replayed.settings["scale"]) == (False, 1 / 255)
+    assert replayed.still_failing == len(found.failures) > 0
