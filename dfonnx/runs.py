@@ -9,13 +9,14 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.files import writing
 from dfonnx.interrupts import uninterrupted
+from dfonnx.locks import locked
 from dfonnx.version import FORMAT
 
 RESULT, REPORT = "result.json", "report.html"
@@ -79,9 +80,28 @@ def inside(folder: Path, name: object) -> Path | None:
 
 
 def check_folder(folder: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> set[Path]:
-    """Refuse a folder where writing `names` would cost the user a file. Returns the earlier run's files."""
-    if any(parent.exists() and not parent.is_dir() for parent in (folder, *folder.parents)):
-        raise SettingsError(f"--out {folder} is a file, or lies under one. Give a folder.")
+    """Refuse a folder that cannot be written, or where writing `names` would cost the user a file.
+
+    Returns the earlier run's files.
+    """
+    _refuse_file(folder)
+    # Without the lock, another run's half-saved files would look like a stranger's.
+    with writing(folder), locked(folder) if folder.exists() else nullcontext():
+        earlier = _replaceable(folder, names, inputs)
+        nearest = next(parent for parent in (folder, *folder.parents) if parent.exists())
+        for place in {nearest, *(path.parent for path in earlier)}:
+            # Only an attempt tells: permission bits say nothing of root, access lists or a read-only mount.
+            os.rmdir(tempfile.mkdtemp(prefix=".dfonnx-", dir=place))
+    return earlier
+
+
+def _refuse_file(folder: Path) -> None:
+    with writing(folder):
+        if any(parent.exists() and not parent.is_dir() for parent in (folder, *folder.parents)):
+            raise SettingsError(f"--out {folder} is a file, or lies under one. Give a folder.")
+
+
+def _replaceable(folder: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> set[Path]:
     earlier: dict[str, Any] = {"files": []}
     with suppress(DataError):
         earlier = load_run(folder)[1]
@@ -106,20 +126,29 @@ def checksum(content: bytes) -> str:
 
 
 def save_run(folder: Path, files: Mapping[str, bytes]) -> None:
-    earlier = check_folder(folder, files)
+    """Of two runs that save into one folder at once, the later replaces the earlier whole."""
+    _refuse_file(folder)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        stage = Path(tempfile.mkdtemp(prefix=".dfonnx-", dir=folder))
-        try:
-            moves = [(path, stage / f"old{number}") for number, path in enumerate(earlier)]
-            for number, name in enumerate(sorted(files, key=lambda name: name == RESULT)):
-                (stage / str(number)).write_bytes(files[name])
-                moves.append((stage / str(number), folder / name))
-            with uninterrupted():
-                _move_all(moves)
-        finally:
-            with uninterrupted():
-                shutil.rmtree(stage, ignore_errors=True)
+        with locked(folder), uninterrupted():
+            earlier = _replaceable(folder, files)
+            _swap(folder, earlier, files)
+            _remove_emptied(folder, earlier)
+
+
+def _swap(folder: Path, earlier: set[Path], files: Mapping[str, bytes]) -> None:
+    stage = Path(tempfile.mkdtemp(prefix=".dfonnx-", dir=folder))
+    try:
+        moves = [(path, stage / f"old{number}") for number, path in enumerate(earlier)]
+        for number, name in enumerate(sorted(files, key=lambda name: name == RESULT)):
+            (stage / str(number)).write_bytes(files[name])
+            moves.append((stage / str(number), folder / name))
+        _move_all(moves)
+    finally:
+        shutil.rmtree(stage, ignore_errors=True)
+
+
+def _remove_emptied(folder: Path, earlier: set[Path]) -> None:
     for parent in sorted({parent for path in earlier for parent in path.parents if folder in parent.parents})[::-1]:
         with suppress(OSError):
             parent.rmdir()

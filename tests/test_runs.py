@@ -1,13 +1,18 @@
 """Run folders lose nothing."""
 
 import errno
+import json
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 import dfonnx
+from dfonnx import runs
+from dfonnx.runtime.pipeline import Pipeline
+from dfonnx.version import FORMAT
 
 
 def snapshot(folder):
@@ -65,6 +70,37 @@ def test_a_failed_move_is_rolled_back(model, data, monkeypatch):
     with pytest.raises(dfonnx.PlatformError):
         dfonnx.scan(model, data, seed=1, out="run")
     assert snapshot("run") == before
+
+
+def test_of_runs_that_save_into_one_folder_one_wins_whole():
+    def save(name):
+        files = {f"{name}/{number}.png": b"" for number in range(20)} | {runs.REPORT: name.encode()}
+        result = {"format": FORMAT, "command": name, "settings": {}, "files": [*files, runs.RESULT]}
+        for _ in range(10):
+            runs.check_folder(Path("run"), [runs.RESULT, runs.REPORT])
+            runs.save_run(Path("run"), files | {runs.RESULT: json.dumps(result).encode()})
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(save, "abcd"))
+    winner = runs.load_run("run")[1]
+    assert set(snapshot("run")) == {Path("run", name) for name in winner["files"]}
+    assert Path("run", runs.REPORT).read_text() == winner["command"]
+
+
+@pytest.mark.parametrize("out", ["disk", "disk/new/run"])
+def test_a_read_only_folder_is_refused_before_the_work(model, data, monkeypatch, out):
+    Path("disk").mkdir()
+    mkdir = os.mkdir
+
+    def read_only(path, *more):  # mode bits would not stop root
+        if Path(path).resolve().is_relative_to(Path("disk").resolve()):
+            raise OSError(errno.EROFS, "Read-only file system")
+        mkdir(path, *more)
+
+    monkeypatch.setattr(os, "mkdir", read_only)
+    monkeypatch.setattr(Pipeline, "run", lambda *_, **__: pytest.fail("the work began"))
+    with pytest.raises(dfonnx.PlatformError, match="cannot be written: Read-only"):
+        dfonnx.scan(model, data, out=out)
 
 
 def test_a_newer_format_asks_for_an_upgrade(model, data):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import traceback
 from typing import NoReturn
@@ -10,12 +9,17 @@ from typing import NoReturn
 import click
 
 from dfonnx.cli.commands import group
+from dfonnx.cli.streams import forgiving_streams
 from dfonnx.errors import DfonnxError, printable
+from dfonnx.interrupts import sigterm_as_ctrl_c
 
 
 def main() -> NoReturn:
-    for stream in (sys.stdout, sys.stderr):
-        getattr(stream, "reconfigure", dict)(errors="backslashreplace")  # a console may lack ° or →
+    with forgiving_streams(), sigterm_as_ctrl_c():
+        _run()
+
+
+def _run() -> NoReturn:
     try:
         sys.exit(group.main(prog_name="dfonnx", standalone_mode=False))
     except click.ClickException as error:
@@ -27,9 +31,6 @@ def main() -> NoReturn:
         _fail(f"Error: {error}", error.exit_code)
     except MemoryError:
         _fail("Error: out of memory. Lower --threads or --limit, or set --max-memory.", 3)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(3)
     except Exception as error:
         _fail(f"Error: dfonnx failed: {type(error).__name__}: {error}. Run it again with --debug, and report that.", 3)
 

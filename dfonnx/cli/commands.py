@@ -37,6 +37,14 @@ class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(QUESTIONS)
 
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError as cause:  # Click would exit with 1, which is a failed check's code
+            raise dfonnx.PlatformError(
+                f"A pipe or a connection closed early: {cause}. Run the command again."
+            ) from cause
+
 
 @click.group(
     cls=_Group,

@@ -10,11 +10,14 @@ from dfonnx import runs
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.settings.options import flag
+from dfonnx.settings.shared import BASELINE_KEYS
 
 CHECKPOINT = "checkpoint.npz"
 _DECISIVE = (
     *("strategy", "queries", "seed", "bounds", "operators", "ranges", "top", "epsilon", "layers", "tap", "tap_tensor"),
-    *("scale", "mean", "std", "bgr", "task", "output", "threshold", "tolerance"),
+    *("task", "tolerance", "bit_depth"),
+    # All that says how a model is fed and read. A preset is saved as the values that it stands for.
+    *(name for name in BASELINE_KEYS if name != "preset"),
 )
 
 
@@ -35,9 +38,19 @@ def resume(search: Search, folder: Path, earlier: dict[str, Any], now: dict[str,
     for name in _DECISIVE:
         if (before := earlier["settings"].get(name)) != now["settings"].get(name):
             raise SettingsError(f"The run in {folder} had {flag(name)} {before}. Give the same, or drop --resume.")
+    if earlier["baseline"]:
+        _check_baseline_options(folder, earlier["settings"], now["settings"])
     try:
         same_seeds = search.restore((folder / CHECKPOINT).read_bytes())
     except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
         raise DataError(f"{folder / CHECKPOINT} is missing or damaged. Run again without --resume.") from None
     if not same_seeds:
         raise SettingsError(f"The run in {folder} had other images or labels. Give the same, or drop --resume.")
+
+
+def _check_baseline_options(folder: Path, earlier: dict[str, Any], now: dict[str, Any]) -> None:
+    before, after = (settings.get("baseline_options") or {} for settings in (earlier, now))
+    for name in sorted(before.keys() | after.keys()):
+        if before.get(name) != after.get(name):
+            had = f"{name} = {before[name]}" if name in before else f"no {name}"
+            raise SettingsError(f"The run in {folder} had {had} under [baseline]. Give the same, or drop --resume.")
