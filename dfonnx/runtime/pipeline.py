@@ -6,7 +6,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,7 @@ UNIT_BYTES = 512 << 20  # of feature maps made, not kept: about half a second's 
 SMALLEST_UNIT_BYTES = 32 << 20  # under this, handing a unit over costs more than evening out the workers gains
 UNIT_INPUTS = 4096
 UNIT_STATISTICS = 600_000  # maps times passes: each keeps three numbers until the unit ends
+UNIT_OUTPUTS = 2_000_000  # output values times passes, which are kept until the unit ends too
 DEFAULT_MEMORY = 8 << 30
 GPU_THREADS = 4  # enough to decode while the GPU works
 
@@ -54,6 +55,7 @@ class Pipeline:
         self.places: set[tuple[str, str]] = set()
         self.on_gpu = not scheduler and devices.choose_device(settings.device) == "cuda"
         self._workers: Workers | None = _connect(scheduler) if scheduler else None
+        self._bounded: dict[tuple[Station, int], Station] = {}
 
     @property
     def threads(self) -> int:
@@ -72,11 +74,15 @@ class Pipeline:
         step: str = "",
         passes: int = 1,
         given: Mapping[str, np.ndarray] | None = None,
+        keeps_maps: bool = False,
     ) -> Record:
         """The job's results over these inputs, with `index` for those that could be read.
 
         `given` has a row for each index, and `passes` is about how many forward passes the job spends on one.
+        `keeps_maps` says that the job holds a copy of each batch's maps, which counts against --max-memory.
         """
+        self._workers = self._workers or Threads(self._thread_count([lane.station.program for lane in lanes]))
+        lanes = self._within_memory(lanes, copies=3 if keeps_maps else 2)
         indices = np.arange(len(lanes[0].data)) if indices is None else indices
         merged: Record = {}
         joined, filled = set(), 0
@@ -106,11 +112,14 @@ class Pipeline:
         given: Mapping[str, np.ndarray],
     ) -> Iterator[Record]:
         programs = [lane.station.program for lane in lanes]
-        workers = self._workers = self._workers or Threads(self._thread_count(programs))
+        workers = self._workers
+        assert workers is not None
         batch = self.batch = max(program.gpu_batch if self.on_gpu else program.batch for program in programs)
         cost = passes * sum(program.weight for program in programs)
         least, most = SMALLEST_UNIT_BYTES // cost, min(UNIT_INPUTS, UNIT_BYTES // cost)
         most = min(most, UNIT_STATISTICS // (passes * sum(tap.shape[0] for each in programs for tap in each.taps) or 1))
+        outputs = sum(answer.size for program in programs for answer in program.answers)
+        most = min(most, UNIT_OUTPUTS // (passes * outputs or 1))
         most = max(batch, most // batch * batch)
         pending: deque[tuple[Callable[[], Delivery], int]] = deque()
         start = 0
@@ -131,6 +140,19 @@ class Pipeline:
             if pending and time.monotonic() > self.deadline:
                 raise OutOfTime
 
+    def _within_memory(self, lanes: Sequence[Lane], copies: int) -> Sequence[Lane]:
+        """The lanes at a batch size at which all models' buffers, on all threads, fit --max-memory together."""
+        if not self.settings.max_memory or self.scheduler:
+            return lanes
+        stations = dict.fromkeys(lane.station for lane in lanes)
+        each_image = copies * self.threads * sum(station.program.weight for station in stations)
+        batch = max(1, int(self.settings.max_memory) // each_image)
+        # Buffers live as long as their station, so dropping the last step's stations frees them.
+        self._bounded = {
+            (station, batch): self._bounded.get((station, batch)) or _narrowed(station, batch) for station in stations
+        }
+        return [replace(lane, station=self._bounded[lane.station, batch]) for lane in lanes]
+
     def _receive(self, delivery: Delivery, lanes: Sequence[Lane]) -> Record:
         self.passes += delivery.passes
         self.places |= delivery.places
@@ -150,6 +172,15 @@ class Pipeline:
                 "or set a smaller --size."
             )
         return max(1, min(wanted, int(self.settings.max_memory or DEFAULT_MEMORY) // each))
+
+
+def _narrowed(station: Station, batch: int) -> Station:
+    """The same session with buffers of its own, for at most `batch` images unless the model fixes their number."""
+    program = station.program
+    twin = station.fed_by(program.feed)
+    if not program.step:
+        twin.program = replace(program, batch=min(program.batch, batch), gpu_batch=min(program.gpu_batch, batch))
+    return twin
 
 
 def _connect(address: str) -> Workers:

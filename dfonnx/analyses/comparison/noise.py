@@ -42,9 +42,8 @@ def measure_noise(
     lanes = [
         Lane(each.custom(each.flat, [pair[side] for pair in taps]), study.data) for side, each in enumerate(subjects)
     ]
-    sums = study.pipeline.run(_powers, lanes, np.arange(len(study.data))[:most], step="Comparing maps", passes=4)[
-        "sums"
-    ]
+    indices = np.arange(len(study.data))[:most]
+    sums = study.pipeline.run(_powers, lanes, indices, step="Comparing maps", passes=4, keeps_maps=True)["sums"]
     noises = []
     for old, new, error in np.split(sums, np.cumsum([tap.shape[0] for tap, _ in taps])[:-1], axis=1):
         with np.errstate(all="ignore"):
@@ -68,17 +67,23 @@ def measure_clipping(study: Study[Settings]) -> list[tuple[Quantizer, float]]:
 
 
 def _powers(unit: Unit) -> Record:
+    # The maps of a whole unit would take hundreds of megabytes, so only one batch's are held at a time.
+    batch = max(engine.capacity for engine in unit.engines)
+    parts = (slice(start, start + batch) for start in range(0, len(unit.indices), batch))
+    return {"sums": Total(np.sum([_batch_powers(unit, part) for part in parts], axis=0))}
+
+
+def _batch_powers(unit: Unit, part: slice) -> np.ndarray:
     """The summed mean squares of the baseline's maps, of the candidate's, and of their difference."""
-    old, new = (
-        engine.observe(pixels, keep_maps=True) for engine, pixels in zip(unit.engines, unit.images, strict=True)
-    )
+    pairs = zip(unit.engines, unit.images, strict=True)
+    old, new = (engine.observe(pixels[part], keep_maps=True) for engine, pixels in pairs)
     error = np.hstack(
         [reduce_pair(mine[0], theirs[0])[:, DISTANCE] for mine, theirs in zip(old.maps, new.maps, strict=True)]
     )
     powers = [
         seen.statistics[0, :, VARIANCE] + seen.statistics[0, :, MEAN].astype(np.float64) ** 2 for seen in (old, new)
     ]
-    return {"sums": Total(np.where(np.isfinite(powers[0]), [*powers, error], 0).sum(axis=1))}
+    return np.asarray(np.where(np.isfinite(powers[0]), [*powers, error], 0).sum(axis=1))
 
 
 def _shares(unit: Unit) -> Record:

@@ -8,6 +8,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from dfonnx.analyses.covering.probabilities import Probabilities, condense
 from dfonnx.analyses.neighbours import observe_features
 from dfonnx.analyses.study import Study
 from dfonnx.analyses.tallies import tally
@@ -29,12 +30,12 @@ class Traces:
     index: np.ndarray
     finite: np.ndarray
     answers: np.ndarray
-    probabilities: np.ndarray
+    probabilities: Probabilities
     features: np.ndarray
 
     @property
     def groups(self) -> np.ndarray:
-        return np.asarray(self.probabilities.argmax(axis=1))
+        return self.probabilities.predicted
 
     def misclassified(self, truth: np.ndarray) -> np.ndarray:
         return np.asarray((self.answers != truth).reshape(len(truth), -1).any(axis=1))
@@ -83,21 +84,18 @@ def trace_unit(task: Task, unit: Unit) -> Record:
 
 
 def describe_outputs(task: Task, outputs: np.ndarray, unit: Unit) -> Record:
-    nothing = outputs[:, :0]
+    nothing = np.zeros((len(outputs), 0), np.float32)  # a slice would keep all of the outputs alive
     return {
         "tally": tally(task, outputs, unit),
         "finite": finite(outputs),
         "answers": nothing if task.kind == "tensor" else task.answers(outputs),
-        # In float32, confident answers would all tie at 1.
-        "probabilities": task.probabilities(outputs).astype("f8" if task.classes <= 100 else "f4")
-        if isinstance(task, Classifier)
-        else nothing,
+        **condense(task.probabilities(outputs) if isinstance(task, Classifier) else nothing),
         "features": nothing,
     }
 
 
 def as_traces(record: Record) -> Traces:
-    return Traces(*(record[name] for name in ("index", "finite", "answers", "probabilities", "features")))
+    return Traces(record["index"], record["finite"], record["answers"], Probabilities.of(record), record["features"])
 
 
 def _extremes(unit: Unit) -> Record:

@@ -26,12 +26,14 @@ def diversify(ranking: Ranking, order: np.ndarray, budget: int) -> np.ndarray:
     risk = risk if ranking.error_probability is None else ranking.error_probability[rows]
     kinds: np.ndarray = np.zeros((len(rows), 1), int)
     chances = np.zeros((len(rows), 1))
-    if traces.probabilities.size:
-        predicted, weights = traces.groups[rows], (traces.probabilities[rows] + 1e-30) ** (1 / SOFTENING)
-        weights[np.arange(len(rows)), predicted] = 0
+    if traces.probabilities.values.size:
+        values, classes = traces.probabilities.values[rows], traces.probabilities.classes[rows]
+        weights = (values + 1e-30) ** (1 / SOFTENING)
+        weights[np.arange(len(rows)), values.argmax(axis=1)] = 0
         others = np.argsort(-weights, axis=1)[:, :ALTERNATIVES]
         chances = risk[:, None] * np.take_along_axis(weights, others, axis=1) / weights.sum(axis=1, keepdims=True)
-        kinds = np.unique(predicted[:, None] * weights.shape[1] + others, return_inverse=True)[1].reshape(others.shape)
+        pairs = traces.groups[rows, None] * (int(classes.max()) + 1) + np.take_along_axis(classes, others, axis=1)
+        kinds = np.unique(pairs, return_inverse=True)[1].reshape(others.shape)
     points = directions(traces.features)[rows] if traces.features.size else np.zeros((len(rows), 1), np.float32)
     near = nearest(points, 10)
     twins = [close[points[close] @ point > DUPLICATE] for point, close in zip(points, near, strict=True)]

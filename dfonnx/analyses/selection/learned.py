@@ -46,7 +46,7 @@ def rank(profile: Pool) -> Ranking:
     )
     votes = _label_votes(pool, reference, truth, usable)
     ranker = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
-    rates = _class_error_rates(known.groups[usable], wrong, known.probabilities.shape[1])
+    rates = _class_error_rates(known.groups[usable], wrong, max(study.task.classes, 2))
     biases = _fit_biases(_logits(reference)[usable], truth[usable]) if reference.spread.size else None
     ranker.fit(np.column_stack([_columns(reference, biases)[usable], votes[1], rates[1]]), wrong)
     columns = np.column_stack([_columns(pool, biases), votes[0], rates[0][pool.traces.groups]])
@@ -60,7 +60,7 @@ def _fall_back(profile: Pool, cause: str) -> Ranking:
 
 
 def _logits(signals: Signals) -> np.ndarray:
-    return np.asarray(np.log(signals.traces.probabilities + 1e-12) + 2 * signals.spread) / 3
+    return np.asarray(np.log(signals.traces.probabilities.values + 1e-12) + 2 * signals.spread) / 3
 
 
 def _fit_biases(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:

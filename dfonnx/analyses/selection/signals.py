@@ -52,7 +52,7 @@ class Signals:
 
     @cached_property
     def own(self) -> np.ndarray:
-        return np.asarray(self.traces.probabilities.max(axis=1))
+        return self.traces.probabilities.confidence
 
 
 def choose_views(profile: Pool) -> tuple[list[View], list[str]]:
@@ -60,7 +60,7 @@ def choose_views(profile: Pool) -> tuple[list[View], list[str]]:
     study, traces, space = profile.study, profile.tested, profile.study.space
     trials = {name: View(space.only([name]), TRIAL_STRENGTH, False) for name in space.operators}
     trials["mirror"] = View(None, 0, True)
-    confident = np.argsort(-traces.probabilities.max(axis=1), kind="stable")[: -(-len(traces.index) // 2)]
+    confident = np.argsort(-traces.probabilities.confidence, kind="stable")[: -(-len(traces.index) // 2)]
     # The trial costs at most two passes for each input of the pool.
     rows = np.sort(
         keyed.shuffled(space.seed, "trial", confident)[: min(TRIAL_INPUTS, 2 * len(traces.index) // len(trials))]
@@ -93,9 +93,11 @@ def gather(profile: Pool, data: Dataset, traces: Traces, views: Sequence[View]) 
         centre = pool.features.mean(axis=0, dtype=np.float64)
         among = None if traces is pool else directions(pool.features, centre)
         near = nearest(directions(traces.features, centre), NEIGHBOURS, among)
-    neighbours = pool.probabilities[near, traces.groups[:, None]]
+    neighbours = pool.probabilities.given_to(traces.groups, near)
     if study.task.kind == "multilabel":
-        neighbours = (pool.answers[near] == traces.answers[:, None]).all(axis=2)
+        neighbours = np.zeros(near.shape, bool)
+        for number, column in enumerate(near.T):  # all at once would copy every answer ten times
+            neighbours[:, number] = (pool.answers[column] == traces.answers).all(axis=1)
     return Signals(
         traces,
         record["support"],
@@ -110,7 +112,7 @@ def _support(task: Task, views: Sequence[View], unit: Unit) -> Record:
     assert isinstance(task, Classifier)
     answer = unit.given["answer"]
     seen = unit.engine.observe(unit.pixels, [view.mutants(unit.indices, draw) for draw, view in enumerate(views)])
-    spread = seen.outputs[0, :, :0]
+    spread = np.zeros((len(answer), 0), np.float32)  # a slice would keep all of the outputs alive
     if task.kind == "classification" and task.classes <= FEW_CLASSES:
         spread = np.mean([np.log(task.probabilities(outputs) + 1e-12) for outputs in seen.outputs], axis=0, dtype="f4")
     return {
