@@ -82,7 +82,8 @@ class Pipeline:
         `keeps_maps` says that the job holds a copy of each batch's maps, which counts against --max-memory.
         """
         self._workers = self._workers or Threads(self._thread_count([lane.station.program for lane in lanes]))
-        lanes = self._within_memory(lanes, copies=3 if keeps_maps else 2)
+        # An engine has two buffers of maps. A job that keeps maps needs a third, and room to work on it.
+        lanes = self._within_memory(lanes, copies=4 if keeps_maps else 2)
         indices = np.arange(len(lanes[0].data)) if indices is None else indices
         merged: Record = {}
         joined, filled = set(), 0

@@ -28,7 +28,7 @@ def test_compare_stays_within_max_memory(model, fashion, threads):
     other = graphs.with_weight(model, "Conv", 1, lambda weights: weights[3].fill(0))
     free = dfonnx.compare(model, other, fashion)
     bounded, peak = traced(lambda: dfonnx.compare(model, other, fashion, max_memory="8MB", threads=threads))
-    assert peak < (8 << 20) + 2 * fashion[0].nbytes + (1 << 20)  # the buffers, the images, and the models
+    assert peak < 8 << 20
     assert (bounded.origin.node, bounded.agreement) == (free.origin.node, free.agreement)
     assert [each.sqnr_db for each in bounded.maps] == pytest.approx([each.sqnr_db for each in free.maps])
 
