@@ -28,6 +28,8 @@ from dfonnx.data.loading import DataSource
 from dfonnx.errors import DataError, Interrupted, SettingsError, suggest
 from dfonnx.files import write_file
 from dfonnx.graph.model import ModelSource
+from dfonnx.interrupts import uninterrupted
+from dfonnx.report.retraction import retract
 from dfonnx.results.base import Result
 from dfonnx.results.preparation import DemoResult
 from dfonnx.results.reviving import revive
@@ -63,6 +65,14 @@ def _publish(analysis: Callable[..., R], kind: Any) -> Callable[..., R]:
     signature = own.replace(parameters=[*arguments, *options.values()])
 
     def function(*given: Any, **named: Any) -> R:
+        try:
+            return run(given, named)
+        except BaseException as cause:
+            if name == "gate" and isinstance(named.get("out"), str | os.PathLike):
+                retract(Path(named["out"]), cause)
+            raise
+
+    def run(given: tuple[Any, ...], named: dict[str, Any]) -> R:
         for unknown in sorted(named.keys() - signature.parameters.keys()):
             raise SettingsError(f"dfonnx.{name} has no option '{unknown}'. {suggest(unknown, options)}")
         values = signature.bind(*given, **named).arguments
@@ -71,9 +81,11 @@ def _publish(analysis: Callable[..., R], kind: Any) -> Callable[..., R]:
         try:
             result = analysis(*sources, settings)
         except Interrupted as interruption:
-            _save(interruption.result, settings.out)
+            with uninterrupted():
+                _save(interruption.result, settings.out)
             raise
-        _save(result, settings.out)
+        with uninterrupted():
+            _save(result, settings.out)
         return result
 
     function.__name__ = function.__qualname__ = name

@@ -10,6 +10,18 @@ class Net:
         self.inputs, self.opset, self.chance = [value("x", dtype, shape)], opset, np.random.default_rng(seed)
         self.nodes, self.weights = [], []
 
+    @classmethod
+    def extending(cls, model):
+        """A net that starts as this model, whose first output is `end`."""
+        proto, net = model if isinstance(model, onnx.ModelProto) else onnx.load(model), cls()
+        net.inputs, net.nodes, net.weights = (
+            list(proto.graph.input),
+            list(proto.graph.node),
+            list(proto.graph.initializer),
+        )
+        net.opset, net.end = proto.opset_import[0].version, proto.graph.output[0].name
+        return net
+
     def const(self, values, dtype=None):
         array = np.asarray(values, dtype)
         array = array.astype("f4") if array.dtype == "f8" else array

@@ -3,6 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
+from PIL import Image
 
 NAMES = ("shift_x", "shift_y", "rotate", "shear", "scale", "contrast", "brightness", "blur")
 
@@ -40,6 +41,13 @@ def run(model, pixels, tensors=None, mean=0, std=1):
     values = ((pixels / 255 - mean) / std).transpose(0, 3, 1, 2).astype("f4")
     results = session.run(tensors, {session.get_inputs()[0].name: values})
     return results if tensors else results[0]
+
+
+def resize_and_crop(path, shorter, side):
+    image = Image.open(path).convert("RGB")
+    image = image.resize([int(shorter * each / min(image.size)) for each in image.size], Image.Resampling.BILINEAR)
+    left, top = (round((each - side) / 2) for each in image.size)
+    return np.asarray(image.crop((left, top, left + side, top + side)))
 
 
 def relus(model):

@@ -56,7 +56,10 @@ def test_the_walkthrough(project, run, fashion):
 def test_the_python_and_the_settings(project, run, page):
     (code,), (settings,), names = blocks(page, "python"), blocks(page, "toml"), {}
     exec(code, names)
-    names.get("test_the_candidate_may_ship", dict)()
+    tests = [function for name, function in names.items() if name.startswith("test_")]
+    assert len(tests) == (page == "gate.md")
+    for test in tests:
+        test()
     Path("dfonnx.toml").write_text(settings)
     assert run("gate" if page == "gate.md" else "fuzz", "model.onnx", "test/").returncode == 0
 

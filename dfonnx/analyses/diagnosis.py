@@ -7,7 +7,7 @@ import platform
 from contextlib import suppress
 
 from dfonnx.errors import install_hint
-from dfonnx.results.preparation import Diagnosis, Finding
+from dfonnx.results.preparation import Diagnosis, Diagnostic
 from dfonnx.version import VERSION
 
 _EXTRAS = {"repair": "torch", "cluster": "distributed", "parquet": "pyarrow"}
@@ -16,26 +16,26 @@ _REINSTALL = "Run pip uninstall onnxruntime onnxruntime-gpu, then pip install on
 
 def doctor() -> Diagnosis:
     wheels = [f"{name} {version}" for name in ("onnxruntime", "onnxruntime-gpu") if (version := _version(name))]
-    findings = [Finding("dfonnx", True, f"{VERSION}, on Python {platform.python_version()}")]
+    findings = [Diagnostic("dfonnx", True, f"{VERSION}, on Python {platform.python_version()}")]
     clash = f"{' and '.join(wheels)} are both installed, and overwrite each other. {_REINSTALL}"
-    findings.append(Finding("ONNX Runtime", len(wheels) < 2, clash if len(wheels) > 1 else "".join(wheels)))
+    findings.append(Diagnostic("ONNX Runtime", len(wheels) < 2, clash if len(wheels) > 1 else "".join(wheels)))
     try:
         from dfonnx.runtime import devices
     except (ImportError, AttributeError) as cause:
         return Diagnosis(
-            "none", [*findings, Finding("CPU", False, f"ONNX Runtime does not load: {cause}. {_REINSTALL}")]
+            "none", [*findings, Diagnostic("CPU", False, f"ONNX Runtime does not load: {cause}. {_REINSTALL}")]
         )
-    findings.append(Finding("CPU", True, f"{devices.usable_cores()} cores of {devices.processor()}"))
+    findings.append(Diagnostic("CPU", True, f"{devices.usable_cores()} cores of {devices.processor()}"))
     problems = {
         "NVIDIA driver": devices.driver_problem(),
         "CUDA inference": devices.provider_problem(),
         "CUDA kernels": devices.kernel_problem(),
     }
-    findings += [Finding(name, not problem, problem or "works") for name, problem in problems.items()]
+    findings += [Diagnostic(name, not problem, problem or "works") for name, problem in problems.items()]
     for extra, package in _EXTRAS.items():
         version = _version(package)
         findings.append(
-            Finding(f"extra {extra}", bool(version), f"{package} {version}" if version else install_hint(extra))
+            Diagnostic(f"extra {extra}", bool(version), f"{package} {version}" if version else install_hint(extra))
         )
     return Diagnosis(devices.choose_device("auto"), findings)
 

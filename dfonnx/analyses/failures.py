@@ -30,7 +30,7 @@ def label_files(failures: Sequence[Failure], task: str) -> dict[str, bytes]:
     """What makes the failures folder a labelled data set."""
     rows: list[list[object]] = []
     for failure in failures:
-        answer = failure.expected
+        answer = failure.right_answer
         if answer is not None:
             cells: Any = answer if task == "regression" else [answer]
             several = (
@@ -57,11 +57,18 @@ class Saved:
     def entries(self) -> list[dict[str, Any]]:
         return list(self.result["failures"])
 
-    def expected(self, task: Task) -> np.ndarray | None:
-        """The right answers, or None where that is whatever the model says on the source."""
+    def expected(self, task: Task, *, clean: bool = False) -> np.ndarray | None:
+        """The right answers, or None where that is whatever the model says on the source.
+
+        In a run with a baseline they are the baseline's answers on the mutants, unless `clean` asks for the sources'.
+        """
         if self.result["task"] != task.kind:
             raise DataError(f"{self.folder} fuzzed a {self.result['task']} task, not {task.kind}. Set --task to match.")
         answers = [entry["expected"] for entry in self.entries]
+        if clean:
+            answers = [
+                old if e.get("clean") is None else e["clean"] for old, e in zip(answers, self.entries, strict=True)
+            ]
         if task.kind == "tensor" and self.result["baseline"]:
             raise DataError(
                 f"{self.folder} holds disagreements between tensors, which only the baseline can judge. "

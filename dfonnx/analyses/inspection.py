@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from dfonnx.analyses.health.exam import examine
 from dfonnx.analyses.study import Study
 from dfonnx.errors import SettingsError
 from dfonnx.graph import expose as exposing
@@ -41,4 +42,7 @@ def _describe(study: Study[ModelSettings], names: Sequence[str | None], written:
         for layer, name in zip(study.subject.layers, names, strict=True)
     ]
     outputs, count = [output.name for output in study.subject.outputs], sum(layer.channels for layer in layers)
-    return study.result(InspectResult, outputs=outputs, feature_maps=count, layers=layers, written=written)
+    findings = examine(study, study.subject)
+    return study.result(
+        InspectResult, outputs=outputs, feature_maps=count, layers=layers, written=written, findings=findings
+    )

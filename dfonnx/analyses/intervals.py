@@ -3,25 +3,56 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from dfonnx.results.base import Rate
 
 Z = 1.959964
+MOST_NEEDED = 10**7
 
 
-def rate(hits: np.ndarray) -> Rate:
-    """The share of true values, with Wilson's interval."""
-    count, share = len(hits), float(np.mean(hits))
-    centre = (share + Z**2 / (2 * count)) / (1 + Z**2 / count)
-    half = Z * math.sqrt(share * (1 - share) / count + Z**2 / (4 * count**2)) / (1 + Z**2 / count)
-    return Rate(share, centre - half if share > 0 else 0.0, centre + half if share < 1 else 1.0, count)
+def rate(hits: np.ndarray, digests: np.ndarray | None = None) -> Rate:
+    """The share of true values, with Wilson's interval. Rows with equal `digests` are copies of one image."""
+    share, (distinct, size) = float(np.mean(hits)), _sizes(len(hits), digests)
+    return Rate(share, *wilson(share, size), distinct)
 
 
-def paired_drop(before: np.ndarray, after: np.ndarray) -> Rate:
+def wilson(share: float, size: float) -> tuple[float, float]:
+    centre = (share + Z**2 / (2 * size)) / (1 + Z**2 / size)
+    half = Z * math.sqrt(share * (1 - share) / size + Z**2 / (4 * size**2)) / (1 + Z**2 / size)
+    return centre - half if share > 0 else 0.0, centre + half if share < 1 else 1.0
+
+
+def paired_drop(before: np.ndarray, after: np.ndarray, digests: np.ndarray | None = None) -> Rate:
     """How much a share fell between two results for the same inputs, with Bonett and Price's interval."""
-    count, lost, gained = len(before), int((before & ~after).sum()), int((after & ~before).sum())
-    down, up = (lost + 1) / (count + 2), (gained + 1) / (count + 2)
-    half = Z * math.sqrt((down + up - (down - up) ** 2) / (count + 2))
-    return Rate((lost - gained) / count, max(down - up - half, -1), min(down - up + half, 1), count)
+    lost, gained, (distinct, size) = (before & ~after).sum(), (after & ~before).sum(), _sizes(len(before), digests)
+    ends = bonett_price(lost / len(before), gained / len(before), size)
+    return Rate(float((lost - gained) / len(before)), *ends, distinct)
+
+
+def bonett_price(lost: float, gained: float, size: float) -> tuple[float, float]:
+    down, up = (lost * size + 1) / (size + 2), (gained * size + 1) / (size + 2)
+    half = Z * math.sqrt((down + up - (down - up) ** 2) / (size + 2))
+    return float(max(down - up - half, -1)), float(min(down - up + half, 1))
+
+
+def needed(interval: Callable[[float], tuple[float, float]], limit: float, count: int) -> int | None:
+    """About how many inputs with the same shares give an interval without the limit, if any likely number does."""
+    size = float(count)
+    while size < MOST_NEEDED:
+        size *= 1.03
+        low, high = interval(size)
+        if not low <= limit <= high:
+            step = 10 ** max(0, math.floor(math.log10(size)) - 1)
+            return int(math.ceil(size / step) * step)
+    return None
+
+
+def _sizes(count: int, digests: np.ndarray | None) -> tuple[int, float]:
+    """How many images are distinct, and how many independent ones they are worth (Kish's effective size)."""
+    if digests is None:
+        return count, count
+    copies = np.unique(digests, return_counts=True)[1].astype(float)
+    return len(copies), float(copies.sum() ** 2 / np.square(copies).sum())

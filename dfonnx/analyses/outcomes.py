@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import zlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -15,6 +17,7 @@ from dfonnx.runtime.subject import Subject
 from dfonnx.runtime.units import Record, Total, Unit
 from dfonnx.settings.shared import Settings
 from dfonnx.tasks.classes import Classification, Thresholds
+from dfonnx.tasks.distances import Distances
 from dfonnx.tasks.task import Task, changed, finite
 
 
@@ -23,8 +26,8 @@ def measure(
 ) -> Record:
     """Rows for each input, with a column for the clean image and then one for its mutant in each space.
 
-    `finite`, `flipped` and `right` are the model's, and `answer` its clean answer. A baseline adds `base_right`,
-    `base_answer` and `agree`, and the totals `signal` and `noise` of the clean outputs.
+    `finite`, `flipped` and `right` are the model's, and `answer` and `tied` describe its clean answer. A baseline adds
+    its own with the prefix `base_`, `agree`, and the totals `signal` and `noise` of each clean output.
     """
     lanes, tasks = [study.lane()], [study.task]
     if baseline:
@@ -52,10 +55,13 @@ def _outcomes(tasks: Sequence[Task], spaces: Sequence[Space], unit: Unit) -> Rec
     task, own = tasks[0], outputs[0]
     record: Record = {
         "tally": tally(task, own[0], unit),
-        "finite": np.stack([finite(view) for view in own], axis=1),
+        "digest": _digests(unit.pixels),
         "flipped": np.stack([changed(task, view, own[0]) for view in own], axis=1),
     }
     for prefix, each, seen in zip(("", "base_"), tasks, outputs, strict=False):
+        record[f"{prefix}finite"] = np.stack([finite(view) for view in seen], axis=1)
+        if each.kind == "classification":
+            record[f"{prefix}tied"] = each.margin(seen[0], each.answers(seen[0])) == 0
         if each.kind != "tensor":
             record[f"{prefix}answer"] = each.answers(seen[0])
         if "label" in unit.given:
@@ -65,17 +71,20 @@ def _outcomes(tasks: Sequence[Task], spaces: Sequence[Space], unit: Unit) -> Rec
         record["agree"] = np.stack([_agree(tasks, view, base) for view, base in pairs], axis=1)
         mine, theirs = (_comparable(each, seen[0], tasks) for each, seen in zip(tasks, outputs, strict=True))
         usable = finite(theirs)
-        record["signal"] = Total(np.square(theirs[usable]).sum())
-        record["noise"] = Total(np.square(mine[usable] - theirs[usable]).sum())
+        # A sum for each output, because a large one would hide a small one.
+        starts = np.cumsum([0, *map(math.prod, task.shapes[:-1])]) if isinstance(task, Distances) else [0]
+        record["signal"] = Total(np.add.reduceat(np.square(theirs[usable]).sum(axis=0), starts))
+        record["noise"] = Total(np.add.reduceat(np.square(mine[usable] - theirs[usable]).sum(axis=0), starts))
     return record
 
 
+def _digests(pixels: np.ndarray) -> np.ndarray:
+    """A number for each image, which only its copies share."""
+    return np.array([zlib.crc32(image) << 32 | zlib.adler32(image) for image in map(bytes, pixels)], np.uint64)
+
+
 def _agree(tasks: Sequence[Task], outputs: np.ndarray, baseline: np.ndarray) -> np.ndarray:
-    task, expected = tasks[0], tasks[1].answers(baseline)
-    # A tie between a few classes is no disagreement, but a model that scores all alike agrees with nothing.
-    decided = np.ptp(outputs, axis=1) > 0 if task.kind == "classification" else False
-    tied = (task.margin(outputs, expected) == 0) & decided
-    return (task.correct(outputs, expected) | tied) & finite(baseline)
+    return tasks[0].correct(outputs, tasks[1].answers(baseline)) & finite(baseline)
 
 
 def _comparable(task: Task, outputs: np.ndarray, tasks: Sequence[Task]) -> np.ndarray:

@@ -56,7 +56,7 @@ def _judge(task: Task, unit: Unit) -> Record:
     outputs = unit.engine.observe(unit.pixels).outputs[0]
     expected = unit.given["expected"] if "expected" in unit.given else unit.engine.observe(unit.images[1]).outputs[0]
     answers = as_objects([task.plain(answer) for answer in task.answers(outputs)])
-    return {"failing": task.margin(outputs, expected) < 0, "answer": answers}
+    return {"failing": ~task.correct(outputs, expected), "answer": answers}
 
 
 def _inherited(saved: Saved, model: Model, settings: ModelSettings) -> dict[str, Any]:

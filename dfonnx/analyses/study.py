@@ -12,6 +12,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from dfonnx import runs
+from dfonnx.analyses import pairing
 from dfonnx.analyses.tallies import Tally
 from dfonnx.data.classes import read_classes
 from dfonnx.data.dataset import Dataset
@@ -30,7 +31,7 @@ from dfonnx.runtime.pipeline import Lane, Pipeline
 from dfonnx.runtime.subject import Subject
 from dfonnx.runtime.units import Job, Record, Unit
 from dfonnx.settings.config import override
-from dfonnx.settings.options import pick
+from dfonnx.settings.options import flag, pick
 from dfonnx.settings.shared import BASELINE_KEYS, ModelSettings, Settings
 from dfonnx.tasks.distances import Distances
 from dfonnx.tasks.task import Task, finite
@@ -130,7 +131,9 @@ class Study(Generic[S]):
             raise DataError(f"baseline_options: {some(unknown)} cannot differ. Choose from: {some(BASELINE_KEYS, 20)}.")
         options = pick(self.settings, ModelSettings) | {"task": task.kind, "tap_tensor": None}
         options["tolerance"] = task.tolerance if isinstance(task, Distances) else None
+        options["output"] = options["output"] or pairing.same_output(self.subject, model)
         baseline = self._subject(model, ModelSettings(**override(options, own_options or {})))
+        self.warnings += pairing.order_like(baseline, self.subject)
         sizes = [[output.size for output in subject.outputs] for subject in (baseline, self.subject)]
         if baseline.task.classes != task.classes or (not task.classes and sizes[0] != sizes[1]):
             raise ModelError(
@@ -138,6 +141,7 @@ class Study(Generic[S]):
                 "so their answers cannot be compared. Pick matching outputs with --output, and under [baseline]."
             )
         self.others.append(baseline)
+        self.resolved["baseline_preprocessing"] = _preprocessing(baseline)
         return baseline
 
     def more_data(self, source: Any, labels: Any = None, *, unlabelled: bool = False) -> Dataset:
@@ -227,14 +231,13 @@ class Study(Generic[S]):
         count = self.subject.task.classes
         if self.settings.classes is not None and count:
             return read_classes(self.settings.classes, count)
-        own = (self.data.class_names, zipmap_names(self.subject.model.proto))
+        own = (zipmap_names(self.subject.model.proto), self.data.class_names)
         return next((list(names) for names in own if len(names) == count), [])
 
     def _all_settings(self) -> dict[str, Any]:
         subject, values = self.subject, pick(self.settings, type(self.settings))
-        task, frame = self.__dict__.get("task", subject.task), subject.feed.frame
-        values |= dataclasses.asdict(subject.feed.normalisation)
-        values |= {"fit": frame.fit, "resize": frame.resize, "size": frame.shape[:2], "task": task.kind}
+        task = self.__dict__.get("task", subject.task)
+        values |= _preprocessing(subject) | {"task": task.kind}
         values |= {"threshold": getattr(task, "thresholds", None), "tolerance": getattr(task, "tolerance", None)}
         values |= {"output": subject.outputs[0].name if len(subject.outputs) == 1 else None}
         values |= {"threads": self.pipeline.threads or None, "batch_size": self.pipeline.batch or None} | self.resolved
@@ -251,6 +254,10 @@ class Study(Generic[S]):
                 files = some(f"{part.id(index)} ({reason})" for index, reason in sorted(part.skipped.items()))
                 yield f"{len(part.skipped):,} unreadable images of {part.name} were skipped: {files}."
         yield from self.warnings
+        task = self.subject.task
+        for name in ("tolerance",) if task.classes else ("classes", "label_offset"):
+            if getattr(self.shared, name) not in (None, 0):
+                yield f"{flag(name)} has no effect on a {task.kind} task. Drop it, or set --task."
         if ("cuda", "cpu") in self.pipeline.places:
             yield (
                 "Inference ran on CUDA, but without numba-cuda mutation and statistics ran on the CPU, and every "
@@ -260,6 +267,12 @@ class Study(Generic[S]):
 
 def model_file(model: Model) -> base.ModelFile:
     return base.ModelFile(str(model.path) if model.path else None, model.sha256)
+
+
+def _preprocessing(subject: Subject) -> dict[str, Any]:
+    frame = subject.feed.frame
+    fit = {"fit": frame.fit, "resize": frame.resize, "size": frame.shape[:2]}
+    return dataclasses.asdict(subject.feed.normalisation) | fit
 
 
 def _outputs(unit: Unit) -> Record:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json as json_text
 from contextlib import suppress
 from functools import partial
@@ -15,7 +16,7 @@ import dfonnx
 from dfonnx.cli.parameters import Command, general, given, parameters_of
 from dfonnx.cli.progress import progress_bar
 from dfonnx.settings.commands import COMMANDS, QUESTIONS
-from dfonnx.settings.config import override, read_config
+from dfonnx.settings.config import out_of, override, read_config
 from dfonnx.settings.shared import PREPROCESSING, RunSettings
 
 if TYPE_CHECKING:
@@ -38,8 +39,13 @@ class _Group(click.Group):
         return list(QUESTIONS)
 
     def invoke(self, ctx: click.Context) -> Any:
+        words = list(ctx.args)
         try:
             return super().invoke(ctx)
+        except (click.UsageError, dfonnx.SettingsError) as cause:
+            if ctx.invoked_subcommand == "gate":
+                _retract(words, cause)
+            raise
         except BrokenPipeError as cause:  # Click would exit with 1, which is a failed check's code
             raise dfonnx.PlatformError(
                 f"A pipe or a connection closed early: {cause}. Run the command again."
@@ -98,6 +104,17 @@ def _analyse(command: str, names: tuple[str, ...], /, json: bool, config: str | 
                 folder.rmdir()  # only if the run left it empty
     _show(result, json)
     return int(result.failed)
+
+
+def _retract(words: list[str], cause: Exception) -> None:
+    """For a gate whose options could not even be read, so that only its words say where an earlier verdict lies."""
+    from dfonnx.report.retraction import retract
+
+    split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
+    given = dict(itertools.pairwise(split))
+    out = given.get("--out") or out_of(Path(given.get("--config", CONFIG)), "gate")
+    if out:
+        retract(Path(out), cause)
 
 
 def _from_file(command: str, config: str | None) -> dict[str, Any]:

@@ -28,7 +28,9 @@ def overridable(proto: onnx.ModelProto, tap: Tap) -> tuple[onnx.ModelProto, Sequ
     maps = editor.add("Add", maps, editor.add("Mul", share, editor.add("Sub", values, maps)))
     if tap.codes:
         codes: list[gs.Tensor] = [editor.tensors[name] for name in tap.codes]
-        maps = editor.add("QuantizeLinear", maps, *codes)
+        # Without a zero point, only this attribute says that the codes are not uint8.
+        typed = {"output_dtype": int(node.attrs["output_dtype"])} if node.attrs.get("output_dtype") else {}
+        maps = editor.add("QuantizeLinear", maps, *codes, **typed)
     else:
         maps = editor.add("Cast", maps, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(tap.dtype)))
     editor.add("Transpose", maps, perm=np.argsort(tap.axes).tolist(), into=result)

@@ -9,7 +9,7 @@ from dfonnx.graph.editor import Editor, stored_values, used_names
 from dfonnx.graph.model import operator_names
 
 # Dynamic quantization takes its scale from the whole batch, so batch mates would change the answer.
-_BATCH_WIDE = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
+BATCH_WIDE = {"DynamicQuantizeLinear", "DynamicQuantizeMatMul", "DynamicQuantizeLSTM"}
 # Their results' sizes depend on the values, so rows cannot be told apart by input.
 _RAGGED = {"NonMaxSuppression", "NonZero", "Compress", "Unique"}
 
@@ -56,4 +56,4 @@ def mixes_batch_mates(proto: onnx.ModelProto, image: str) -> bool:
         varying = editor.varying(image)
         if any(node.op == "If" and node.inputs[0].name in varying for node in editor.graph.nodes):
             return True
-    return not _BATCH_WIDE.isdisjoint(operators)
+    return not BATCH_WIDE.isdisjoint(operators)

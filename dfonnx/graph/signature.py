@@ -10,13 +10,12 @@ import onnx
 
 from dfonnx.errors import ModelError, some
 from dfonnx.graph.model import Model
+from dfonnx.graph.tracing import makers, source_of
 
 PIXEL_TYPES = ("float32", "float16", "float64", "uint8", "int8", "uint16", "int16", "int32", "int64")
 SMALLEST_SIDE = 4
 FLAT_PLANAR, FLAT_INTERLEAVED = "N(CHW)", "N(HWC)"
 _TOKEN_TYPES = ("int32", "int64")  # a row of these is far more often text than pixels
-# Operators that change a score's shape or type, and not what it means.
-_PASSING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast", "QuantizeLinear", "DequantizeLinear"}
 
 
 @dataclass(frozen=True)
@@ -87,10 +86,8 @@ def zipmap_names(proto: onnx.ModelProto) -> list[str]:
 
 def last_operator(proto: onnx.ModelProto, tensor: str) -> str:
     """The operator that gives a tensor its meaning, such as Softmax."""
-    makers = {name: node for node in proto.graph.node for name in node.output}
-    while tensor in makers and makers[tensor].op_type in _PASSING:
-        tensor = makers[tensor].input[0]
-    return makers[tensor].op_type.removeprefix("QLinear") if tensor in makers else ""
+    node = source_of(makers(proto), tensor)
+    return node.op_type.removeprefix("QLinear") if node else ""
 
 
 def _port(value: onnx.ValueInfoProto) -> Port:

@@ -5,9 +5,8 @@ from __future__ import annotations
 from pathlib import Path
 
 from dfonnx import runs
+from dfonnx.report import junit, markdown
 from dfonnx.report.html import page
-from dfonnx.report.junit import junit
-from dfonnx.report.markdown import markdown
 from dfonnx.results.base import Result
 from dfonnx.results.shipping import GateResult
 
@@ -16,5 +15,5 @@ def documents(result: Result, folder: Path) -> dict[str, bytes]:
     """The files that present a run, by their names in its folder."""
     files = {runs.REPORT: page(result, folder)}
     if isinstance(result, GateResult):
-        files |= {runs.JUNIT: junit(result), runs.SUMMARY: markdown(result)}
+        files |= {runs.JUNIT: junit.junit(result), runs.SUMMARY: markdown.markdown(result)}
     return {name: text.encode() for name, text in files.items()}

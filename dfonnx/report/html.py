@@ -31,7 +31,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"charts": charts, "summarise": summarise, "opening": opening, "name": parts.name}
-    environment.globals["simplest"] = inputs.simplest
+    environment.globals |= {"simplest": inputs.simplest, "finding_text": parts.finding_text}
     environment.filters |= {
         "percent": parts.percent,
         "figure": parts.figure,

@@ -26,7 +26,21 @@ def junit(result: GateResult) -> str:
             f"value {figure(check.value)}, limit {limit(check)}, 95% interval {interval(check)} {check.detail}".strip()
         )
         if not check.passed:
-            ElementTree.SubElement(case, "failure", message=words).text = printable(result.reason)
+            message = printable(f"{check.sentence}. {check.remedy}") if check.sentence else words
+            ElementTree.SubElement(case, "failure", message=message).text = printable(result.reason)
         ElementTree.SubElement(case, "system-out").text = words
+    return _document(root)
+
+
+def no_verdict(cause: str) -> str:
+    counts = {"tests": "1", "failures": "0", "errors": "1"}
+    root = ElementTree.Element("testsuites", counts)
+    suite = ElementTree.SubElement(root, "testsuite", counts, name="dfonnx gate")
+    case = ElementTree.SubElement(suite, "testcase", classname="dfonnx.gate", name="verdict")
+    ElementTree.SubElement(case, "error", message=printable(cause))
+    return _document(root)
+
+
+def _document(root: ElementTree.Element) -> str:
     ElementTree.indent(root)
     return ElementTree.tostring(root, encoding="utf-8", xml_declaration=True).decode() + "\n"

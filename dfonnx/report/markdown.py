@@ -7,17 +7,23 @@ from collections.abc import Iterable
 
 from dfonnx.errors import printable
 from dfonnx.report.summaries import opening, summarise
+from dfonnx.report.summaries.parts import finding_text
 from dfonnx.results.base import Result
 
 
 def markdown(result: Result) -> str:
     summary = summarise(result)
-    about = f"{result.model.path or 'A model'} on {result.data.count:,} inputs. {opening(result)}"
+    about = " ".join([*summary.details, opening(result)]).strip()
     blocks = [f"## dfonnx {result.command}", f"**{_text(summary.headline)}**", _text(about)]
     for table in summary.tables:
         blocks.append("\n".join([_row(table.columns), "|" + "---|" * len(table.columns), *map(_row, table.rows)]))
+    blocks += [f"> {_text(finding_text(finding))}" for finding in summary.findings]
     blocks += [f"> Warning: {_text(warning)}" for warning in result.warnings]
     return "\n\n".join(blocks) + "\n"
+
+
+def no_verdict(cause: str) -> str:
+    return f"## dfonnx gate\n\n**NO VERDICT: the latest run stopped with an error.**\n\n{_text(cause)}\n"
 
 
 def _row(cells: Iterable[object]) -> str:

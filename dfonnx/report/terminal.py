@@ -11,7 +11,7 @@ from rich.text import Text
 from dfonnx import runs
 from dfonnx.errors import printable
 from dfonnx.report.summaries import opening, summarise
-from dfonnx.report.summaries.parts import Table
+from dfonnx.report.summaries.parts import Table, finding_text
 from dfonnx.results.base import Result
 from dfonnx.results.preparation import DemoResult
 
@@ -32,6 +32,8 @@ def show(result: Result, *, stderr: bool = False) -> None:
     for table in summary.tables:
         _draw(console, table)
     console.print()
+    for finding in summary.findings:
+        _say(console, finding_text(finding), "red" if finding.fails else "yellow")
     for warning in result.warnings:
         _say(Console(stderr=True), f"Warning: {warning}", "yellow")
     _say(console, f"Report: {result.folder / runs.REPORT}" if result.folder else "")

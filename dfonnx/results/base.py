@@ -64,6 +64,17 @@ class Rate:
     count: int
 
 
+@dataclass(frozen=True)
+class Finding:
+    """A fault of the export itself."""
+
+    kind: str
+    node: str
+    message: str  # what goes wrong in deployment, and the remedy
+    fails: bool = False  # it fails a gate, unless --allow names its kind
+    model: str = "candidate"  # or baseline
+
+
 @dataclass(kw_only=True)
 class Result:
     format: int = FORMAT
@@ -103,6 +114,10 @@ class Result:
 
 def stored_fields(kind: Any) -> list[dataclasses.Field[Any]]:
     return [entry for entry in dataclasses.fields(kind) if entry.metadata.get("stored", True)]
+
+
+def is_required(entry: dataclasses.Field[Any]) -> bool:
+    return entry.default is dataclasses.MISSING and entry.default_factory is dataclasses.MISSING
 
 
 def plain(value: Any) -> Any:

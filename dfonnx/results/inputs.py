@@ -52,6 +52,13 @@ class Failure:
     operators: list[str]  # the responsible one first
     query: int  # how many queries had been spent when it was found
     found_at: dict[str, float] | None  # the mutation before shrinking
+    # The answer on the source, which is its label if it has one. With a baseline, `expected` is what that says on the
+    # mutant, and may be another.
+    clean: Answer = None
+
+    @property
+    def right_answer(self) -> Answer:
+        return self.expected if self.clean is None else self.clean
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dfonnx.results.base import Result
+from dfonnx.results.base import Finding, Result
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,7 @@ class InspectResult(Result):
     feature_maps: int
     layers: list[LayerInfo]
     written: str | None = None  # the exposed model's path
+    findings: list[Finding] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class InitResult(Result):
 
 
 @dataclass(frozen=True)
-class Finding:
+class Diagnostic:
     name: str
     ok: bool
     detail: str
@@ -64,7 +65,7 @@ class Finding:
 @dataclass(frozen=True)
 class Diagnosis:
     device: str  # what --device auto would use
-    findings: list[Finding]
+    findings: list[Diagnostic]
 
 
 @dataclass(kw_only=True)

@@ -9,7 +9,7 @@ import typing
 from contextlib import suppress
 from typing import Any
 
-from dfonnx.results.base import Result, stored_fields
+from dfonnx.results.base import Result, is_required, stored_fields
 from dfonnx.results.schema import RESULTS
 
 _hints = functools.cache(typing.get_type_hints)
@@ -30,7 +30,8 @@ def _build(kind: Any, value: Any, name: str) -> Any:
             with suppress(ValueError):
                 return _build(argument, value, name)
     elif dataclasses.is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
-        names = [entry.name for entry in stored_fields(kind)]
+        # A field with a default may be younger than the run.
+        names = [entry.name for entry in stored_fields(kind) if entry.name in value or is_required(entry)]
         return kind(**{field: _build(_hints(kind)[field], value.get(field), f"'{field}'") for field in names})
     elif origin is list and isinstance(value, list):
         return [_build(arguments[0], entry, name) for entry in value]

@@ -9,7 +9,7 @@ import typing
 from typing import Any
 
 from dfonnx.results import inputs, maps, preparation, shipping
-from dfonnx.results.base import Result, stored_fields
+from dfonnx.results.base import Result, is_required, stored_fields
 from dfonnx.version import FORMAT
 
 RESULTS: dict[str, type[Result]] = {
@@ -51,7 +51,8 @@ def _describe(kind: Any, definitions: dict[str, Any]) -> dict[str, Any]:
         shared = set() if kind is Result or not issubclass(kind, Result) else {f.name for f in stored_fields(Result)}
         hints = typing.get_type_hints(kind)
         own = {f.name: _describe(hints[f.name], definitions) for f in stored_fields(kind) if f.name not in shared}
-        definitions[kind.__name__] = {"type": "object", "properties": own, "required": list(own)}
+        required = [f.name for f in stored_fields(kind) if f.name in own and is_required(f)]
+        definitions[kind.__name__] = {"type": "object", "properties": own, "required": required}
         return {"$ref": f"#/$defs/{kind.__name__}"}
     if origin is types.UnionType and all(argument in _SCALARS for argument in arguments):
         return {"type": [_SCALARS[argument] for argument in arguments]}

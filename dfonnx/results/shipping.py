@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from dfonnx.results.base import Answer, ModelFile, Result
+from dfonnx.results.base import Answer, Finding, ModelFile, Result
 from dfonnx.results.maps import Accuracy
 
 
@@ -61,7 +61,7 @@ class Clipping:
 
 @dataclass(frozen=True)
 class Origin:
-    kind: str  # channel, layer, input, between or head
+    kind: str  # channel, layer, input, between, head or operator
     node: str
     layer_index: int | None
     channel: int | None
@@ -82,6 +82,7 @@ class CompareResult(Result):
     layers: list[LayerNoise]
     quantizers: list[Clipping]
     origin: Origin | None
+    findings: list[Finding] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,8 @@ class Check:
     interval: list[float] | None
     count: int | None
     detail: str
+    sentence: str = ""  # the value and the limit in plain words
+    remedy: str = ""  # what to do next, if it failed
 
 
 @dataclass(kw_only=True)
@@ -103,6 +106,7 @@ class GateResult(Result):
     checks: list[Check]
     baseline: ModelFile | None
     origin: Origin | None
+    findings: list[Finding] = field(default_factory=list)
 
     @property
     def failed(self) -> bool:

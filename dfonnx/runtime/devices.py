@@ -91,6 +91,7 @@ def kernel_problem() -> str | None:
     if importlib.util.find_spec("numba_cuda") is None:
         return f"numba-cuda is not installed. {install_hint('cuda')}"
     try:
+        importlib.import_module("dfonnx_kernels")  # it shields Numba from a folder named coverage
         from numba import cuda
 
         if cuda.is_available():

@@ -37,7 +37,7 @@ class Engine:
     ) -> None:
         self.program, self.session, self.taps, self.backend, self.device = program, session, taps, backend, device
         self.capacity = program.gpu_batch if device == "cuda" else program.batch
-        self.passes = 0
+        self.passes = self._non_finite = 0
         self.width = sum(answer.size for answer in program.answers)
         table = program.feed.table
         bits = np.dtype(f"u{table.itemsize}")
@@ -87,7 +87,13 @@ class Engine:
                     stored = self.slots[slot][offset : offset + images.shape[0] * tap.size]
                     maps[number, part] = unblock(backend.download(stored), tap)
         self.passes += count * len(views)
+        self._non_finite += int((~np.isfinite(seen.outputs).all(axis=2)).sum())
         return seen
+
+    def take_non_finite(self) -> int:
+        """How many outputs held NaN or infinity since the last call."""
+        count, self._non_finite = self._non_finite, 0
+        return count
 
     def render(self, pixels: np.ndarray, mutants: Mutants) -> np.ndarray:
         """The very pixels that `observe` runs. A GPU may round one differently from the host."""
@@ -117,10 +123,12 @@ class Engine:
             values = [results[number].numpy() for number in range(len(self.program.answers))]
         start = 0
         for answer, value in zip(self.program.answers, values, strict=True):
-            rows = value.reshape(size, value.size // size)[: len(out), : answer.size]
+            rows = value.reshape(size, value.size // size)[: len(out)]
             if value.size != size * answer.size and not self.program.ragged:
                 raise ModelError(f"The output '{answer.name}' changes its size. Choose another with --output.")
-            out[:, start : start + rows.shape[1]] = rows
+            for first in range(0, rows.shape[1], answer.size):  # rows past the buffer wrap round, so that they count
+                part = rows[:, first : first + answer.size]
+                out[:, start : start + part.shape[1]] += part
             start += answer.size
 
     def _bind(self, slot: int, size: int) -> tuple[Any, object]:

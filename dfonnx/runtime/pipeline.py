@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -51,6 +51,7 @@ class Pipeline:
     def __init__(self, settings: ModelSettings, scheduler: str | None = None, strict: bool = False) -> None:
         self.settings, self.scheduler, self.strict = settings, scheduler, strict
         self.passes = self.batch = 0
+        self.non_finite: Counter[Station] = Counter()  # outputs that held NaN or infinity, in any pass
         self.deadline = math.inf  # on the monotonic clock; past it, a run raises OutOfTime
         self.places: set[tuple[str, str]] = set()
         self.on_gpu = not scheduler and devices.choose_device(settings.device) == "cuda"
@@ -157,6 +158,9 @@ class Pipeline:
     def _receive(self, delivery: Delivery, lanes: Sequence[Lane]) -> Record:
         self.passes += delivery.passes
         self.places |= delivery.places
+        originals = {twin: station for (station, _), twin in self._bounded.items()}
+        for lane, count in zip(lanes, delivery.non_finite, strict=True):
+            self.non_finite[originals.get(lane.station, lane.station)] += count
         for lane, problems in zip(lanes, delivery.problems, strict=True):
             lane.data.skipped |= problems
             for index, reason in problems.items() if self.strict else ():

@@ -96,6 +96,11 @@ class Subject:
             self._stations[key] = self.custom(proto, [layer.tap for layer in layers], blocked=blocked)
         return self._stations[key]
 
+    @property
+    def stations(self) -> list[Station]:
+        """Those of the untouched model, with and without maps, that have been asked for."""
+        return list(self._stations.values())
+
     def custom(self, proto: onnx.ModelProto, taps: Sequence[Tap], *, blocked: bool = False) -> Station:
         """A station for any rewrite of this model."""
         proto, names = expose(proto, taps) if taps else (proto, [])

@@ -56,6 +56,7 @@ class Delivery:
     record: Record
     problems: list[dict[int, str]]  # for each lane, by index
     passes: int
+    non_finite: list[int]  # for each lane, how many of its outputs held NaN or infinity
     places: set[tuple[str, str]]  # where inference ran, and where the kernels did
 
 
@@ -74,5 +75,6 @@ def carry_out(order: Order, stations: Sequence[Station]) -> Delivery:
         record,
         [{int(order.indices[position]): reason for position, reason in problems.items()} for _, problems in decoded],
         sum(engine.passes for engine in set(engines)) - before,
+        [engine.take_non_finite() for engine in engines],
         {(engine.device, engine.backend.memory) for engine in engines},
     )

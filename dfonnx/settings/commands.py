@@ -10,7 +10,7 @@ from dfonnx.settings import values as v
 from dfonnx.settings.operators import OPERATORS
 from dfonnx.settings.options import one_of, option, switch
 from dfonnx.settings.shared import ModelSettings, PairSettings, PathLike, Settings
-from dfonnx.settings.techniques import ATTACKS, CRITERIA, SELECTORS, STRATEGIES
+from dfonnx.settings.techniques import ATTACKS, CRITERIA, HEALTH_CHECKS, SELECTORS, STRATEGIES
 
 _count = v.integer(1)
 _share = v.number(0, 1)
@@ -128,7 +128,14 @@ class GateSettings(CompareSettings, ReferenceSettings):
     )
     queries: int | None = option(None, _count, "N", "For --max-fuzz-rate: mutants to try. Default 5 a seed.")
     confident: bool = switch(False, "Require each whole 95% interval to pass.")
-    allow_skipped: int = option(0, v.integer(0), "N", "How many unreadable images to tolerate.")
+    allow_skipped: int = option(0, v.integer(0), "N", "How many unreadable or missing images to tolerate.")
+    allow: Sequence[str] | None = option(
+        None,
+        v.several(v.choice(HEALTH_CHECKS)),
+        "KIND",
+        f"Pass despite this kind of finding: {', '.join(HEALTH_CHECKS)}.",
+        repeatable=True,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

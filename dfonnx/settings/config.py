@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tomllib
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +35,15 @@ def read_config(path: Path, command: str, ignore: Collection[str] = ()) -> dict[
     if "baseline" in parsed and issubclass(COMMANDS[command], PairSettings):
         options["baseline_options"] = parsed["baseline"]
     return override(options, parsed.get(command, {}))
+
+
+def out_of(path: Path, command: str) -> Path | None:
+    """The run folder that the file gives `command`, even if the rest of the file is wrong."""
+    with suppress(SettingsError, tomllib.TOMLDecodeError, RecursionError, AttributeError):
+        document = tomllib.loads(read_text(path, SettingsError))
+        out = document.get(command, {}).get("out") or document.get("out")
+        return _beside(path, Path(out)) if isinstance(out, str) else None
+    return None
 
 
 def override(base: Mapping[str, Any], winning: Mapping[str, Any]) -> dict[str, Any]:

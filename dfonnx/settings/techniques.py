@@ -13,6 +13,7 @@ class Technique:
     needs_maps: bool = False
     needs_reference: bool = False
     needs_classes: bool = False
+    needs_data: bool = False
 
     def load(self) -> Any:
         return pkgutil.resolve_name(f"dfonnx.analyses.{self.target}")
@@ -59,6 +60,16 @@ STRATEGIES = {
 ATTACKS = {
     "square": Technique("attacking.square:prepare"),
     "pgd": Technique("attacking.pgd:prepare"),
+}
+
+# By the kind of finding that each gives. A check sees the findings of those before it, so that one fault is named once.
+HEALTH_CHECKS = {
+    "training_mode": Technique("health.training_mode:check"),
+    "random": Technique("health.randomness:check"),
+    "batch": Technique("health.batching:check"),
+    "double_softmax": Technique("health.double_softmax:check"),
+    "constant": Technique("health.constancy:check", needs_data=True),
+    "float16_overflow": Technique("health.overflow:check", needs_data=True),
 }
 
 TASKS = ("classification", "binary", "multilabel", "regression", "tensor")

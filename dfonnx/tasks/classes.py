@@ -10,11 +10,19 @@ import numpy as np
 from dfonnx.tasks.task import Answer, finite
 
 _TINY = 1e-30
+# Healthy classifiers' logits differ between images by one to ten times their own size, and by under a quarter of it
+# when they are fed 1/255 of what they expect.
+FLAT = 0.35
 
 
 def _as_logits(outputs: np.ndarray, scores: str) -> np.ndarray:
     values = np.where(np.isfinite(outputs), outputs, 0).astype(np.float64)
     return np.log(np.maximum(values, _TINY)) if scores == "probabilities" else values
+
+
+def _hardly_move(logits: np.ndarray) -> bool:
+    middle = np.median(logits, axis=0)
+    return bool(np.linalg.norm(logits - middle, axis=1).max() <= FLAT * np.linalg.norm(middle))
 
 
 @dataclass(frozen=True)
@@ -36,6 +44,10 @@ class Classification:
 
     def correct(self, outputs: np.ndarray, expected: np.ndarray) -> np.ndarray:
         return (self.answers(outputs) == expected) & finite(outputs)
+
+    def is_flat(self, outputs: np.ndarray) -> bool:
+        logits = _as_logits(outputs, self.scores)
+        return _hardly_move(logits - logits.mean(axis=1, keepdims=True))
 
     def plain(self, answer: Any) -> Answer:
         return int(answer) if answer >= 0 else None
@@ -82,6 +94,11 @@ class Thresholds:
 
     def correct(self, outputs: np.ndarray, expected: np.ndarray) -> np.ndarray:
         return (self.answers(outputs) == expected).reshape(len(outputs), -1).all(axis=1) & finite(outputs)
+
+    def is_flat(self, outputs: np.ndarray) -> bool:
+        distances = self.distances(outputs)
+        # A lone logit near its threshold has no size to compare with.
+        return _hardly_move(distances) or bool(np.ptp(distances, axis=0).max() < 0.1)
 
     def plain(self, answer: Any) -> Answer:
         if np.min(answer) < 0:

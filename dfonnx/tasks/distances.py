@@ -36,6 +36,13 @@ class Distances:
     def correct(self, outputs: np.ndarray, expected: np.ndarray) -> np.ndarray:
         return self.margin(outputs, expected) >= 0
 
+    def is_flat(self, outputs: np.ndarray) -> bool:
+        middle = np.median(outputs, axis=0)
+        moved = 1 - self.margin(outputs, np.broadcast_to(middle, outputs.shape)).min()
+        # The tolerance may have been taken from this very model's spread, and then says nothing.
+        share = np.abs(outputs - middle).max() / max(np.abs(middle).max(), 1e-30)
+        return bool(share < 1e-5 or (moved < 0.2 and share < 0.05))
+
     def plain(self, answer: Any) -> Answer:
         small = self.kind == "regression" and np.isfinite(answer).all()
         return [float(value) for value in answer] if small else None

@@ -26,6 +26,9 @@ class Task(Protocol):
     def correct(self, outputs: np.ndarray, expected: np.ndarray) -> np.ndarray:
         """Whether the answer is the expected one. Unlike `margin`, it breaks a tie as argmax does."""
 
+    def is_flat(self, outputs: np.ndarray) -> bool:
+        """Whether these finite outputs are nearly one and the same."""
+
     def plain(self, answer: Any) -> Answer:
         """One answer, for JSON."""
 
@@ -36,4 +39,4 @@ def finite(outputs: np.ndarray) -> np.ndarray:
 
 def changed(task: Task, outputs: np.ndarray, before: np.ndarray) -> np.ndarray:
     """Whether the answer differs from that of the outputs `before`."""
-    return (task.margin(outputs, task.answers(before)) < 0) | ~finite(before)
+    return ~task.correct(outputs, task.answers(before)) | ~finite(before)

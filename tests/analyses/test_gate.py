@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -9,6 +10,7 @@ from scipy.stats import binomtest
 import dfonnx
 from dfonnx.analyses.gating.checks import RULES
 from dfonnx.analyses.intervals import paired_drop
+from dfonnx.mutations.space import Space
 from tests import graphs, reference
 
 
@@ -17,35 +19,64 @@ def worse(model):
     return graphs.with_weight(model, "Conv", 1, lambda weights: weights[:6].fill(0))
 
 
+def broken_share(model, data, seeds):
+    """Of the seeds, those for which plain ONNX Runtime changes its answer on any mutant that the search tried."""
+    tried, draw = [], Space.mutants
+
+    def spy(space, points, indices, draws=0):
+        tried.append((indices, mutants := draw(space, points, indices, draws)))
+        return mutants
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Space, "mutants", spy)
+        queries = dfonnx.fuzz(model, data, shrink=False).queries
+    assert sum(len(indices) for indices, _ in tried) >= queries
+    flipped = np.zeros(len(seeds), bool)
+    for indices, mutants in tried:
+        flipped[indices] |= reference.run(model, mutants.render(data[0][indices])).argmax(axis=1) != data[1][indices]
+    return flipped[seeds].mean()
+
+
 @pytest.fixture(scope="module")
 def truth(model, worse, data):
-    """What each check should measure on the worse model."""
-    (pixels, labels), scan = data, dfonnx.scan(worse, data, bounds="mild")
-    old, new = (reference.run(each, pixels).argmax(axis=1) for each in (model, worse))
+    """What each check should measure on the worse model. Only the choice of mutants comes from dfonnx."""
+    pixels, labels = data
+    mutants = Space("mild", ["basic"]).random(np.arange(len(pixels))).render(pixels)
+    old, new, moved = (
+        reference.run(*pair).argmax(axis=1) for pair in ((model, pixels), (worse, pixels), (worse, mutants))
+    )
+    maps, twins = (reference.run(worse, each, reference.relus(worse)) for each in (pixels, mutants))
+    relative = [
+        np.square(own - twin).mean(axis=(0, 2, 3))
+        / np.where((spread := own.var(axis=(0, 2, 3))) > 1e-12, spread, np.inf)
+        for own, twin in zip(maps, twins, strict=True)
+    ]
+    means = [own.mean(axis=(2, 3)) for own in maps]
+    active = [((own - own.min(axis=1)[:, None]) / np.ptp(own, axis=1)[:, None] > 0.75).any(axis=0) for own in means]
     recalls = np.array([[np.mean(each[labels == n] == n) for n in range(10)] for each in (old, new)])
-    fuzzed = dfonnx.fuzz(worse, data, shrink=False)
     return {
         "min_accuracy": np.mean(new == labels),
         "min_class_accuracy": recalls[1].min(),
         "min_recall": recalls[1].min(),
         "min_specificity": min(np.mean(new[labels != n] != n) for n in range(10)),
-        "min_mutated_accuracy": scan.accuracy.mutated,
-        "max_flip_rate": scan.flip_rate,
+        "min_mutated_accuracy": np.mean(moved == labels),
+        "max_flip_rate": np.mean(moved != new),
         "max_accuracy_drop": np.mean(old == labels) - np.mean(new == labels),
         "max_class_accuracy_drop": (recalls[0] - recalls[1]).max(),
         "min_agreement": np.mean(old == new),
-        "max_fuzz_rate": len(fuzzed.failures) / fuzzed.seeds,
-        "max_relative_fvs": max(each.relative for each in scan.maps),
-        "min_coverage": dfonnx.coverage(worse, data).criteria["nac"],
+        "max_fuzz_rate": broken_share(worse, data, new == labels),
+        "max_relative_fvs": np.concatenate(relative).max(),
+        "min_coverage": np.concatenate(active).mean(),
     }
 
 
 @pytest.mark.parametrize("name", RULES)
 def test_each_check_measures_rightly_and_can_fail(model, worse, data, truth, name):
-    for margin, passes in ((0, True), (1e-3 if name.startswith("min") else -1e-3, False)):
-        limit = {"nac": truth[name] + margin} if name == "min_coverage" else truth[name] + margin
+    for margin, passes in ((-1e-4, True), (1e-3, False)):
+        margin *= 1 if RULES[name].at_least else -1
+        limit = {"nac": truth[name] + margin} if name == "min_coverage" else max(truth[name] + margin, 0)
         result = dfonnx.gate(worse, data, baseline=model if RULES[name].needs_baseline else None, **{name: limit})
-        assert (result.checks[0].value, result.passed) == (pytest.approx(truth[name]), passes)
+        assert (result.checks[0].value, result.passed) == (pytest.approx(truth[name], rel=1e-5), passes)
 
 
 def test_it_runs_only_what_its_checks_need(model, data):
@@ -129,7 +160,7 @@ def test_the_verdict_reaches_ci(run, model, npz):
     dfonnx.fuzz(model, npz, limit=30, out="found")
     done = run("gate", model, npz, "--min-accuracy", 0.5, "--regressions", "found", "--out", "gate")
     assert done.returncode == 1
-    assert done.stdout.splitlines()[-1].startswith("FAILED: regressions is")
+    assert re.match(r"FAILED: (\d+) of the \1 failures saved in found still fail", done.stdout.splitlines()[-1])
     cases = ElementTree.parse("gate/junit.xml").iter("testcase")
     assert {case.get("name"): case.find("failure") is None for case in cases} == {
         "min_accuracy": True,

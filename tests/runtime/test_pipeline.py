@@ -1,3 +1,4 @@
+import platform
 import tracemalloc
 
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 import dfonnx
 from dfonnx.analyses.scanning import vulnerability
 from dfonnx.runtime import devices
+from dfonnx.runtime.engine import Engine
 from tests import graphs, reference
 
 
@@ -28,7 +30,15 @@ def test_the_same_call_gives_the_same_result_and_another_seed_does_not(model, da
 def test_the_blocked_layout_gives_the_same_scores_and_pictures(model, data, monkeypatch):
     wanted = dfonnx.scan(model, data, out="plain")
     monkeypatch.setattr(vulnerability, "BLOCKED_FROM", 0)
+    blocks, observe = set(), Engine.observe
+
+    def spy(engine, *views, **options):
+        blocks.update(tap.block for tap in engine.taps)
+        return observe(engine, *views, **options)
+
+    monkeypatch.setattr(Engine, "observe", spy)
     got = dfonnx.scan(model, data, out="blocked")
+    assert (max(blocks) in (8, 16)) == (platform.machine().lower() in ("x86_64", "amd64"))  # only x86 has that layout
     np.testing.assert_allclose(reference.scores(got, "relative"), reference.scores(wanted, "relative"), rtol=1e-4)
     assert got.attachments == wanted.attachments
 

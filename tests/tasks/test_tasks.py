@@ -15,7 +15,7 @@ def differs(task, before, after):
 @pytest.mark.parametrize(
     ("task", "before", "same", "other"),
     [
-        (Classification(3, "logits"), [0, 2, 1], [2, 2, 1], [3, 2, 1]),  # a tie is no failure
+        (Classification(3, "logits"), [0, 2, 1], [0, 2, 2], [2, 2, 1]),  # a tie goes to the first
         (Thresholds("binary", (0.5,), "probabilities"), [0.9], [0.51], [0.49]),
         (Thresholds("binary", (0.2,), "logits"), [0], [-1.3], [-1.5]),
         (Thresholds("multilabel", (0.5, 0.9), "probabilities"), [0.6, 0.6], [0.55, 0.85], [0.6, 0.95]),

@@ -8,6 +8,7 @@ import numpy as np
 
 from dfonnx.analyses import outcomes
 from dfonnx.analyses.comparison.origin import Divergence
+from dfonnx.analyses.health.exam import examine
 from dfonnx.analyses.study import Study, model_file
 from dfonnx.graph.model import ModelSource
 from dfonnx.results.shipping import Changed, ClassComparison, Clipping, CompareResult, LayerNoise, MapNoise, Pair
@@ -21,6 +22,9 @@ def compare(baseline: ModelSource, candidate: ModelSource, data: Any, settings: 
     with Study("compare", candidate, data, settings) as study:
         old = study.second_model(baseline, settings.baseline_options)
         record = outcomes.measure(study, old, {"all": study.space})
+        findings = [finding for subject in (study.subject, old) for finding in examine(study, subject, record)]
+        if broken := int((~record["base_finite"][:, 0]).sum()):
+            study.warnings.append(f"The baseline gives NaN or infinity on {broken:,} inputs, which count as changed.")
         divergence = Divergence(study, old, record)
         maps, layers = [], []
         for index, (layer, partner) in divergence.pairs.items():
@@ -30,7 +34,8 @@ def compare(baseline: ModelSource, candidate: ModelSource, data: Any, settings: 
         known = study.labels.known[record["index"]] if study.labels else np.zeros(len(record["index"]), bool)
         return study.result(
             CompareResult,
-            origin=divergence.origin(),
+            origin=divergence.origin(findings),
+            findings=findings,
             quantizers=[Clipping(each.node, share, each.low, each.high) for each, share in divergence.clipping],
             changed=_changed(study, record),
             baseline=model_file(old.model),

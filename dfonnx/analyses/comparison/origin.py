@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from dfonnx.analyses.comparison.noise import SAMPLE, decibels, measure_clipping,
 from dfonnx.analyses.study import Study
 from dfonnx.graph.layers import Layer
 from dfonnx.graph.quantizers import Quantizer, quantized_operators
+from dfonnx.results.base import Finding
 from dfonnx.results.shipping import Origin
 from dfonnx.runtime.subject import Subject
 from dfonnx.runtime.units import Record
@@ -27,7 +30,11 @@ class Divergence:
         self, study: Study[CompareSettings], baseline: Subject, outcomes: Record, most: int | None = None
     ) -> None:
         self.study, self.baseline = study, baseline
-        self.output_sqnr = float(decibels(outcomes["signal"], outcomes["noise"]))
+        by_output = decibels(outcomes["signal"], outcomes["noise"])
+        self.output_sqnr, self.worst_output = (
+            float(by_output.min()),
+            study.subject.outputs[int(by_output.argmin())].name,
+        )
         self.limit, self.agreeing = LIMITS[_precision(baseline, study.subject)]
         self.limit = study.resolved["min_sqnr"] = (
             self.limit if study.settings.min_sqnr is None else study.settings.min_sqnr
@@ -46,16 +53,28 @@ class Divergence:
     def clipping(self) -> list[tuple[Quantizer, float]]:
         return measure_clipping(self.study)
 
-    def origin(self) -> Origin | None:
-        if not self.pairs or self.output_sqnr >= max(self.agreeing, self.limit):
+    def origin(self, findings: Sequence[Finding]) -> Origin | None:
+        if self.output_sqnr >= max(self.agreeing, self.limit):
+            return None
+        for finding in findings:
+            # The maps would blame the convolution beside such a node.
+            if finding.fails and finding.kind in ("random", "training_mode"):
+                words = f"The difference starts at the {finding.model}'s node '{finding.node}' ({finding.kind})."
+                return Origin("operator", finding.node, None, None, words)
+        if not self.pairs:
             return None
         undone = self._undone()
         first = next((index for index in self.pairs if self._worst(index) < self.limit and index not in undone), None)
         if first is not None:
-            return self._trace(first)
+            found = self._trace(first)
+            if len(self.study.subject.outputs) > 1:
+                return replace(
+                    found, explanation=f"{found.explanation} Of the outputs, '{self.worst_output}' differs most."
+                )
+            return found
         if self.output_sqnr >= self.limit or len(self.pairs) < len(self.baseline.all_layers):
             return None
-        node = self.study.subject.outputs[0].name
+        node = self.worst_output
         return Origin(
             "head", node, None, None, f"Every map agrees, and '{node}' does not: the damage is after the last layer."
         )
@@ -118,9 +137,15 @@ class Divergence:
                 f"What enters the first layer from '{name}' already differs. Check the preprocessing.",
             )
         quantizer, share = max(early, key=lambda pair: pair[1])
+        span = f"{quantizer.low:.3g} to {quantizer.high:.3g}"
+        fault = (
+            f"which clips {share:.0%} of the values to {span}"
+            if share >= 0.005
+            else f"whose range, {span}, is too wide"
+        )
         words = (
-            f"The damage starts at the input quantizer {quantizer.node}, which clips {share:.0%} of the values to "
-            f"{quantizer.low:.3g} to {quantizer.high:.3g}. Calibrate it again, on inputs preprocessed as these are."
+            f"The damage starts at the input quantizer {quantizer.node}, {fault}. "
+            "Calibrate it again, on inputs preprocessed as these are."
         )
         return Origin("input", quantizer.node, index, None, words)
 

@@ -13,6 +13,7 @@ from dfonnx.analyses.fuzzing import resuming
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.fuzzing.shrinking import shrink
 from dfonnx.analyses.fuzzing.triage import triage
+from dfonnx.analyses.health.exam import examine
 from dfonnx.analyses.seeds import Judge, Seeds
 from dfonnx.analyses.study import Study, model_file
 from dfonnx.data.decode import encode_png
@@ -36,6 +37,8 @@ def fuzz(model: ModelSource, data: Any, settings: FuzzSettings) -> FuzzResult:
         baseline = (
             None if settings.baseline is None else study.second_model(settings.baseline, settings.baseline_options)
         )
+        for finding in examine(study, study.subject, kinds=("training_mode", "random")):
+            study.warnings += [f"{finding.message} Until then, these failures may be chance."] * finding.fails
         space, seeds = study.space, Seeds(study, baseline, features=technique.load().uses_features)
         if not len(seeds):
             raise DataError(
@@ -72,14 +75,19 @@ def _conclude(study: Study[FuzzSettings], search: Search, *, complete: bool) -> 
             record = seeds.run(partial(shrink, seeds.judge, space), broken, given=given, step="Shrinking", passes=8)
             rows, needs, shrink_passes = record["row"], record["needs"], study.pipeline.passes - before
         record = seeds.run(partial(_render, seeds.judge, space.together), broken, given={"row": rows})
-        pixels = record["pixels"]
-        for position, index in enumerate(seeds.index[broken].tolist()):
+        again = np.flatnonzero(record["fails"])
+        if len(again) < len(broken):
+            study.warnings.append(
+                f"{len(broken) - len(again):,} failures did not fail a second time, and are left out."
+            )
+        pixels = record["pixels"][again]
+        for position, index in zip(again.tolist(), seeds.index[broken[again]].tolist(), strict=True):
             operators = ["gradient"] if crafted else active_operators(rows[position])
             if needs is not None:
                 operators.sort(key=lambda name: -needs[position, space.operators.index(name)])
             causes.append(operators[0] if len(operators) == 1 or (operators and needs is not None) else "several")
             image, source = map(study.attach, saved.picture_paths(index), record["pngs"][position])
-            expected, predicted = record["answers"][position]
+            expected, predicted, clean = record["answers"][position]
             failures.append(
                 Failure(
                     study.data.id(index),
@@ -93,8 +101,12 @@ def _conclude(study: Study[FuzzSettings], search: Search, *, complete: bool) -> 
                     operators,
                     int(search.found[broken[position]]),
                     None if crafted else parameters(found_at[position]),
+                    clean,
                 )
             )
+        broken = broken[again]
+    if narrow := int((search.flipped & ~search.broken).sum()):
+        study.warnings.append(f"{narrow:,} more seeds changed their answer only by a tie or a hair, and are not saved.")
     study.attachments |= saved.label_files(failures, study.task.kind)
     groups = triage(seeds, broken, pixels, failures, causes, complete)
     unfinished = not (complete and search.finished)
@@ -132,12 +144,14 @@ def _render(judge: Judge, edge: bool, unit: Unit) -> Record:
     rows = unit.given["row"]
     view = rows if rows.ndim > 2 else Mutants(rows, edge)
     pixels = view if isinstance(view, np.ndarray) else unit.engine.render(unit.pixels, view)
-    _, outputs, expected = judge(unit, view, judge.expected(unit))
+    clean = judge.expected(unit)
+    _, outputs, expected = judge(unit, view, clean)
     plain = judge.task.plain
-    answers = zip(expected, judge.task.answers(outputs), strict=True)
+    answers = zip(expected, judge.task.answers(outputs), clean, strict=True)
     pairs = zip(pixels, unit.pixels, strict=True)
     return {
         "pixels": pixels,
-        "answers": as_objects([(plain(right), plain(given)) for right, given in answers]),
+        "answers": as_objects([tuple(map(plain, three)) for three in answers]),
+        "fails": ~judge.task.correct(outputs, expected),
         "pngs": as_objects([[encode_png(image, fitted=True) for image in pair] for pair in pairs]),
     }

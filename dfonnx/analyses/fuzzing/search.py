@@ -32,6 +32,7 @@ class Search:
         self.seeds, self.space, self.settings = seeds, space, settings
         self.budget = settings.queries or QUERIES_PER_SEED * count
         self.tries, self.broken = np.zeros(count, int), np.zeros(count, bool)
+        self.flipped = np.zeros(count, bool)  # also by a tie or a hair, which is a changed answer but no saved failure
         arena = Arena(seeds, space, settings, self.budget, self.tries, self.broken)
         self.strategy: Strategy = STRATEGIES[settings.strategy].load()(arena)
         self.spent = np.zeros((), int)
@@ -76,7 +77,9 @@ class Search:
                 return False
             for key, own in self._arrays().items():
                 owner, _, name = key.partition(".")
-                if owner == "search":
+                if key == "search.flipped" and key not in saved:  # an earlier release's checkpoint
+                    own[...] = saved["search.broken"]
+                elif owner == "search":
                     own[...] = saved[key]  # in place: the arena shares them
                 else:
                     setattr(self.strategy, name, saved[key])
@@ -94,6 +97,7 @@ class Search:
             failed = reply["margin"] < -CLEAR
             self.found[chosen[failed]] = self.spent + strategy.cost * (1 + np.flatnonzero(failed))
             self.broken[chosen[failed]], self.points[chosen[failed]] = True, points[failed]
+            self.flipped[chosen] |= reply["flipped"]
             self.tries[chosen] += 1
             self.spent += strategy.cost * len(chosen)
             seeds.study.pipeline.passes += (strategy.cost - 1) * len(chosen)
@@ -124,10 +128,11 @@ def view_of(space: Space, unit: Unit) -> View:
 def _query(judge: Judge, space: Space, watch: bool, contrast: bool, unit: Unit) -> Record:
     view, expected = view_of(space, unit), judge.expected(unit)
     if not watch:
-        return {"margin": judge(unit, view, expected)[0]}
+        margin, outputs, right = judge(unit, view, expected)
+        return {"margin": margin, "flipped": ~judge.task.correct(outputs, right)}
     seen = unit.engines[-1].observe(unit.pixels, [None, view] if contrast else [view])
     margin = judge(unit, view, expected, outputs=seen.outputs[-1])[0]
     rows = np.flatnonzero(margin < -CLEAR)
     if len(rows) and view is not None:  # exposing maps can change an answer, so the untouched model decides
         margin[rows] = judge(unit, view[rows], expected, rows)[0]
-    return {"margin": margin, "maps": seen.statistics[0, :, DISTANCE if contrast else MEAN]}
+    return {"margin": margin, "flipped": margin < -CLEAR, "maps": seen.statistics[0, :, DISTANCE if contrast else MEAN]}

@@ -3,109 +3,147 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import numpy as np
 
 from dfonnx.analyses.covering import measure_coverage
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.gating.evidence import Evidence
-from dfonnx.analyses.intervals import paired_drop, rate
+from dfonnx.analyses.gating.readings import Reading, Rule, drop, percent, points, share, worst
+from dfonnx.analyses.gating.validity import require_a_query_a_seed
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
 from dfonnx.errors import DataError
-from dfonnx.results.base import Rate
 from dfonnx.settings.commands import FuzzSettings
 from dfonnx.settings.options import pick
 from dfonnx.settings.shared import Settings
 
-Reading = tuple[Rate | float | None, str]  # the value, or None where there is none, and what it is about
+_COMPARE = "To find the cause, run: dfonnx compare {baseline} {model} {data}"
+_SELECT = "To see the images that it gets wrong, run: dfonnx select {model} {data}"
+_SCAN = "To see which changes hurt it, and where, run: dfonnx scan {model} {data} --bounds mild"
 
 
-@dataclass(frozen=True)
-class Rule:
-    """`measure` also gets the key of the limit, for an option that holds a table of them."""
-
-    measure: Callable[[Evidence, str], Reading]
-    needs_labels: bool = False
-    needs_classes: bool = False
-    needs_baseline: bool = False
+def _accuracy(evidence: Evidence, _: str) -> Reading:
+    return share(evidence.column("right"), evidence.digests, "accuracy")
 
 
-def _worst(evidence: Evidence, rates: Mapping[int, Rate], pick_worst: Callable[..., float] = min) -> Reading:
-    if not rates:
-        raise DataError(f"{evidence.study.data.name} has no image of the class that a check is about. Add some.")
-    value = pick_worst(each.value for each in rates.values())
-    number = next(number for number, each in rates.items() if each.value == value)
-    ends = (pick_worst(getattr(each, end) for each in rates.values()) for end in ("low", "high"))
-    return Rate(
-        value, next(ends), next(ends), rates[number].count
-    ), f"class {evidence.study.names[number] if evidence.study.names else number}"
+def _mutated_accuracy(evidence: Evidence, operator: str) -> Reading:
+    return share(evidence.column("right", operator), evidence.digests, f"accuracy on {_mutants(operator)}")
+
+
+def _flip_rate(evidence: Evidence, operator: str) -> Reading:
+    subject = f"the share of {_mutants(operator)} that change the answer"
+    return share(evidence.column("flipped", operator), evidence.digests, subject)
+
+
+def _accuracy_drop(evidence: Evidence, _: str) -> Reading:
+    return drop(evidence.column("base_right"), evidence.column("right"), evidence.digests, "accuracy")
+
+
+def _agreement(evidence: Evidence, _: str) -> Reading:
+    return share(evidence.column("agree"), evidence.digests, "agreement with the baseline")
 
 
 def _class_accuracy(evidence: Evidence, _: str) -> Reading:
-    return _worst(evidence, {number: rate(evidence.says(number)[rows]) for number, rows in evidence.classes.items()})
-
-
-def _recall(evidence: Evidence, _: str) -> Reading:
-    positive = [number for number in evidence.classes if number or evidence.study.task.kind != "binary"]
-    return _worst(evidence, {number: rate(evidence.says(number)[evidence.classes[number]]) for number in positive})
-
-
-def _specificity(evidence: Evidence, _: str) -> Reading:
-    task, usable = evidence.study.task, evidence.column("finite")
-    negatives = {
-        n: ~evidence.classes.get(n, np.zeros(len(usable), bool)) for n in range(task.kind == "binary", task.classes)
+    readings = {
+        about: share(evidence.says(number, yes)[rows], evidence.digests[rows], f"accuracy on {about}", about)
+        for about, (number, yes, rows) in _groups(evidence).items()
     }
-    return _worst(
-        evidence, {n: rate((~evidence.says(n) & usable)[rows]) for n, rows in negatives.items() if rows.any()}
-    )
+    return _worst(evidence, readings, min)
 
 
 def _class_drop(evidence: Evidence, _: str) -> Reading:
-    says = evidence.says
-    drops = {n: paired_drop(says(n, "base_answer")[rows], says(n)[rows]) for n, rows in evidence.classes.items()}
-    return _worst(evidence, drops, max)
+    readings = {}
+    for about, (number, yes, rows) in _groups(evidence).items():
+        before, after = (evidence.says(number, yes, field)[rows] for field in ("base_answer", "answer"))
+        readings[about] = drop(before, after, evidence.digests[rows], f"accuracy on {about}", about)
+    return _worst(evidence, readings, max)
+
+
+def _groups(evidence: Evidence) -> dict[str, tuple[int, bool, np.ndarray]]:
+    """For a check by class: each class, whether the model should say it, and the rows where it should."""
+    groups = {evidence.class_name(number): (number, True, rows) for number, rows in evidence.classes.items()}
+    if evidence.study.task.kind == "multilabel":  # or a model that says yes to everything would be perfect
+        for number, rows in _negatives(evidence).items():
+            groups[f"images without {evidence.class_name(number)}"] = (number, False, rows)
+    return groups
+
+
+def _recall(evidence: Evidence, _: str) -> Reading:
+    readings = {}
+    for number, rows in evidence.classes.items():
+        if number or evidence.study.task.kind != "binary":
+            about = evidence.class_name(number)
+            readings[about] = share(evidence.says(number)[rows], evidence.digests[rows], f"recall of {about}", about)
+    return _worst(evidence, readings, min)
+
+
+def _specificity(evidence: Evidence, _: str) -> Reading:
+    readings = {}
+    for number, rows in _negatives(evidence).items():
+        about, hits = evidence.class_name(number), evidence.says(number, yes=False)
+        readings[about] = share(hits[rows], evidence.digests[rows], f"specificity for {about}", about)
+    return _worst(evidence, readings, min)
+
+
+def _negatives(evidence: Evidence) -> dict[int, np.ndarray]:
+    task, nobody = evidence.study.task, np.zeros(len(evidence.digests), bool)
+    rows = {number: ~evidence.classes.get(number, nobody) for number in range(task.kind == "binary", task.classes)}
+    return {number: chosen for number, chosen in rows.items() if chosen.any()}
+
+
+def _worst(evidence: Evidence, readings: Mapping[str, Reading], choose: Callable[..., float]) -> Reading:
+    if not readings:
+        raise DataError(f"{evidence.study.data.name} has no image of the class that a check is about. Add some.")
+    return worst(readings, choose)
 
 
 def _fuzz_rate(evidence: Evidence, operator: str) -> Reading:
-    if not len(evidence.seeds):
-        return None, "the model answers no input rightly"
+    seeds = evidence.seeds
+    if not len(seeds):
+        return Reading(None, "there is nothing to fuzz, because no image is answered rightly", "no seeds")
     settings = FuzzSettings(**pick(evidence.settings, Settings), queries=evidence.settings.queries, shrink=False)
-    search = Search(evidence.seeds, evidence.space(operator), settings)
+    search = Search(seeds, evidence.space(operator), settings)
+    require_a_query_a_seed(search.budget, len(seeds))
     search.run()
-    return rate(search.broken), f"{int(search.spent):,} queries"
+    digests = evidence.digests[np.searchsorted(evidence.outcomes["index"], seeds.index)]
+    subject = f"the share of images that a search among {_mutants(operator)} breaks"
+    return share(search.flipped, digests, subject, f"{int(search.spent):,} queries")
 
 
 def _relative_fvs(evidence: Evidence, operator: str) -> Reading:
     layers = evidence.study.subject.require_layers("--max-relative-fvs")
     found = measure_vulnerability(evidence.study, layers, space=evidence.space(operator), by_operator=False)
     if found.unmeasured:
-        return None, f"{found.unmeasured:,} maps hold NaN or infinity"
-    layer, channel = found.maps[int(found.relative.argmax())]
-    return float(found.relative.max()), f"layer {layer.index}, channel {channel}"
+        about = f"{found.unmeasured:,} maps hold NaN or infinity"
+        return Reading(None, about, about)
+    (layer, channel), value = found.maps[int(found.relative.argmax())], float(found.relative.max())
+    about = f"layer {layer.index}, channel {channel}"
+    return Reading(value, f"{_mutants(operator)} move the map of {about} by {value:.3g} times its variance", about)
 
 
 def _coverage(evidence: Evidence, criterion: str) -> Reading:
     if not evidence.coverage:
         evidence.coverage = measure_coverage(evidence.study, list(evidence.settings.min_coverage or ()))
-    return evidence.coverage[criterion], ""
+    return Reading(evidence.coverage[criterion], f"{criterion} coverage is {percent(evidence.coverage[criterion])}")
+
+
+def _mutants(operator: str) -> str:
+    return "mutants" if operator == "all" else f"{operator} mutants"
 
 
 RULES = {
-    "min_accuracy": Rule(lambda evidence, _: (rate(evidence.column("right")), ""), needs_labels=True),
-    "min_class_accuracy": Rule(_class_accuracy, needs_labels=True, needs_classes=True),
-    "min_recall": Rule(_recall, needs_labels=True, needs_classes=True),
-    "min_specificity": Rule(_specificity, needs_labels=True, needs_classes=True),
-    "min_mutated_accuracy": Rule(lambda evidence, key: (rate(evidence.column("right", key)), ""), needs_labels=True),
-    "max_flip_rate": Rule(lambda evidence, key: (rate(evidence.column("flipped", key)), "")),
-    "max_accuracy_drop": Rule(
-        lambda evidence, _: (paired_drop(evidence.column("base_right"), evidence.column("right")), ""),
-        needs_labels=True,
-        needs_baseline=True,
+    "min_accuracy": Rule(_accuracy, _SELECT, at_least=True, needs_labels=True),
+    "min_class_accuracy": Rule(_class_accuracy, _SELECT, at_least=True, needs_labels=True, needs_classes=True),
+    "min_recall": Rule(_recall, _SELECT, at_least=True, needs_labels=True, needs_classes=True),
+    "min_specificity": Rule(_specificity, _SELECT, at_least=True, needs_labels=True, needs_classes=True),
+    "min_mutated_accuracy": Rule(_mutated_accuracy, _SCAN, at_least=True, needs_labels=True),
+    "max_flip_rate": Rule(_flip_rate, _SCAN, at_least=False),
+    "max_accuracy_drop": Rule(_accuracy_drop, _COMPARE, False, points, needs_labels=True, needs_baseline=True),
+    "max_class_accuracy_drop": Rule(
+        _class_drop, _COMPARE, False, points, needs_labels=True, needs_classes=True, needs_baseline=True
     ),
-    "max_class_accuracy_drop": Rule(_class_drop, needs_labels=True, needs_classes=True, needs_baseline=True),
-    "min_agreement": Rule(lambda evidence, _: (rate(evidence.column("agree")), ""), needs_baseline=True),
-    "max_fuzz_rate": Rule(_fuzz_rate),
-    "max_relative_fvs": Rule(_relative_fvs),
-    "min_coverage": Rule(_coverage),
+    "min_agreement": Rule(_agreement, _COMPARE, at_least=True, needs_baseline=True),
+    "max_fuzz_rate": Rule(_fuzz_rate, "To see the failures, run: dfonnx fuzz {model} {data}", at_least=False),
+    "max_relative_fvs": Rule(_relative_fvs, _SCAN, at_least=False, unit="{:g}".format, extreme=None),
+    "min_coverage": Rule(_coverage, "Add test images that are unlike those in {data}.", at_least=True),
 }

@@ -10,7 +10,6 @@ import numpy as np
 from dfonnx.analyses import outcomes
 from dfonnx.analyses.seeds import Seeds
 from dfonnx.analyses.study import Study
-from dfonnx.errors import DataError
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.subject import Subject
 from dfonnx.runtime.units import Record
@@ -21,6 +20,7 @@ class Evidence:
     def __init__(self, study: Study[GateSettings], baseline: Subject | None) -> None:
         self.study, self.settings, self.baseline = study, study.settings, baseline
         self.coverage: dict[str, float] = {}
+        self.caveats: list[str] = []  # what the verdict does not cover, which its own sentence must say
         limits = (self.settings.min_mutated_accuracy, self.settings.max_flip_rate)
         self.mutated = list(dict.fromkeys(name for table in limits if isinstance(table, Mapping) for name in table))
 
@@ -29,9 +29,11 @@ class Evidence:
 
     @cached_property
     def outcomes(self) -> Record:
-        record = outcomes.measure(self.study, self.baseline, {name: self.space(name) for name in self.mutated})
-        self.check_skipped()
-        return record
+        return outcomes.measure(self.study, self.baseline, {name: self.space(name) for name in self.mutated})
+
+    @property
+    def digests(self) -> np.ndarray:
+        return np.asarray(self.outcomes["digest"])
 
     def column(self, field: str, operator: str | None = None) -> np.ndarray:
         """A field of `outcomes` for the clean inputs, or for one operator's mutants."""
@@ -40,27 +42,25 @@ class Evidence:
     @cached_property
     def classes(self) -> dict[int, np.ndarray]:
         """The rows of each class that has any."""
-        members = outcomes.members(self.study, self.outcomes)
-        if absent := self.study.task.classes - len(members):
-            self.study.warnings.append(f"{absent} classes have no image in the data, so no check covers them.")
+        members, count = outcomes.members(self.study, self.outcomes), self.study.task.classes
+        if absent := count - len(members):
+            self.caveats.append(
+                f"{absent:,} of the {count:,} classes have no image in the data, so no check covers them"
+            )
         return members
 
-    def says(self, number: int, field: str = "answer") -> np.ndarray:
-        """For each row, whether it is given this class."""
+    def class_name(self, number: int) -> str:
+        names = self.study.names
+        unique = names and names.count(names[number]) == 1
+        return f"class {names[number] if unique else number}"
+
+    def says(self, number: int, yes: bool = True, field: str = "answer") -> np.ndarray:
+        """For each row, whether it is given this class or, without `yes`, denied it. NaN does neither."""
         answers = self.outcomes[field]
-        return np.asarray(answers[:, number] == 1 if answers.ndim > 1 else answers == number)
+        if answers.ndim > 1:
+            return np.asarray(answers[:, number] == yes)
+        return np.asarray(((answers == number) == yes) & (answers >= 0))
 
     @cached_property
     def seeds(self) -> Seeds:
-        seeds = Seeds(self.study, features=True)
-        self.check_skipped()
-        return seeds
-
-    def check_skipped(self) -> None:
-        data, allowed = self.study.data, self.settings.allow_skipped
-        if len(data.skipped) > allowed:
-            index, reason = min(data.skipped.items())
-            raise DataError(
-                f"{len(data.skipped):,} images of {data.name} cannot be read, such as {data.id(index)}: {reason}. "
-                f"Mend them, or allow that with --allow-skipped {len(data.skipped)}."
-            )
+        return Seeds(self.study, features=True)

@@ -120,7 +120,7 @@ def _hard(study: Study[RepairSettings], saved: list[Saved], held_out: np.ndarray
     pixels, labels = [], []
     secret = {hash(image.tobytes()) for image in _examples(study, held_out).pixels} if saved else set()
     for run in (run for run in saved if run.entries):
-        expected = run.expected(study.task)
+        expected = run.expected(study.task, clean=True)
         expected = np.array([entry["expected"] for entry in run.entries]) if expected is None else expected
         record = study.pipeline.run(_pixels, [study.lane(data=run.images), study.lane(data=run.sources)])
         for index, image, source in zip(record["index"], record["pixels"], record["sources"], strict=True):

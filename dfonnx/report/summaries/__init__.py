@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dfonnx.report.summaries import inputs, maps, preparation, shipping
-from dfonnx.report.summaries.parts import Summary, percent
+from dfonnx.report.summaries.parts import Summary, percent, preprocessing
 from dfonnx.results.base import Result
 
 _SUMMARIES: dict[str, Callable[[Any], Summary]] = {
@@ -34,11 +34,6 @@ def opening(result: Result) -> str:
     """What shows wrong preprocessing soonest: the clean accuracy or, without labels, the preprocessing itself."""
     if result.clean_accuracy is not None:
         return f"Clean accuracy: {percent(result.clean_accuracy)}."
-    if result.command in ("inspect", "expose"):
+    if result.command in ("inspect", "expose", "gate"):
         return ""
-    used = result.settings
-    scale = "1/255" if used.get("scale") == 1 / 255 else f"{used.get('scale', 1):g}"
-    mean, std = (",".join(f"{value:g}" for value in used.get(key, ())) for key in ("mean", "std"))
-    size, resize = "x".join(map(str, used.get("size", ()))), used.get("resize")
-    fit = f"resize to {resize} and crop" if resize else used.get("fit")
-    return f"Preprocessing: {fit} to {size}, scale {scale}, mean {mean}, std {std}{', BGR' * bool(used.get('bgr'))}."
+    return f"Preprocessing: {preprocessing(result.settings)}."

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from dfonnx.results.base import Answer, Result, answer_name
+from dfonnx.results.base import Answer, Finding, Result, answer_name
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Summary:
     details: Sequence[str] = ()
     tables: Sequence[Table] = ()
     next_step: str = ""
+    findings: Sequence[Finding] = ()
 
 
 def percent(share: float | None) -> str:
@@ -36,3 +38,16 @@ def figure(value: float | None) -> str:
 
 def name(result: Result, answer: Answer) -> str:
     return answer_name(answer, result.task, result.class_names)
+
+
+def preprocessing(used: Mapping[str, Any]) -> str:
+    scale = "1/255" if used.get("scale") == 1 / 255 else f"{used.get('scale', 1):g}"
+    mean, std = (",".join(f"{value:g}" for value in used.get(key, ())) for key in ("mean", "std"))
+    size, resize = "x".join(map(str, used.get("size", ()))), used.get("resize")
+    fit = f"resize to {resize} and crop" if resize else used.get("fit")
+    return f"{fit} to {size}, scale {scale}, mean {mean}, std {std}{', BGR' * bool(used.get('bgr'))}"
+
+
+def finding_text(finding: Finding) -> str:
+    whose = " of the baseline" if finding.model == "baseline" else ""
+    return f"{'Fault' if finding.fails else 'Finding'}{whose} ({finding.kind}): {finding.message}"

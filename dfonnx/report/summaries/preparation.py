@@ -50,4 +50,5 @@ def inspect(result: InspectResult) -> Summary:
         ],
         [Table("Layers", columns, rows, None)],
         "" if result.written else "Find its preprocessing with dfonnx init MODEL DATA.",
+        result.findings,
     )

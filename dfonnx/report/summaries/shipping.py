@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from dfonnx.report.summaries.parts import Summary, Table, figure, name, percent
+from dfonnx.report.summaries.parts import Summary, Table, figure, name, percent, preprocessing
 from dfonnx.results.shipping import Check, CompareResult, GateResult, Pair, RepairResult
 
 
 def compare(result: CompareResult) -> Summary:
     finding = result.origin.explanation if result.origin else "No layer is damaged." if result.layers else ""
+    if not result.origin and (faults := [each for each in result.findings if each.fails]):
+        finding = f"But the {faults[0].model} has a fault ({faults[0].kind}), at '{faults[0].node}'."
     details = [
         f"On mutants they agree on {percent(result.mutated_agreement)}. "
         f"The outputs' SQNR is {result.output_sqnr_db:.1f} dB."
@@ -44,6 +46,7 @@ def compare(result: CompareResult) -> Summary:
         ],
         "Check this in CI with dfonnx gate --baseline MODEL, "
         "or hunt for disagreements with dfonnx fuzz --baseline MODEL.",
+        result.findings,
     )
 
 
@@ -52,9 +55,20 @@ def gate(result: GateResult) -> Summary:
         (each.name, "pass" if each.passed else "FAIL", figure(each.value), limit(each), interval(each), each.detail)
         for each in result.checks
     ]
+    against = f", against the baseline {result.baseline.path or 'in memory'}" if result.baseline else ""
+    details = [
+        f"Tested {result.model.path or 'a model in memory'}{against}, "
+        f"on {result.data.count:,} images of {result.data.path}.",
+        f"Task: {result.task}. Preprocessing: {preprocessing(result.settings)}.",
+    ]
+    if (theirs := result.settings.get("baseline_preprocessing")) and preprocessing(theirs) not in details[1]:
+        details.append(f"For the baseline: {preprocessing(theirs)}.")
+    failed = {check.name for check in result.checks if not check.passed}
     return Summary(
         f"{'PASSED' if result.passed else 'FAILED'}: {result.reason}",
-        tables=[Table("Checks", ("Check", "Result", "Value", "Limit", "95% interval", "About"), rows, None)],
+        details,
+        [Table("Checks", ("Check", "Result", "Value", "Limit", "95% interval", "About"), rows, None)],
+        findings=[each for each in result.findings if each.kind not in failed],  # the verdict says the others
     )
 
 

@@ -1,0 +1,99 @@
+"""What a gate's check measures, and what a check is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from dfonnx.analyses import intervals
+from dfonnx.analyses.gating.evidence import Evidence
+from dfonnx.results.base import Rate
+from dfonnx.results.shipping import Check
+
+
+@dataclass(frozen=True)
+class Reading:
+    value: float | None  # None where there is nothing to measure
+    words: str  # the value in plain words, such as "accuracy is 88.8%"
+    detail: str = ""  # what it is about, such as the worst class
+    rate: Rate | None = None
+    interval_at: Callable[[float], tuple[float, float]] | None = None  # for another number of inputs
+
+
+def percent(share: float) -> str:
+    return f"{_trimmed(share)}%"
+
+
+def points(share: float) -> str:
+    return f"{_trimmed(share)} point{'s' * (_trimmed(share) != '1')}"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """`measure` also gets the key of the limit, for an option that holds a table of them."""
+
+    measure: Callable[[Evidence, str], Reading]
+    remedy: str  # what to do after a failure; {model}, {baseline} and {data} stand for the files
+    at_least: bool  # the limit is a floor, and not a ceiling
+    unit: Callable[[float], str] = percent
+    extreme: float | None = 1.0  # the highest value that it can take, if it has one
+    needs_labels: bool = False
+    needs_classes: bool = False
+    needs_baseline: bool = False
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Something that makes a model's figures meaningless, whichever check reads them."""
+
+    name: str
+    value: float
+    limit: float
+    words: str
+    remedy: str
+
+    def as_check(self) -> Check:
+        at_least = self.value < self.limit
+        return Check(self.name, self.value, self.limit, False, at_least, None, None, "", self.words, self.remedy)
+
+
+def share(hits: np.ndarray, digests: np.ndarray, subject: str, detail: str = "") -> Reading:
+    rate = intervals.rate(hits, digests)
+    words = f"{subject} is {percent(rate.value)}"
+    return Reading(rate.value, words, detail, rate, partial(intervals.wilson, rate.value))
+
+
+def drop(before: np.ndarray, after: np.ndarray, digests: np.ndarray, subject: str, detail: str = "") -> Reading:
+    rate = intervals.paired_drop(before, after, digests)
+    verb = "fell" if rate.value >= 0 else "rose"
+    words = f"{subject} {verb} {points(abs(rate.value))}, from {percent(before.mean())} to {percent(after.mean())}"
+    interval_at = partial(intervals.bonett_price, (before & ~after).mean(), (after & ~before).mean())
+    return Reading(rate.value, words, detail, rate, interval_at)
+
+
+def worst(readings: Mapping[str, Reading], pick: Callable[..., float]) -> Reading:
+    """The reading that `pick` (min or max) chooses. Its interval is that of the worst of them all."""
+    rates = {key: reading.rate for key, reading in readings.items() if reading.rate}
+    value = pick(rate.value for rate in rates.values())
+    key = next(key for key, rate in rates.items() if rate.value == value)
+    low, high = pick(rate.low for rate in rates.values()), pick(rate.high for rate in rates.values())
+    count = rates[key].count
+
+    def interval_at(size: float) -> tuple[float, float]:
+        """With more images of every class, in today's proportions."""
+        ends = [each.interval_at(size * rates[k].count / count) for k, each in readings.items() if each.interval_at]
+        return pick(low for low, _ in ends), pick(high for _, high in ends)
+
+    return replace(readings[key], rate=Rate(value, low, high, count), interval_at=interval_at)
+
+
+def _trimmed(share: float) -> str:
+    """With a second or third decimal only where one would round to 0 or 100."""
+    for decimals in (1, 2, 3):
+        text = f"{100 * share:.{decimals}f}"
+        if float(text) not in (0, 100) or share in (0, 1):
+            break
+    return text.rstrip("0").rstrip(".")

@@ -1,0 +1,72 @@
+"""Making float16 overflow on a CPU, where ONNX Runtime computes most float16 operators in float32."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+
+from dfonnx.graph.editor import Editor, node_name
+from dfonnx.graph.model import all_tensors
+from dfonnx.graph.taps import Tap
+
+LARGEST = 65504.0
+# float32 ends at 2**128 and float16 at 2**16. So a trip up by this factor and back is exact, or else infinite.
+_HEADROOM = 2.0**112
+_NOT_FLOAT = {"Shape", "Size", "ArgMax", "ArgMin", "NonZero", "NonMaxSuppression", "QuantizeLinear", "IsNaN", "IsInf"}
+_NOT_FLOAT |= {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "DynamicQuantizeLinear"}
+
+
+@dataclass(frozen=True)
+class Strict:
+    """A model in which each float16 tensor that depends on the image becomes infinite where it would on a GPU."""
+
+    proto: onnx.ModelProto
+    nodes: list[tuple[str, str]]  # the name and the operator of each such tensor's node
+    peaks: Tap  # a map for each of them: its largest magnitude in the whole batch, before any overflow
+
+
+def uses_half(proto: onnx.ModelProto) -> bool:
+    stored = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in all_tensors(proto))
+    return stored or any(value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 for value in proto.graph.input)
+
+
+def with_true_overflow(proto: onnx.ModelProto, image: str, batch: int) -> Strict | None:
+    """None if nothing is computed in float16. The result runs only at this batch size."""
+    editor = Editor(proto)
+    varying, half, nodes, peaks = editor.varying(image), set[str](), [], []
+    for node in list(editor.graph.nodes):
+        result = node.outputs[0]
+        if not _writes_half(node, half):
+            continue
+        half.update(tensor.name for tensor in (node.outputs if node.op == "Split" else [result]))
+        if result.name not in varying:
+            continue
+        nodes.append((node_name(node), node.op))
+        node.outputs[0] = editor.variable("unbounded")
+        wide = editor.add("Cast", node.outputs[0], to=onnx.TensorProto.FLOAT)
+        raised = editor.add("Mul", wide, np.array(_HEADROOM, np.float32))
+        lowered = editor.add("Mul", raised, np.array(1 / _HEADROOM, np.float32))
+        editor.add("Cast", lowered, to=onnx.TensorProto.FLOAT16, into=result)
+        peak = editor.add("ReduceMax", editor.add("Abs", wide), keepdims=0)
+        peaks.append(editor.add("Mul", peak, np.ones((batch, 1, 1), np.float32)))
+    if not peaks:
+        return None
+    tap = Tap(editor.add("Concat", *peaks, axis=1).name, (0, 1, 2), shape=(len(peaks), 1))
+    return Strict(editor.finish(), nodes, tap)
+
+
+def _writes_half(node: gs.Node, half: set[str]) -> bool:
+    def is_half(tensor: gs.Tensor) -> bool:
+        return tensor.name in half or (not tensor.inputs and tensor.dtype == np.float16)
+
+    if node.op == "Cast":
+        return bool(node.attrs["to"] == onnx.TensorProto.FLOAT16)
+    if node.op in ("Constant", "ConstantOfShape"):
+        return bool(getattr(node.attrs.get("value"), "dtype", None) == np.float16)
+    if node.op in _NOT_FLOAT or node.op in ("If", "Loop", "Scan") or "Sequence" in node.op or not node.inputs:
+        return False
+    # Which input gives the result its type.
+    return is_half(node.inputs[1 if node.op in ("Where", "CastLike", "DequantizeLinear") else 0])
