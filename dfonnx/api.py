@@ -10,20 +10,15 @@ from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 from dfonnx import report, runs
-from dfonnx.analyses import (
-    attacking,
-    comparison,
-    covering,
-    demonstration,
-    fuzzing,
-    gating,
-    inspection,
-    preprocessing,
-    repairing,
-    replaying,
-    scanning,
-    selection,
-)
+from dfonnx.analyses import demonstration, inspection, preprocessing, replaying
+from dfonnx.analyses.attacking import command as attacking
+from dfonnx.analyses.comparison import command as comparison
+from dfonnx.analyses.covering import command as covering
+from dfonnx.analyses.fuzzing import command as fuzzing
+from dfonnx.analyses.gating import command as gating
+from dfonnx.analyses.repairing import command as repairing
+from dfonnx.analyses.scanning import command as scanning
+from dfonnx.analyses.selection import command as selection
 from dfonnx.data.loading import DataSource
 from dfonnx.errors import DataError, Interrupted, SettingsError, suggest
 from dfonnx.files import write_file

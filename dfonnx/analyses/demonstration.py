@@ -6,10 +6,10 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from dfonnx.analyses.fuzzing import fuzz
-from dfonnx.analyses.gating import gate
-from dfonnx.analyses.scanning import scan
-from dfonnx.analyses.selection import select
+from dfonnx.analyses.fuzzing.command import fuzz
+from dfonnx.analyses.gating.command import gate
+from dfonnx.analyses.scanning.command import scan
+from dfonnx.analyses.selection.command import select
 from dfonnx.results.base import Result
 from dfonnx.results.preparation import DemoResult
 from dfonnx.settings.commands import FuzzSettings, GateSettings, ScanSettings, SelectSettings

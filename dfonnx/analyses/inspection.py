@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.health.exam import examine
-from dfonnx.analyses.study import Study
 from dfonnx.errors import SettingsError
-from dfonnx.graph import expose as exposing
-from dfonnx.graph.flatten import flatten
 from dfonnx.graph.model import ModelSource
+from dfonnx.graph.passes import expose as exposing
+from dfonnx.graph.passes.flatten import flatten
 from dfonnx.graph.saving import check_target, save_model
 from dfonnx.results.preparation import InspectResult, LayerInfo
 from dfonnx.settings.commands import ExposeSettings

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.analyses.study import Study
-from dfonnx.analyses.tallies import tally_only
+from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.common.tallies import tally_only
 from dfonnx.data.labels import Labels, class_labels, text_order, text_order_doubt
 from dfonnx.errors import DataError, SettingsError, some
 from dfonnx.files import check_output, write_file

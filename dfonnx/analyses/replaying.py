@@ -6,8 +6,8 @@ import os
 from functools import partial
 from typing import Any
 
-from dfonnx.analyses.failures import Saved, load_failures
-from dfonnx.analyses.study import Study
+from dfonnx.analyses.common.failures import Saved, load_failures
+from dfonnx.analyses.common.study import Study
 from dfonnx.data.pictures import as_objects
 from dfonnx.errors import DataError
 from dfonnx.graph.model import Model, ModelSource, load_model

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, PngImagePlugin
 
+from dfonnx.data.codecs import Unreadable, check_one_page, open_image
 from dfonnx.data.dataset import Files, Images, Scale
 from dfonnx.data.depth import deep_values
-from dfonnx.data.formats import Unreadable, check_one_page, open_image
 from dfonnx.errors import PlatformError
 
 MAX_PIXELS = 2 * 89_478_485  # where Pillow stops

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageFile
 
+from dfonnx.data.codecs import READABLE_SUFFIXES, TIFF_SIGNATURES, Unreadable, open_image
 from dfonnx.data.dataset import Scale
-from dfonnx.data.formats import READABLE_SUFFIXES, TIFF_SIGNATURES, Unreadable, open_image
 from dfonnx.errors import DataError
 
 WHITE_16 = 65535

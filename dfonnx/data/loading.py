@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.data import arrays, idx, tables
 from dfonnx.data.cells import TABLE_SUFFIXES
+from dfonnx.data.codecs import IMAGE_SUFFIXES
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.depth import find_scale
-from dfonnx.data.folders import FAILURES_MARK, read_folder
-from dfonnx.data.formats import IMAGE_SUFFIXES
-from dfonnx.data.listing import listed_images
-from dfonnx.data.parquet import read_parquet
+from dfonnx.data.formats import arrays, idx, tables
+from dfonnx.data.formats.folders import FAILURES_MARK, read_folder
+from dfonnx.data.formats.listing import listed_images
+from dfonnx.data.formats.parquet import read_parquet
 from dfonnx.data.sampling import cut
 from dfonnx.data.sheets import WORKBOOK_SUFFIXES
 from dfonnx.data.splits import check_file_splits, check_folder_splits

@@ -14,7 +14,7 @@ import onnx_graphsurgeon as gs
 from dfonnx.errors import SettingsError, some, suggest
 from dfonnx.graph.codes import NARROW, code_types
 from dfonnx.graph.editor import Editor, node_name, used_names
-from dfonnx.graph.flatten import CONVOLUTIONS, Probe, hidden_convolutions, is_convolution
+from dfonnx.graph.passes.flatten import CONVOLUTIONS, Probe, hidden_convolutions, is_convolution
 from dfonnx.graph.taps import ELEMENTWISE, Tap, Walker
 
 
@@ -82,6 +82,11 @@ def find_layers(
         layers.append(Layer(len(layers), name, "tensor", sized(plain(name, _quantizer_codes(editor.tensors[name])))))
     missed = [node_name(node) for node in editor.graph.nodes if is_convolution(node.op) and id(node) not in numbers]
     return layers, _warnings(missed, hidden_convolutions(proto))
+
+
+def feature_layers(layers: Sequence[Layer]) -> list[Layer]:
+    """The one of these whose maps describe an input best, which is what enters the model's head. Empty if none does."""
+    return list(layers[-1:])
 
 
 def pick_layers(layers: Sequence[Layer], patterns: Sequence[str] | None) -> list[Layer]:

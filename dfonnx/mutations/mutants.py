@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dfonnx.geometry import Transform
 from dfonnx.settings.operators import GROUPS, OPERATORS
+from dfonnx_kernels import pixel
 from dfonnx_kernels.mutate import mutate
 
 _BASIC = [name for operator in GROUPS["basic"] for name in OPERATORS[operator].parameters]
@@ -36,6 +38,22 @@ class Mutants:
         rows = IDENTITY + (self.rows - IDENTITY) * strength
         rows[:, KEY] = self.rows[:, KEY]
         return Mutants(rows, self.edge)
+
+    def transform(self, row: int, width: int, height: int) -> Transform:
+        """From the source to this row's mutant. It leaves out `elastic`, which moves pixels only a little."""
+        a, b, c, d, e, f = pixel.inverse_warp(self.rows[row], height, width)
+        # The kernels put pixel centres on whole coordinates.
+        back = np.array([[a, b, c + (1 - a - b) / 2], [d, e, f + (1 - d - e) / 2], [0, 0, 1]], np.float64)
+        return Transform(np.linalg.inv(back), (width, height), (width, height))
+
+    def parameters(self, row: int) -> dict[str, float]:
+        return parameters(self.rows[row])
+
+    def operators(self, row: int) -> list[str]:
+        return active_operators(self.rows[row])
+
+    def describe(self, row: int) -> str:
+        return describe(self.rows[row])
 
     def render(self, sources: np.ndarray) -> np.ndarray:
         """New uint8 NHWC images."""

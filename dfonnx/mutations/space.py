@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ SEVERITIES = 5
 
 class Space:
     def __init__(
-        self, bounds: str, operators: Sequence[str], ranges: Mapping[str, Sequence[float]] | None = None, seed: int = 0
+        self, bounds: str, operators: Sequence[Any], ranges: Mapping[str, Sequence[float]] | None = None, seed: int = 0
     ) -> None:
         wanted = {name for entry in operators for name in GROUPS.get(entry, (entry,))}
         self.bounds, self.seed, self.custom = bounds, seed, dict(ranges or {})
@@ -64,6 +65,12 @@ class Space:
         rows[:, self.columns] = np.where(points == 0, IDENTITY[self.columns], np.clip(values, *self._far))
         rows[:, KEY] = np.floor(keyed.uniform(self.seed, "key", indices, draws)[:, 0] * 2**32)
         return Mutants(rows, self.together)
+
+    def from_rows(self, rows: np.ndarray) -> Mutants:
+        return Mutants(rows, self.together)
+
+    def unchanged(self, count: int) -> Mutants:
+        return self.from_rows(unchanged(count))
 
     def rounded(self, mutants: Mutants) -> Mutants:
         """With parameters that read well, where that keeps them within the bounds."""

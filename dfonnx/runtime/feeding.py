@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.data.arrays import read_npy
 from dfonnx.data.decode import Frame
+from dfonnx.data.formats.arrays import read_npy
 from dfonnx.errors import ModelError, SettingsError, suggest
 from dfonnx.graph.model import Model
 from dfonnx.graph.signature import ImageInput, Port, inputs_of

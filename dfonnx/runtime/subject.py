@@ -11,14 +11,15 @@ import numpy as np
 import onnx
 
 from dfonnx.errors import ModelError, SettingsError
-from dfonnx.graph import rebatch, signature
+from dfonnx.graph import signature
 from dfonnx.graph.conversion import conversion_advice
 from dfonnx.graph.editor import with_outputs
-from dfonnx.graph.expose import expose
 from dfonnx.graph.flat_input import unflatten
-from dfonnx.graph.flatten import flatten
 from dfonnx.graph.layers import Layer, find_layers, pick_layers
 from dfonnx.graph.model import Model
+from dfonnx.graph.passes import rebatch
+from dfonnx.graph.passes.expose import expose
+from dfonnx.graph.passes.flatten import flatten
 from dfonnx.graph.taps import Tap
 from dfonnx.runtime.engine import Station
 from dfonnx.runtime.feeding import Feed

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dfonnx.protocols import GateCheck, Selector
 from dfonnx.settings import values as v
 from dfonnx.settings.operators import OPERATORS
 from dfonnx.settings.options import one_of, option, switch
@@ -53,7 +54,12 @@ class CoverageSettings(ReferenceSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SelectSettings(ReferenceSettings):
-    method: str | None = one_of(None, SELECTORS, "Default ensemble, or learned with a labelled --reference.")
+    method: str | Selector | None = option(
+        None,
+        v.name_or_object(SELECTORS, "score"),
+        "NAME",
+        f"Default ensemble, or learned with a labelled --reference. One of: {', '.join(SELECTORS)}.",
+    )
     budget: int | str = option("10%", v.budget, "N|P%", "How many inputs to select.")
     diverse: bool = switch(False, "Spread the budget over kinds of fault.")
     audit: int = option(0, v.integer(0), "N", "Spend N of the budget on random inputs, to estimate accuracy.")
@@ -128,6 +134,7 @@ class GateSettings(CompareSettings, ReferenceSettings):
     )
     queries: int | None = option(None, _count, "N", "For --max-fuzz-rate: mutants to try. Default 5 a seed.")
     confident: bool = switch(False, "Require each whole 95% interval to pass.")
+    checks: Sequence[GateCheck] | None = None
     allow_skipped: int = option(0, v.integer(0), "N", "How many unreadable or missing images to tolerate.")
     allow: Sequence[str] | None = option(
         None,

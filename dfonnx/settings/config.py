@@ -27,7 +27,7 @@ def read_config(path: Path, command: str, ignore: Collection[str] = ()) -> dict[
         ) from None
     shared = options_of(Settings)
     tables = {name: options_of(settings) for name, settings in COMMANDS.items()}
-    tables["baseline"] = {name: shared[name] for name in BASELINE_KEYS}
+    tables["baseline"] = {name: shared[name] for name in BASELINE_KEYS if name in shared}
     given = {name: document.pop(name) for name in tables if isinstance(document.get(name), dict)}
     parsed = {name: _parse(path, f" under [{name}]", table, tables[name], {}) for name, table in given.items()}
     top = _parse(path, "", document, shared, tables)

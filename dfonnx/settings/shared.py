@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from dfonnx.errors import SettingsError
+from dfonnx.protocols import Operator, Preprocess
 from dfonnx.settings import values as v
 from dfonnx.settings.operators import GROUPS, OPERATORS
-from dfonnx.settings.options import Checked, one_of, option, switch
+from dfonnx.settings.options import Checked, flag, one_of, option, switch
 from dfonnx.settings.techniques import TASKS
 
 PathLike = str | os.PathLike[str]
@@ -18,7 +19,7 @@ Progress = Callable[[str, int, int], None]
 
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NORMALISATION = ("preset", "scale", "mean", "std", "bgr")
-PREPROCESSING = (*NORMALISATION, "fit", "resize", "pad_value", "size")
+PREPROCESSING = (*NORMALISATION, "fit", "resize", "pad_value", "size", "interpolation")
 
 _positive = v.number(0, strictly=True)
 
@@ -51,6 +52,17 @@ class ModelSettings(RunSettings):
     resize: int | None = option(None, v.integer(1, 16384), "N", "The shorter side before the centre crop.")
     pad_value: int = option(0, v.integer(0, 255), "V", "The letterbox's grey level.")
     size: Sequence[int] | None = option(None, v.size, "HxW", "The input size, where the model leaves it open.")
+    channels: int | None = option(None, v.channels, "1|3", "The input's channels, where the model leaves them open.")
+    interpolation: str | None = one_of(None, ("bilinear", "bicubic", "nearest"), "The resize filter. Default bilinear.")
+    preprocess: Preprocess | None = None
+    provider: str | None = option(None, v.text, "NAME", "The ONNX Runtime execution provider, such as OpenVINO.")
+    session_option: Mapping[str, str] | None = option(
+        None,
+        v.table(v.text, v.setting),
+        "KEY=VALUE",
+        "An ONNX Runtime session entry (a key with a dot), or an option of the provider.",
+        repeatable=True,
+    )
     input: Mapping[str, Any] | None = option(
         None,
         v.table(v.text, lambda value: value),
@@ -76,6 +88,11 @@ class ModelSettings(RunSettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.preprocess is not None and not callable(self.preprocess):
+            raise SettingsError(f"preprocess must be a function of a batch of images, not {self.preprocess!r}.")
+        clashing = [flag(name) for name in ("scale", "mean", "std", "bgr") if getattr(self, name)]
+        if self.preprocess is not None and clashing:
+            raise SettingsError(f"preprocess makes the model's whole input, so drop {' and '.join(clashing)}.")
         if self.resize and self.fit not in (None, "crop"):
             raise SettingsError(f"--resize implies a crop, so it conflicts with --fit {self.fit}. Drop one of them.")
 
@@ -95,9 +112,9 @@ class Settings(ModelSettings):
     bounds: str | None = one_of(
         None, ("paper", "mild"), "Mutation ranges. Default mild for fuzz and gate, otherwise paper."
     )
-    operators: Sequence[str] | None = option(
+    operators: Sequence[str | Operator] | None = option(
         None,
-        v.several(v.choice([*OPERATORS, *GROUPS])),
+        v.several(v.name_or_object([*OPERATORS, *GROUPS], "apply")),
         "LIST",
         f"Mutation operators ({', '.join(OPERATORS)}) or groups ({', '.join(GROUPS)}).",
     )
@@ -114,4 +131,4 @@ class PairSettings(Settings):
     baseline_options: Mapping[str, Any] | None = None  # the [baseline] table: what differs for the baseline
 
 
-BASELINE_KEYS = (*PREPROCESSING, "output", "input", "threshold")
+BASELINE_KEYS = (*PREPROCESSING, "channels", "preprocess", "output", "input", "threshold", "provider", "session_option")

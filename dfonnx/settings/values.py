@@ -76,6 +76,33 @@ def choice(names: Collection[str]) -> Parser:
     return parse
 
 
+def name_or_object(names: Collection[str], method: str) -> Parser:
+    """One of the names, or a user's own technique: an object with a `name` and this method."""
+
+    def parse(value: Any) -> Any:
+        if isinstance(value, str):
+            return choice(names)(value)
+        name = getattr(value, "name", None)
+        if not (isinstance(name, str) and name and callable(getattr(value, method, None))) or isinstance(value, type):
+            raise ValueError(f"expected a name, or an object with a name and the method {method}, got {value!r}.")
+        if name in names:
+            raise ValueError(f"the name '{name}' belongs to one of dfonnx's own. Choose another.")
+        return value
+
+    return parse
+
+
+def channels(value: Any) -> int:
+    if isinstance(value, bool) or value not in (1, 3, "1", "3"):
+        raise ValueError(f"expected 1 for grey or 3 for colour, got {value!r}.")
+    return int(value)
+
+
+def setting(value: Any) -> str:
+    """A value for ONNX Runtime, which takes all of them as text."""
+    return str(int(value) if isinstance(value, bool) else value)
+
+
 def several(item: Parser) -> Parser:
     """A comma-separated list, a sequence or a single value, as a tuple."""
 

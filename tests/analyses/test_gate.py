@@ -9,8 +9,8 @@ from scipy.stats import binomtest
 
 import dfonnx
 from dfonnx.analyses.gating.checks import RULES
-from dfonnx.analyses.intervals import paired_drop
 from dfonnx.mutations.space import Space
+from dfonnx.tasks.metrics.intervals import paired_drop
 from tests import graphs, reference
 
 

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import entr, softmax
 
 import dfonnx
-from dfonnx.analyses.covering.probabilities import Probabilities, condense
+from dfonnx.analyses.common.probabilities import Probabilities, condense
 from tests import graphs
 
 MANY = graphs.classifier(outputs=21_000)

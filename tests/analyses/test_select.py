@@ -8,7 +8,7 @@ from scipy.special import softmax
 from scipy.stats import entropy
 
 import dfonnx
-from dfonnx.analyses.neighbours import directions, nearest
+from dfonnx.analyses.common.neighbours import directions, nearest
 from dfonnx.mutations.space import Space
 from dfonnx.settings.techniques import SELECTORS
 from tests import graphs, reference

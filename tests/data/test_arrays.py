@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 import dfonnx
 from dfonnx.data.decode import encode_png
-from dfonnx.data.idx import read_idx
+from dfonnx.data.formats.idx import read_idx
 from dfonnx.data.loading import load_data
 from tests import graphs, reference
 

@@ -10,8 +10,8 @@ import dfonnx
 from dfonnx.data.cells import read_rows, write_rows
 from dfonnx.data.classes import read_classes
 from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats.tables import attach, read_table
 from dfonnx.data.labels import class_labels
-from dfonnx.data.tables import attach, read_table
 
 NAMES = ["cat", "Dög", "sea lion"]
 IDS = ["a/1.png", "a/2.png", "b/é 3.png"]

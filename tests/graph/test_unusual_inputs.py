@@ -6,7 +6,7 @@ import pytest
 from onnx import helper
 
 import dfonnx
-from dfonnx.analyses.gradients import differentiable
+from dfonnx.analyses.common.gradients import differentiable
 from dfonnx.graph.model import load_model
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.shared import ModelSettings

@@ -15,8 +15,8 @@ import onnxruntime
 
 import dfonnx
 from benchmarks.common import Timer, input_shape, medians, photos, rounds_of, timed
+from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
-from dfonnx.analyses.study import Study
 from dfonnx.graph.editor import Editor
 from dfonnx.runtime.devices import usable_cores
 from dfonnx.settings.commands import ScanSettings

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dfonnx.analyses.attacking.ball import Attack, Keys, levels, moved, noise
-from dfonnx.analyses.gradients import differentiable
-from dfonnx.analyses.seeds import Seeds
+from dfonnx.analyses.common.gradients import differentiable
+from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.graph.layers import Layer
 from dfonnx.settings.commands import AttackSettings
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from dfonnx.analyses.attacking.ball import Attack, levels, moved, noise
-from dfonnx.analyses.seeds import Seeds
+from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.graph.layers import Layer
 from dfonnx.mutations import keyed
 from dfonnx.runtime.units import Record, Unit

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from dfonnx.analyses.neighbours import directions
-from dfonnx.analyses.study import Study
+from dfonnx.analyses.common.neighbours import directions
+from dfonnx.analyses.common.study import Study
 from dfonnx.graph.layers import Layer
 from dfonnx.runtime.pipeline import Lane
 from dfonnx.runtime.subject import Subject

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfonnx.analyses.study import Study
+from dfonnx.analyses.common.study import Study
 from dfonnx.graph.quantizers import Quantizer, mark_clipping
 from dfonnx.graph.taps import Tap
 from dfonnx.runtime.pipeline import Lane

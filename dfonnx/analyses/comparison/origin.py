@@ -8,9 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.comparison.alignment import align
 from dfonnx.analyses.comparison.noise import SAMPLE, decibels, measure_clipping, measure_noise
-from dfonnx.analyses.study import Study
 from dfonnx.graph.layers import Layer
 from dfonnx.graph.quantizers import Quantizer, quantized_operators
 from dfonnx.results.base import Finding

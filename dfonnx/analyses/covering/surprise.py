@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import logsumexp
 
-from dfonnx.analyses.covering.profile import Profile
+from dfonnx.analyses.common.profile import Profile
 from dfonnx.settings.commands import ReferenceSettings
 
 BUCKETS = 1000

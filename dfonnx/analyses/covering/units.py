@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.covering.profile import Profile
+from dfonnx.analyses.common.profile import Profile
 from dfonnx.runtime.units import Unit
 from dfonnx.settings.commands import ReferenceSettings
 from dfonnx_kernels.statistics import MEAN

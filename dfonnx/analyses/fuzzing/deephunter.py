@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.analyses.covering.units import sections
 from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
-from dfonnx.analyses.seeds import Seeds
 from dfonnx.graph.layers import Layer
 from dfonnx.runtime.units import Record, Unit
 from dfonnx_kernels.statistics import MEAN

@@ -9,8 +9,8 @@ import itertools
 
 import numpy as np
 
+from dfonnx.analyses.common.neighbours import directions, nearest
 from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
-from dfonnx.analyses.neighbours import directions, nearest
 from dfonnx.mutations import keyed
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.units import Record

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from dfonnx.analyses.attacking.pgd import climb
+from dfonnx.analyses.common.gradients import differentiable
 from dfonnx.analyses.fuzzing.fvs import top_channels
 from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
-from dfonnx.analyses.gradients import differentiable
 from dfonnx.errors import SettingsError
 
 STEPS = 3

@@ -10,8 +10,8 @@ from functools import partial
 
 import numpy as np
 
+from dfonnx.analyses.common.seeds import CLEAR, Judge, Seeds
 from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
-from dfonnx.analyses.seeds import CLEAR, Judge, Seeds
 from dfonnx.interrupts import uninterrupted
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.engine import View

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dfonnx.analyses.seeds import Judge
+from dfonnx.analyses.common.seeds import Judge
 from dfonnx.mutations.mutants import Mutants
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.units import Record, Unit

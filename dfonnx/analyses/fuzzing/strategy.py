@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfonnx.analyses.seeds import Seeds
+from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.graph.layers import Layer
 from dfonnx.mutations import keyed
 from dfonnx.mutations.space import Space

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.analyses.scanning.vulnerability import map_list, pooled_variance, relative_score
-from dfonnx.analyses.seeds import Seeds
 from dfonnx.results.inputs import Failure, Group, MovedMap, Triage
 from dfonnx.runtime.units import Record, Total, Unit
 from dfonnx_kernels.statistics import DISTANCE

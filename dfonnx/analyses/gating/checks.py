@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from dfonnx.analyses.covering import measure_coverage
+from dfonnx.analyses.covering.command import measure_coverage
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.gating.readings import Reading, Rule, drop, percent, points, share, worst

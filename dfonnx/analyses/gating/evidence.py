@@ -7,9 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
-from dfonnx.analyses import outcomes
-from dfonnx.analyses.seeds import Seeds
-from dfonnx.analyses.study import Study
+from dfonnx.analyses.common import outcomes
+from dfonnx.analyses.common.seeds import Seeds
+from dfonnx.analyses.common.study import Study
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.subject import Subject
 from dfonnx.runtime.units import Record

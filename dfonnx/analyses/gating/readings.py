@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses import intervals
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.results.base import Rate
 from dfonnx.results.shipping import Check
+from dfonnx.tasks.metrics import intervals
 
 
 @dataclass(frozen=True)

@@ -11,12 +11,11 @@ from functools import partial
 
 import numpy as np
 
+from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.gating.misfit import misfit
 from dfonnx.analyses.gating.readings import Fault, Rule, percent
 from dfonnx.analyses.health.exam import spread
-from dfonnx.analyses.intervals import wilson
-from dfonnx.analyses.study import Study
 from dfonnx.errors import DataError, ModelError, SettingsError, some
 from dfonnx.mutations.space import Space
 from dfonnx.results.base import Finding
@@ -25,6 +24,7 @@ from dfonnx.runtime.subject import Subject
 from dfonnx.runtime.units import Record, Unit
 from dfonnx.settings.commands import GateSettings
 from dfonnx.settings.options import flag
+from dfonnx.tasks.metrics.intervals import wilson
 from dfonnx.tasks.task import finite
 
 MOST_TIED = 0.2  # healthy int8 models tie on a few percent of their inputs

@@ -7,10 +7,10 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from dfonnx.analyses import intervals
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.gating.readings import Reading, Rule
 from dfonnx.results.shipping import Check, Origin
+from dfonnx.tasks.metrics import intervals
 
 _SLACK = 1e-12  # 0.93 - 0.92 is not 0.01 in floating point
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from dfonnx.analyses.health.exam import Exam, relative_gap
 from dfonnx.graph.editor import Editor, node_name, with_outputs
+from dfonnx.graph.passes.rebatch import BATCH_WIDE
 from dfonnx.graph.quantizers import quantized_operators
-from dfonnx.graph.rebatch import BATCH_WIDE
 from dfonnx.graph.tracing import name_of
 from dfonnx.results.base import Finding
 from dfonnx.runtime.sessions import Session, open_session

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 import onnx
 
-from dfonnx.analyses.study import Study
+from dfonnx.analyses.common.study import Study
 from dfonnx.graph.editor import with_outputs
 from dfonnx.graph.tracing import live_nodes
 from dfonnx.results.base import Finding

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from dfonnx.analyses.health.exam import Exam, spread
-from dfonnx.graph import half
+from dfonnx.graph.passes import half
 from dfonnx.results.base import Finding
 from dfonnx.runtime.engine import Station
 from dfonnx.runtime.pipeline import Lane

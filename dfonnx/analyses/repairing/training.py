@@ -12,8 +12,8 @@ import onnx
 import torch
 from torch import Tensor
 
+from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.repairing import losses
-from dfonnx.analyses.study import Study
 from dfonnx.autograd.network import Network, with_weights
 from dfonnx.errors import ModelError
 from dfonnx.graph.layers import Layer

@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.scanning.vulnerability import Vulnerability
-from dfonnx.analyses.study import Study
-from dfonnx.graph.override import overridable
+from dfonnx.graph.edits.override import overridable
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.pipeline import Lane
 from dfonnx.runtime.units import Record, Total, Unit

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dfonnx.analyses.covering.probabilities import Probabilities
-from dfonnx.analyses.covering.profile import Traces
-from dfonnx.analyses.neighbours import directions, nearest
+from dfonnx.analyses.common.neighbours import directions, nearest
+from dfonnx.analyses.common.probabilities import Probabilities
+from dfonnx.analyses.common.profile import Traces
 from dfonnx.analyses.selection.ranking import Pool, Ranking
 
 NEIGHBOURS = 10

@@ -6,7 +6,7 @@ import heapq
 
 import numpy as np
 
-from dfonnx.analyses.neighbours import directions, nearest
+from dfonnx.analyses.common.neighbours import directions, nearest
 from dfonnx.analyses.selection.ranking import Ranking
 
 SHORTLIST = 10  # times the budget

@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.covering.profile import as_traces, describe_outputs
+from dfonnx.analyses.common.profile import as_traces, describe_outputs
 from dfonnx.analyses.selection.ranking import Pool, Ranking
 from dfonnx.errors import DataError
 from dfonnx.mutations.space import Space

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.covering.profile import as_traces, describe_outputs
+from dfonnx.analyses.common.profile import as_traces, describe_outputs
 from dfonnx.analyses.covering.units import Items, observe_means
 from dfonnx.analyses.selection.ranking import Pool, Ranking
 from dfonnx.runtime.units import Record, Unit

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from dfonnx.data.cells import write_rows
+from dfonnx.data.codecs import open_image
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.decode import encode_png
-from dfonnx.data.formats import open_image
 from dfonnx.data.names import spell
 from dfonnx.errors import SettingsError
 from dfonnx.files import write_file

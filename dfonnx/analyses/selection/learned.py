@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from dfonnx.analyses.neighbours import directions, nearest
+from dfonnx.analyses.common.neighbours import directions, nearest
 from dfonnx.analyses.selection import ensemble
 from dfonnx.analyses.selection.ranking import Pool, Ranking
 from dfonnx.analyses.selection.signals import NEIGHBOURS, Signals, choose_views, gather

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dfonnx.analyses.covering.profile import Profile, Traces
+from dfonnx.analyses.common.profile import Profile, Traces
 from dfonnx.settings.commands import SelectSettings
 
 

@@ -8,8 +8,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from dfonnx.analyses.covering.profile import Traces
-from dfonnx.analyses.neighbours import directions, nearest
+from dfonnx.analyses.common.neighbours import directions, nearest
+from dfonnx.analyses.common.profile import Traces
 from dfonnx.analyses.selection.ranking import Pool
 from dfonnx.data.dataset import Dataset
 from dfonnx.mutations import keyed

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dfonnx.results.base import Answer, Finding, Result, answer_name
+from dfonnx.results.base import Answer, Finding, Result
+from dfonnx.tasks.wording import answer_name
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from dfonnx.analyses.covering.probabilities import Probabilities, condense
-from dfonnx.analyses.neighbours import observe_features
-from dfonnx.analyses.study import Study
-from dfonnx.analyses.tallies import tally
+from dfonnx.analyses.common.neighbours import observe_features
+from dfonnx.analyses.common.probabilities import Probabilities, condense
+from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.common.tallies import tally
 from dfonnx.data.dataset import Dataset
 from dfonnx.graph.layers import Layer
 from dfonnx.runtime.units import Record, Total, Unit

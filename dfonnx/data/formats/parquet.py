@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dfonnx.data.arrays import LABEL_KEYS, as_labels, reading
 from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats.arrays import LABEL_KEYS, as_labels, reading
 from dfonnx.data.sampling import count_labels
 from dfonnx.errors import DataError, install_hint, some
 

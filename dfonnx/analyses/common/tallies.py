@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfonnx.results.base import answer_name
 from dfonnx.runtime.units import Record, Total, Unit
 from dfonnx.tasks.task import Task, finite
+from dfonnx.tasks.wording import answer_name
 
 FEWEST_INPUTS = 20  # for a doubt
 _REMEDY = "The preprocessing may be wrong: try dfonnx init MODEL DATA."

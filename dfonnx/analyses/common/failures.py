@@ -13,7 +13,7 @@ import numpy as np
 from dfonnx import runs
 from dfonnx.data.cells import write_rows
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.folders import FAILURES_MARK
+from dfonnx.data.formats.folders import FAILURES_MARK
 from dfonnx.errors import DataError
 from dfonnx.results.inputs import Failure
 from dfonnx.tasks.task import Task

@@ -12,8 +12,8 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from dfonnx import runs
-from dfonnx.analyses import pairing
-from dfonnx.analyses.tallies import Tally
+from dfonnx.analyses.common import pairing
+from dfonnx.analyses.common.tallies import Tally
 from dfonnx.data.classes import read_classes
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.labels import Labels, are_yes_no, class_labels, number_labels
@@ -35,6 +35,7 @@ from dfonnx.settings.options import flag, pick
 from dfonnx.settings.shared import BASELINE_KEYS, ModelSettings, Settings
 from dfonnx.tasks.distances import Distances
 from dfonnx.tasks.task import Task, finite
+from dfonnx.tasks.wording import answer_name
 
 S = TypeVar("S", bound=ModelSettings, covariant=True)
 R = TypeVar("R", bound=base.Result)
@@ -166,7 +167,7 @@ class Study(Generic[S]):
         return numbers
 
     def name_of(self, answer: base.Answer) -> str:
-        return base.answer_name(answer, self.subject.task.kind, self.names)
+        return answer_name(answer, self.subject.task.kind, self.names)
 
     def attach(self, name: str, content: bytes) -> str:
         self.attachments[name] = content

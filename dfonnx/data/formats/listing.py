@@ -7,11 +7,11 @@ from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from dfonnx.data.codecs import is_image_name
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.folders import read_folder
-from dfonnx.data.formats import is_image_name
+from dfonnx.data.formats.folders import read_folder
+from dfonnx.data.formats.tables import attach, read_table
 from dfonnx.data.names import match_files, plain, tidy, unspell
-from dfonnx.data.tables import attach, read_table
 from dfonnx.errors import DataError, some
 
 

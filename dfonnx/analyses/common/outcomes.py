@@ -9,8 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.study import Study
-from dfonnx.analyses.tallies import tally
+from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.common.tallies import tally
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.pipeline import Lane
 from dfonnx.runtime.subject import Subject

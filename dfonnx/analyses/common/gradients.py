@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dfonnx.errors import ModelError, SettingsError, install_hint, some
+from dfonnx.graph.passes.rebatch import rebatch
 from dfonnx.graph.quantizers import quantized_operators
-from dfonnx.graph.rebatch import rebatch
 from dfonnx.runtime import devices
 from dfonnx.runtime.subject import Subject, sample_images
 

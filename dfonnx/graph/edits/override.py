@@ -9,7 +9,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from dfonnx.graph.editor import Editor, producer
-from dfonnx.graph.expose import read_tap
+from dfonnx.graph.passes.expose import read_tap
 from dfonnx.graph.taps import Tap
 
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.analyses.neighbours import observe_features
-from dfonnx.analyses.study import Study
-from dfonnx.analyses.tallies import tally
+from dfonnx.analyses.common.neighbours import observe_features
+from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.common.tallies import tally
 from dfonnx.data.dataset import Dataset
 from dfonnx.graph.layers import Layer
 from dfonnx.runtime.engine import View

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dfonnx.data.arrays import as_labels, check_array_size, from_arrays, reading
 from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats.arrays import as_labels, check_array_size, from_arrays, reading
 from dfonnx.errors import DataError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}

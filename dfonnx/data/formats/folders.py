@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from dfonnx.data.codecs import IMAGE_SUFFIXES, looks_like_image
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.formats import IMAGE_SUFFIXES, looks_like_image
 from dfonnx.errors import DataError, some
 
 FAILURES_MARK = ".dfonnx-failures"  # in a folder of saved failures, whose labels.csv is read without being asked for

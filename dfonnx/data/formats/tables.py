@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from dfonnx.data.cells import as_number, read_rows
+from dfonnx.data.codecs import is_image_name
 from dfonnx.data.dataset import Dataset, RawLabels
-from dfonnx.data.formats import is_image_name
 from dfonnx.data.names import match_files
 from dfonnx.errors import DataError, some
 

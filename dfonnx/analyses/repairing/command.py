@@ -1,0 +1,161 @@
+"""The same graph with more robust weights."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import onnx
+
+from dfonnx.analyses.common import outcomes
+from dfonnx.analyses.common.failures import Saved, load_failures
+from dfonnx.analyses.common.gradients import differentiable
+from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.scanning.command import rank_maps
+from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
+from dfonnx.errors import DataError, SettingsError
+from dfonnx.graph.layers import Layer
+from dfonnx.graph.model import Model, ModelSource, load_model
+from dfonnx.graph.saving import check_target, save_model
+from dfonnx.mutations import keyed
+from dfonnx.results.maps import Accuracy
+from dfonnx.results.shipping import Checkpoint, RepairResult, TargetedMap
+from dfonnx.runtime.subject import Subject
+from dfonnx.runtime.units import Record, Unit
+from dfonnx.settings.commands import RepairSettings
+
+if TYPE_CHECKING:
+    from dfonnx.analyses.repairing.training import Examples, Trainer
+
+FEWEST_INPUTS = 40
+SCAN_SAMPLE = 4000
+
+
+def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairResult:
+    if not settings.to:
+        raise SettingsError("Name the model to write with -o OUT.onnx.")
+    saved, target = [load_failures(run) for run in settings.failures or ()], Path(settings.to)
+    with Study("repair", model, data, settings) as study:
+        subject = study.subject
+        study.protect([run.folder for run in saved])
+        check_target(
+            target, subject.model, [*study.data.files, *(file for run in saved for file in run.folder.rglob("*"))]
+        )
+        network = differentiable(subject)
+        from dfonnx.analyses.repairing.training import Trainer  # PyTorch is known to be there only now
+
+        training, validation, test = _split(study)
+        maps = _targets(study, training)
+        trainer = Trainer(
+            study, network, maps, _examples(study, training), _hard(study, saved, np.union1d(validation, test))
+        )
+        best, checkpoints = _choose(study, trainer, validation)
+        if best is not None:
+            save_model(best, subject.model, target)
+        repaired = subject if best is None else _subject(study, load_model(target))
+        before, after = _accuracies(study, repaired, test)
+        if after.clean < before.clean - settings.max_accuracy_drop or (best and after.mutated <= before.mutated):
+            study.warnings.append("On the other held-out half the gain or the limit does not hold. Check on more data.")
+        scores = zip(maps, _relative(study, subject, maps, test), _relative(study, repaired, maps, test), strict=True)
+        return study.result(
+            RepairResult,
+            helped=best is not None,
+            before=before,
+            after=after,
+            held_out=len(test),
+            written=str(target) if best else None,
+            maps=[TargetedMap(layer.name, layer.index, channel, old, new) for (layer, channel), old, new in scores],
+            checkpoints=checkpoints,
+        )
+
+
+def _choose(
+    study: Study[RepairSettings], trainer: Trainer, validation: np.ndarray
+) -> tuple[onnx.ModelProto | None, list[Checkpoint]]:
+    """The most robust checkpoint within the limit, if any beats the original, and the figures of all."""
+    best, record, kept, checkpoints = None, 0.0, -1, list[Checkpoint]()
+    for epoch, share, proto in trainer.checkpoints():
+        start, now = _accuracies(study, _subject(study, replace(study.subject.model, proto=proto)), validation)
+        allowed = start.clean - now.clean <= study.settings.max_accuracy_drop + 1e-12
+        if allowed and now.mutated > max(start.mutated, record):
+            best, record, kept = proto, now.mutated, len(checkpoints)
+        checkpoints.append(Checkpoint(epoch, share, now.clean, now.mutated, False))
+    return best, [replace(each, kept=number == kept) for number, each in enumerate(checkpoints)]
+
+
+def _split(study: Study[RepairSettings]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Inputs to train on, to choose the checkpoint by, and to report on."""
+    labelled = np.flatnonzero(study.labels.known) if study.labels else np.zeros(0, int)
+    if len(labelled) < FEWEST_INPUTS:
+        raise DataError(
+            f"Repair needs at least {FEWEST_INPUTS} labelled images, and {study.data.name} has {len(labelled)}. "
+            "Add --labels FILE."
+        )
+    order = keyed.shuffled(study.settings.seed, "holdout", labelled)
+    half = max(1, round(len(order) * study.settings.holdout / 2))
+    return np.sort(order[2 * half :]), np.sort(order[:half]), np.sort(order[half : 2 * half])
+
+
+def _targets(study: Study[RepairSettings], training: np.ndarray) -> list[tuple[Layer, int]]:
+    if not study.subject.layers:
+        return []
+    found = measure_vulnerability(study, study.subject.layers, training[:SCAN_SAMPLE], by_operator=False)
+    return [found.maps[column] for column in rank_maps(study, found, study.settings.rank, 0)[0][: study.settings.top]]
+
+
+def _examples(study: Study[RepairSettings], indices: np.ndarray) -> Examples:
+    from dfonnx.analyses.repairing.training import Examples
+
+    assert study.labels
+    record = study.run(_pixels, [study.lane()], indices, step="Reading")
+    return Examples(record["index"], record["pixels"], study.labels.values[record["index"]])
+
+
+def _hard(study: Study[RepairSettings], saved: list[Saved], held_out: np.ndarray) -> Examples | None:
+    """The saved failures, less those that were made from a held-out image."""
+    from dfonnx.analyses.repairing.training import Examples
+
+    pixels, labels = [], []
+    secret = {hash(image.tobytes()) for image in _examples(study, held_out).pixels} if saved else set()
+    for run in (run for run in saved if run.entries):
+        expected = run.expected(study.task, clean=True)
+        expected = np.array([entry["expected"] for entry in run.entries]) if expected is None else expected
+        record = study.pipeline.run(_pixels, [study.lane(data=run.images), study.lane(data=run.sources)])
+        for index, image, source in zip(record["index"], record["pixels"], record["sources"], strict=True):
+            if hash(source.tobytes()) not in secret:
+                pixels.append(image)
+                labels.append(expected[index])
+    return Examples(np.arange(len(pixels)), np.array(pixels), np.array(labels)) if pixels else None
+
+
+def _pixels(unit: Unit) -> Record:
+    return {"pixels": unit.pixels} | ({"sources": unit.images[1]} if len(unit.images) > 1 else {})
+
+
+def _subject(study: Study[RepairSettings], model: Model) -> Subject:
+    frame = study.subject.feed.frame
+    tolerance = getattr(study.task, "tolerance", None)
+    return Subject(
+        model, replace(study.settings, task=study.task.kind, size=frame.shape[:2], tolerance=tolerance), frame.shape
+    )
+
+
+def _accuracies(study: Study[RepairSettings], repaired: Subject, indices: np.ndarray) -> tuple[Accuracy, Accuracy]:
+    record = outcomes.measure(study, repaired, {"all": study.space}, indices)
+    return Accuracy(*record["right"].mean(axis=0).tolist()), Accuracy(*record["base_right"].mean(axis=0).tolist())
+
+
+def _relative(
+    study: Study[RepairSettings], subject: Subject, maps: list[tuple[Layer, int]], indices: np.ndarray
+) -> list[float]:
+    if not maps:
+        return []
+    layers = [subject.all_layers[index] for index in sorted({layer.index for layer, _ in maps})]
+    found = measure_vulnerability(study, layers, indices, by_operator=False, subject=subject)
+    scores = {
+        (layer.index, channel): score
+        for (layer, channel), score in zip(found.maps, found.relative.tolist(), strict=True)
+    }
+    return [scores[layer.index, channel] for layer, channel in maps]

@@ -1,0 +1,155 @@
+"""Which inputs should be labelled first?"""
+
+from __future__ import annotations
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from dfonnx import runs
+from dfonnx.analyses.common.profile import Profile, Traces
+from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.covering.command import require
+from dfonnx.analyses.selection import handover
+from dfonnx.analyses.selection.diverse import diversify
+from dfonnx.analyses.selection.ranking import Ranking
+from dfonnx.errors import DataError, SettingsError
+from dfonnx.graph.model import ModelSource
+from dfonnx.mutations import keyed
+from dfonnx.results.base import Rate
+from dfonnx.results.inputs import Evaluation, Selected, SelectResult
+from dfonnx.settings.commands import SelectSettings
+from dfonnx.settings.techniques import SELECTORS
+from dfonnx.tasks.metrics.intervals import rate
+
+PICTURES = 96
+
+
+def select(model: ModelSource, data: Any, settings: SelectSettings) -> SelectResult:
+    with Study("select", model, data, settings) as study:
+        study.protect(map(Path, settings.exclude or ()), [runs.SELECTED])
+        if settings.copy_to:
+            handover.check_copy_target(Path(settings.copy_to), study.data)
+        excluded, profile = _earlier_picks(study), Profile(study)
+        taught = settings.reference is not None and not settings.method and profile.reference.labels is not None
+        method = study.resolved["method"] = str(settings.method or "") or ("learned" if taught else "ensemble")
+        require(study, method, SELECTORS[method])
+        ranking: Ranking = SELECTORS[method].load()(profile)
+        traces = ranking.traces
+        order = np.lexsort((-np.nan_to_num(ranking.scores, nan=np.inf, posinf=np.inf), traces.finite))
+        order = order[[study.data.id(index) not in excluded for index in traces.index[order].tolist()]]
+        chosen, audited = _spend(study, ranking, order)
+        selected = _describe(study, ranking, chosen, audited)
+        study.attach(runs.SELECTED, handover.table(selected, study.data, bool(study.names)))
+        if settings.copy_to:
+            handover.copy_images(selected, study.data, Path(settings.copy_to))
+        wrong = _wrong(study, traces)
+        return study.result(
+            SelectResult,
+            method=ranking.method or method,
+            selected=selected,
+            evaluation=_evaluate(study, traces, wrong, order, np.concatenate([chosen, audited])),
+            pool_accuracy=_pool_accuracy(study, traces, wrong, audited),
+            safe_operators=ranking.safe_operators,
+        )
+
+
+def _earlier_picks(study: Study[SelectSettings]) -> set[str]:
+    picks: set[str] = set()
+    for run in study.settings.exclude or ():
+        ids = {entry["id"] for entry in runs.load_run(run, "select")[1]["selected"]}
+        if ids.isdisjoint(map(study.data.id, range(len(study.data)))):
+            study.warnings.append(f"None of the inputs that {run} picked is in {study.data.name}.")
+        picks |= ids
+    return picks
+
+
+def _spend(study: Study[SelectSettings], ranking: Ranking, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that the ranking picks, and those drawn at random for the audit."""
+    settings, pool = study.settings, len(ranking.scores)
+    budget = settings.budget
+    count = budget if isinstance(budget, int) else max(1, math.floor(float(budget[:-1]) * pool / 100 + 0.5))
+    if not len(order):
+        raise DataError("Every input was picked in an earlier run, so none is left. Drop --exclude, or add data.")
+    if settings.audit > count:
+        raise SettingsError(
+            f"--audit {settings.audit} is over the budget of {count}. Raise --budget, or lower --audit."
+        )
+    if count > len(order):
+        study.warnings.append(f"The budget of {count:,} is over the {len(order):,} inputs left, so all are selected.")
+    if settings.audit and len(order) < pool:
+        study.warnings.append(
+            "The audit is drawn from what --exclude leaves, which is easier than the whole pool. "
+            "For the whole pool's accuracy, use the first round's audit."
+        )
+    audited = keyed.shuffled(settings.seed, "audit", order)[: settings.audit]
+    order = order[~np.isin(order, audited)]
+    count = min(count - len(audited), len(order))
+    return diversify(ranking, order, count) if settings.diverse and count else order[:count], audited
+
+
+def _describe(
+    study: Study[SelectSettings], ranking: Ranking, chosen: np.ndarray, audited: np.ndarray
+) -> list[Selected]:
+    traces, task, labels = ranking.traces, study.task, study.labels
+    rows = [*chosen.tolist(), *audited.tolist()]
+    pictures, selected = study.portraits(traces.index[rows].tolist(), PICTURES), []
+    for position, row in enumerate(rows):
+        index, audit, answer = int(traces.index[row]), position >= len(chosen), task.plain(traces.answers[row])
+        score = float(ranking.scores[row])
+        reason = ranking.reason(row) if traces.finite[row] else "its output holds NaN or infinity"
+        selected.append(
+            Selected(
+                study.data.id(index),
+                index,
+                score if math.isfinite(score) else None,
+                answer,
+                study.name_of(answer),
+                "drawn at random, to estimate accuracy" if audit else reason,
+                audit,
+                None if ranking.error_probability is None else float(ranking.error_probability[row]),
+                task.plain(labels.values[index]) if labels and labels.known[index] else None,
+                pictures.get(index),
+            )
+        )
+    return selected
+
+
+def _wrong(study: Study[SelectSettings], traces: Traces) -> np.ndarray:
+    if not study.labels:
+        return np.zeros(len(traces.index), bool)
+    truth = study.labels.values[traces.index]
+    if not study.task.classes:
+        return ~study.task.correct(traces.answers, truth)
+    return traces.misclassified(truth)
+
+
+def _evaluate(
+    study: Study[SelectSettings], traces: Traces, wrong: np.ndarray, order: np.ndarray, picked: np.ndarray
+) -> Evaluation | None:
+    if not study.labels:
+        return None
+    known, truth = study.labels.known[traces.index], study.labels.values[traces.index]
+    order = np.concatenate([picked, order[~np.isin(order, picked)]])
+    order, picked = order[known[order]], picked[known[picked]]
+    if not len(picked):
+        return None
+    faults, ranks = picked[wrong[picked]], 1 + np.flatnonzero(wrong[order])
+    types = {(truth[row].tobytes(), traces.answers[row].tobytes()) for row in faults} if study.task.classes else set()
+    apfd = float(1 - ranks.mean() / len(order) + 0.5 / len(order)) if len(ranks) else None
+    return Evaluation(len(faults) / len(picked), len(types), apfd, len(faults), float(wrong[known].mean()))
+
+
+def _pool_accuracy(study: Study[SelectSettings], traces: Traces, wrong: np.ndarray, audited: np.ndarray) -> Rate | None:
+    """From an earlier run's audit if the labels are its filled-in table, and otherwise from this run's."""
+    if not study.labels:
+        return None
+    rows = audited if study.data.audit is None else np.flatnonzero(study.data.audit[traces.index])
+    labelled = rows[study.labels.known[traces.index[rows]]]
+    if 0 < len(labelled) < len(rows):
+        study.warnings.append(
+            f"{len(rows) - len(labelled)} audit inputs have no label, which may bias the pool's accuracy."
+        )
+    return rate(~wrong[labelled]) if len(labelled) else None
