@@ -9,11 +9,16 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dfonnx.version import FORMAT, VERSION
 
-Answer = int | list[int] | list[float] | None  # a class, the positive classes, a regression's values, or none
+# A class, the positive classes, a regression's values, an object such as boxes or masks, or none.
+if TYPE_CHECKING:
+    Answer = int | list[int] | list[float] | dict[str, Any] | None
+else:
+    # msgspec allows one kind of list in a union. This one reads each number back as the type that was written.
+    Answer = int | list[int | float] | dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -114,10 +119,6 @@ class Result:
 
 def stored_fields(kind: Any) -> list[dataclasses.Field[Any]]:
     return [entry for entry in dataclasses.fields(kind) if entry.metadata.get("stored", True)]
-
-
-def is_required(entry: dataclasses.Field[Any]) -> bool:
-    return entry.default is dataclasses.MISSING and entry.default_factory is dataclasses.MISSING
 
 
 def plain(value: Any) -> Any:

@@ -2,41 +2,55 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
-import types
-import typing
-from contextlib import suppress
+import math
+import re
 from typing import Any
 
-from dfonnx.results.base import Result, is_required, stored_fields
+import msgspec
+from msgspec import inspect
+
+from dfonnx.results.base import Result, stored_fields
 from dfonnx.results.schema import RESULTS
 
-_hints = functools.cache(typing.get_type_hints)
+_type_info = functools.cache(inspect.type_info)
 
 
 def revive(document: dict[str, Any]) -> Result:
-    """Raises ValueError, naming the field, if the document is not what dfonnx writes."""
-    if not isinstance(document["command"], str) or document["command"] not in RESULTS:
+    """The result that a parsed result.json holds. The document is not changed.
+
+    A missing field takes its default, if it has one. A null where only a number may stand comes back as NaN.
+    Raises ValueError, naming the field, if the document is not what dfonnx writes.
+    """
+    command = document.get("command")
+    if not isinstance(command, str) or command not in RESULTS:
         raise ValueError("its command is unknown")
-    result: Result = _build(RESULTS[document["command"]], document, "the result")
-    return result
+    kind = RESULTS[command]
+    stored = {entry.name: document[entry.name] for entry in stored_fields(kind) if entry.name in document}
+    try:
+        return msgspec.convert(_restore_nan(stored, _type_info(kind)), kind)
+    except msgspec.ValidationError as cause:
+        raise ValueError(f"'{_field_named(str(cause))}' is missing or of the wrong type ({cause})") from None
 
 
-def _build(kind: Any, value: Any, name: str) -> Any:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin is types.UnionType:
-        for argument in arguments:
-            with suppress(ValueError):
-                return _build(argument, value, name)
-    elif dataclasses.is_dataclass(kind) and isinstance(kind, type) and isinstance(value, dict):
-        # A field with a default may be younger than the run.
-        names = [entry.name for entry in stored_fields(kind) if entry.name in value or is_required(entry)]
-        return kind(**{field: _build(_hints(kind)[field], value.get(field), f"'{field}'") for field in names})
-    elif origin is list and isinstance(value, list):
-        return [_build(arguments[0], entry, name) for entry in value]
-    elif origin is dict and isinstance(value, dict):
-        return {key: _build(arguments[1], entry, name) for key, entry in value.items()}
-    elif kind is Any or type(value) is kind or (kind is float and type(value) is int):
-        return value
-    raise ValueError(f"{name} is missing or of the wrong type")
+def _restore_nan(value: Any, expected: inspect.Type) -> Any:
+    """Strict JSON has no NaN or infinity, so they were written as null, which msgspec refuses for a float."""
+    options = expected.types if isinstance(expected, inspect.UnionType) else (expected,)
+    if value is None:
+        kinds = {type(option) for option in options}
+        return math.nan if inspect.FloatType in kinds and inspect.NoneType not in kinds else None
+    for option in options:
+        if isinstance(value, list) and isinstance(option, inspect.ListType):
+            return [_restore_nan(entry, option.item_type) for entry in value]
+        if isinstance(value, dict) and isinstance(option, inspect.DictType):
+            return {key: _restore_nan(entry, option.value_type) for key, entry in value.items()}
+        if isinstance(value, dict) and isinstance(option, inspect.DataclassType):
+            present = [field for field in option.fields if field.name in value]
+            return {field.name: _restore_nan(value[field.name], field.type) for field in present}
+    return value
+
+
+def _field_named(message: str) -> str:
+    """msgspec names a missing field outright, and any other at the end of a path such as `$.maps[0].layer`."""
+    names = re.findall(r"missing required field `(\w+)`", message) or re.findall(r"\.(\w+)", message)
+    return str(names[-1]) if names else "the result"

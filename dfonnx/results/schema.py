@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
 import json
-import types
-import typing
 from typing import Any
 
+import msgspec
+
 from dfonnx.results import inputs, maps, preparation, shipping
-from dfonnx.results.base import Result, is_required, stored_fields
+from dfonnx.results.base import Result, stored_fields
 from dfonnx.version import FORMAT
 
 RESULTS: dict[str, type[Result]] = {
@@ -27,42 +26,28 @@ RESULTS: dict[str, type[Result]] = {
     "repair": shipping.RepairResult,
     "demo": preparation.DemoResult,
 }
-_SCALARS = {int: "integer", float: "number", str: "string", bool: "boolean", type(None): "null"}
 
 
 def schema() -> dict[str, Any]:
-    definitions: dict[str, Any] = {}
+    kinds = [Result, *RESULTS.values()]
+    # The hook meets only the types of fields that are not stored, and those are dropped below.
+    references, definitions = msgspec.json.schema_components(kinds, schema_hook=lambda kind: {"type": "string"})
+    for kind in dict.fromkeys(kinds):
+        _keep_own_fields(definitions[kind.__name__], kind)
     cases = [
-        {"if": {"properties": {"command": {"const": command}}}, "then": _describe(kind, definitions)}
-        for command, kind in RESULTS.items()
+        {"if": {"properties": {"command": {"const": command}}}, "then": reference}
+        for command, reference in zip(RESULTS, references[1:], strict=True)
     ]
+    # A default would put this release's version in the schema.
+    del definitions["Result"]["properties"]["version"]["default"]
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "dfonnx result.json",
+        "description": "A number that was not finite is written as null.",
         "properties": {"format": {"const": FORMAT}, "command": {"enum": list(RESULTS)}},
-        "allOf": [_describe(Result, definitions), *cases],
-        "$defs": definitions,
+        "allOf": [references[0], *cases],
+        "$defs": _with_null_numbers(definitions),
     }
-
-
-def _describe(kind: Any, definitions: dict[str, Any]) -> dict[str, Any]:
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if dataclasses.is_dataclass(kind) and isinstance(kind, type):
-        shared = set() if kind is Result or not issubclass(kind, Result) else {f.name for f in stored_fields(Result)}
-        hints = typing.get_type_hints(kind)
-        own = {f.name: _describe(hints[f.name], definitions) for f in stored_fields(kind) if f.name not in shared}
-        required = [f.name for f in stored_fields(kind) if f.name in own and is_required(f)]
-        definitions[kind.__name__] = {"type": "object", "properties": own, "required": required}
-        return {"$ref": f"#/$defs/{kind.__name__}"}
-    if origin is types.UnionType and all(argument in _SCALARS for argument in arguments):
-        return {"type": [_SCALARS[argument] for argument in arguments]}
-    if origin is types.UnionType:
-        return {"anyOf": [_describe(argument, definitions) for argument in arguments]}
-    if origin is list:
-        return {"type": "array", "items": _describe(arguments[0], definitions)}
-    if origin is dict:
-        return {"type": "object", "additionalProperties": _describe(arguments[1], definitions)}
-    return {} if kind is Any else {"type": _SCALARS[kind]}
 
 
 def schema_text() -> str:
@@ -73,3 +58,24 @@ def schema_text() -> str:
     )
     head = "".join(f" {json.dumps(name)}: {json.dumps(body)},\n" for name, body in document.items())
     return f'{{\n{head} "$defs": {{\n{definitions}\n }}\n}}'
+
+
+def _keep_own_fields(definition: dict[str, Any], kind: type[Result]) -> None:
+    """Drop from the definition what is not stored, and what the definition of Result already says."""
+    own = {entry.name for entry in stored_fields(kind)}
+    if kind is not Result:
+        own -= {entry.name for entry in stored_fields(Result)}
+    definition["properties"] = {name: body for name, body in definition["properties"].items() if name in own}
+    definition["required"] = [name for name in definition["required"] if name in own]
+
+
+def _with_null_numbers(part: Any) -> Any:
+    if isinstance(part, list):
+        return [_with_null_numbers(entry) for entry in part]
+    if not isinstance(part, dict):
+        return part
+    if part.get("type") == "number":
+        return part | {"type": ["number", "null"]}
+    # msgspec takes descriptions from docstrings, whose indentation varies with the version of Python.
+    kept = {key: entry for key, entry in part.items() if not (key == "description" and isinstance(entry, str))}
+    return {key: _with_null_numbers(entry) for key, entry in kept.items()}
