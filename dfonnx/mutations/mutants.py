@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-import pkgutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dfonnx.geometry import Transform
-from dfonnx.settings.operators import GROUPS, OPERATORS
+from dfonnx.mutations.layout import KEY, Layout
+from dfonnx.settings.operators import OPERATORS
 from dfonnx_kernels import pixel
 from dfonnx_kernels.mutate import mutate
 
-_BASIC = [name for operator in GROUPS["basic"] for name in OPERATORS[operator].parameters]
-COLUMNS = (*_BASIC, "mirror", *GROUPS["camera"], "key")  # the kernels know the first nine by position
-MIRROR, KEY = COLUMNS.index("mirror"), COLUMNS.index("key")
-CAMERA = slice(MIRROR + 1, KEY)
-IDENTITY = np.array([float(OPERATORS[name].identity) if name in OPERATORS else 0.0 for name in COLUMNS])
+BUILT_IN = Layout(OPERATORS.values())
+MIRROR = pixel.MIRROR
 
 
 @dataclass(frozen=True)
@@ -25,19 +22,34 @@ class Mutants:
 
     rows: np.ndarray
     edge: bool  # what a warp uncovers repeats the edge pixels, and is not black
+    layout: Layout = BUILT_IN
+
+    def __post_init__(self) -> None:
+        width, expected = self.rows.shape[-1], len(self.layout.names)
+        if width != expected:
+            raise ValueError(
+                f"The rows have {width} columns, not {expected}. Use from_rows of the Space they are from."
+            )
 
     def __getitem__(self, part: slice | np.ndarray) -> Mutants:
-        return Mutants(self.rows[part], self.edge)
+        return replace(self, rows=self.rows[part])
 
     @property
     def needs_host(self) -> bool:
-        """Camera operators have no CUDA kernels."""
-        return bool(self.rows[:, CAMERA].any())
+        """Camera operators and users' own have no CUDA kernels."""
+        return bool(self.rows[:, self.layout.severities].any())
 
     def weakened(self, strength: float) -> Mutants:
-        rows = IDENTITY + (self.rows - IDENTITY) * strength
-        rows[:, KEY] = self.rows[:, KEY]
-        return Mutants(rows, self.edge)
+        identity = self.layout.identity
+        rows = identity + (self.rows - identity) * strength
+        rows[:, [MIRROR, KEY]] = self.rows[:, [MIRROR, KEY]]
+        return replace(self, rows=rows)
+
+    def mirrored(self) -> Mutants:
+        """The same mutations of the sources' mirror images, left to right."""
+        rows = self.rows.copy()
+        rows[:, MIRROR] = rows[:, MIRROR] == 0
+        return replace(self, rows=rows)
 
     def transform(self, row: int, width: int, height: int) -> Transform:
         """From the source to this row's mutant. It leaves out `elastic`, which moves pixels only a little."""
@@ -47,54 +59,56 @@ class Mutants:
         return Transform(np.linalg.inv(back), (width, height), (width, height))
 
     def parameters(self, row: int) -> dict[str, float]:
-        return parameters(self.rows[row])
+        """A row by name: always the basic operators, and the others, with their key, where they act."""
+        values = dict(zip(self.layout.names, self.rows[row].tolist(), strict=True))
+        named = {name: values[name] for name in self.layout.names[:MIRROR]}
+        acting = {name: values[name] for name in self.layout.names[self.layout.severities] if values[name]}
+        if acting:
+            named |= acting | {"key": int(values["key"])}
+        return named
 
     def operators(self, row: int) -> list[str]:
-        return active_operators(self.rows[row])
+        """The names of those that act in this row."""
+        changed = {self.layout.names[column] for column in np.flatnonzero(self.rows[row] != self.layout.identity)}
+        return [name for name, operator in self.layout.operators.items() if not changed.isdisjoint(operator.parameters)]
 
     def describe(self, row: int) -> str:
-        return describe(self.rows[row])
+        """Such as "rotate 2.5°, blur 0.2"."""
+        words = []
+        for name in self.operators(row):
+            operator = self.layout.operators[name]
+            words.append(operator.describe(list(self.rows[row, self.layout.columns(operator)])))
+        return ", ".join(words) or "no change"
 
     def render(self, sources: np.ndarray) -> np.ndarray:
         """New uint8 NHWC images."""
         out = np.empty(sources.shape, np.uint8)
         mutate(np.require(sources, requirements=["C", "W"]), self.rows, self.edge, out)
-        for position in np.flatnonzero(self.rows[:, CAMERA].any(axis=1)):
-            row, image = self.rows[position], out[position].astype(np.float32)
-            for number, (name, severity) in enumerate(zip(COLUMNS[CAMERA], row[CAMERA], strict=True)):
-                if severity:
-                    pkgutil.resolve_name(str(OPERATORS[name].render))(image, severity, int(row[KEY]) + (number << 32))
+        severities = self.rows[:, self.layout.severities]
+        for position in np.flatnonzero(severities.any(axis=1)):
+            image, key = out[position].astype(np.float32), int(self.rows[position, KEY])
+            for operator, severity in zip(self.layout.on_host, severities[position].tolist(), strict=True):
+                if severity and operator.render:
+                    operator.render(image, severity, operator.noise_key(key))
                     np.clip(image, 0, 255, out=image)
             out[position] = image + 0.5
         return out
 
 
+# These four take rows of the built-in operators only.
+
+
 def unchanged(count: int) -> np.ndarray:
-    return np.tile(IDENTITY, (count, 1))
+    return BUILT_IN.unchanged(count)
 
 
 def parameters(row: np.ndarray) -> dict[str, float]:
-    """A row by name: always the basic operators, and the camera's, with their key, where they act."""
-    named: dict[str, float] = {name: float(value) for name, value in zip(_BASIC, row, strict=False)}
-    camera = {name: float(value) for name, value in zip(COLUMNS[CAMERA], row[CAMERA], strict=True) if value}
-    return named | camera | ({"key": int(row[KEY])} if camera else {})
+    return Mutants(row[None], edge=False).parameters(0)
 
 
 def active_operators(row: np.ndarray) -> list[str]:
-    changed = {name for name, value, identity in zip(COLUMNS, row, IDENTITY, strict=True) if value != identity}
-    return [name for name, operator in OPERATORS.items() if not changed.isdisjoint(operator.parameters)]
+    return Mutants(row[None], edge=False).operators(0)
 
 
 def describe(row: np.ndarray) -> str:
-    """Such as "rotate 2.5°, blur 0.2"."""
-    words = []
-    for name in active_operators(row):
-        values = [row[COLUMNS.index(parameter)] for parameter in OPERATORS[name].parameters]
-        if name == "shift":
-            sides = zip(values, (("left", "right"), ("up", "down")), strict=True)
-            words.append("shift " + " and ".join(f"{abs(v):.1%} {side[int(v > 0)]}" for v, side in sides if v))
-        else:
-            amount = f"{round(values[0], OPERATORS[name].decimals + 1):g}"
-            unit = "{}°" if name in ("rotate", "shear") else "×{}" if OPERATORS[name].identity else "{}"
-            words.append(f"{name} {unit.format(amount)}")
-    return ", ".join(words) or "no change"
+    return Mutants(row[None], edge=False).describe(0)

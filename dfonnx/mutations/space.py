@@ -6,15 +6,18 @@ its upper limit, and at -1 at its lower. So no strategy can leave the bounds.
 
 from __future__ import annotations
 
+import copy
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
-from dfonnx.errors import SettingsError
+from dfonnx import protocols
+from dfonnx.errors import SettingsError, suggest
 from dfonnx.mutations import keyed
-from dfonnx.mutations.mutants import COLUMNS, IDENTITY, KEY, Mutants, unchanged
+from dfonnx.mutations.layout import KEY, Layout
+from dfonnx.mutations.mutants import Mutants
+from dfonnx.mutations.user_operators import as_entries
 from dfonnx.settings.operators import GROUPS, OPERATORS, Operator
 
 SEVERITIES = 5
@@ -22,20 +25,36 @@ SEVERITIES = 5
 
 class Space:
     def __init__(
-        self, bounds: str, operators: Sequence[Any], ranges: Mapping[str, Sequence[float]] | None = None, seed: int = 0
+        self,
+        bounds: str,
+        operators: Sequence[str | protocols.Operator],
+        ranges: Mapping[str, Sequence[float]] | None = None,
+        seed: int = 0,
     ) -> None:
-        wanted = {name for entry in operators for name in GROUPS.get(entry, (entry,))}
+        """`operators` holds names, groups and users' own operators, which act last, in the order given."""
         self.bounds, self.seed, self.custom = bounds, seed, dict(ranges or {})
         self.together = bounds == "mild"  # otherwise a mutant has one operator
-        self.ranges = {name: self._range(operator) for name, operator in OPERATORS.items() if name in wanted}
-        self.operators = [name for name, span in self.ranges.items() if set(span) != {OPERATORS[name].identity}]
+        own = as_entries(entry for entry in operators if not isinstance(entry, str))
+        self.layout = Layout([*OPERATORS.values(), *own])
+        for name in self.custom:
+            self._check_known(name, "--ranges: there")
+        self._choose([entry if isinstance(entry, str) else entry.name for entry in operators])
+
+    def _choose(self, names: Sequence[str]) -> None:
+        """Set everything that depends on which of the layout's operators are in use."""
+        table = self.layout.operators
+        wanted = [name for entry in names for name in GROUPS.get(entry, (entry,))]
+        for name in wanted:
+            self._check_known(name, "There")
+        self.ranges = {name: self._range(operator) for name, operator in table.items() if name in wanted}
+        self.operators = [name for name, span in self.ranges.items() if set(span) != {table[name].identity}]
         if not self.operators:
             raise SettingsError("--ranges leaves no operator that changes the image. Widen one of them.")
-        owners = [OPERATORS[name] for name in self.operators for _ in OPERATORS[name].axes]
+        owners = [table[name] for name in self.operators for _ in table[name].axes]
         self.owner = np.array([self.operators.index(operator.name) for operator in owners])
-        self.columns = np.array([COLUMNS.index(p) for name in self.operators for p in OPERATORS[name].parameters])
+        self.columns = np.array([column for name in self.operators for column in self.layout.columns(table[name])])
         self.geometric = np.array([operator.geometric for operator in owners])
-        identity = IDENTITY[self.columns]
+        identity = self.layout.identity[self.columns]
         low, high = np.array([self.ranges[operator.name] for operator in owners], float).T
         stock = np.array([not self.together and operator.name not in self.custom for operator in owners])
         least = stock * np.array([operator.least for operator in owners])
@@ -51,7 +70,10 @@ class Space:
         return len(self.columns)
 
     def only(self, operators: Sequence[str]) -> Space:
-        return Space(self.bounds, operators, self.custom, self.seed)
+        """The same bounds for these operators or groups. Its rows have the same columns as this space's."""
+        narrowed = copy.copy(self)
+        narrowed._choose(operators)
+        return narrowed
 
     def mutants(self, points: np.ndarray, indices: np.ndarray, draws: np.ndarray | int = 0) -> Mutants:
         """The input's index and the draw's number give any noise its key."""
@@ -61,16 +83,16 @@ class Space:
         ratio, stepped = self._ratio, self._stepped
         values[:, ratio] = near[:, ratio] * (far[:, ratio] / near[:, ratio]) ** reach[:, ratio]
         values[:, stepped] = np.sign(points[:, stepped]) * np.ceil(reach[:, stepped] * SEVERITIES)
-        rows = unchanged(len(points))
-        rows[:, self.columns] = np.where(points == 0, IDENTITY[self.columns], np.clip(values, *self._far))
+        rows = self.layout.unchanged(len(points))
+        rows[:, self.columns] = np.where(points == 0, rows[:, self.columns], np.clip(values, *self._far))
         rows[:, KEY] = np.floor(keyed.uniform(self.seed, "key", indices, draws)[:, 0] * 2**32)
-        return Mutants(rows, self.together)
+        return self.from_rows(rows)
 
     def from_rows(self, rows: np.ndarray) -> Mutants:
-        return Mutants(rows, self.together)
+        return Mutants(rows, self.together, self.layout)
 
     def unchanged(self, count: int) -> Mutants:
-        return self.from_rows(unchanged(count))
+        return self.from_rows(self.layout.unchanged(count))
 
     def rounded(self, mutants: Mutants) -> Mutants:
         """With parameters that read well, where that keeps them within the bounds."""
@@ -82,7 +104,7 @@ class Space:
         inward = np.rint((short - np.sign(short - values) / self._precision) * self._precision) / self._precision
         usable = (inward >= self._far[0]) & (inward <= self._far[1])
         rows[:, self.columns] = np.where(inside | (short == values), short, np.where(usable, inward, values)) + 0.0
-        return Mutants(rows, mutants.edge)
+        return Mutants(rows, mutants.edge, mutants.layout)
 
     def draw(self, indices: np.ndarray, draws: np.ndarray | int = 0, *, single: bool = False) -> np.ndarray:
         """Points that are uniform within the bounds. With `single`, each has one operator under any bounds."""
@@ -122,6 +144,10 @@ class Space:
         fixed = np.where(points > 0, self._near[1] == self._far[1], self._near[0] == self._far[0]) & (points != 0)
         reach = np.where(fixed, 1, np.abs(points))  # an operator with one strength always has its full one
         return np.clip(np.ceil(reach.max(axis=1) * SEVERITIES).astype(int) - 1, 0, SEVERITIES - 1)
+
+    def _check_known(self, name: str, opening: str) -> None:
+        if name not in self.layout.operators:
+            raise SettingsError(f"{opening} is no operator '{name}'. {suggest(name, self.layout.operators)}")
 
     def _range(self, operator: Operator) -> tuple[float, float]:
         low, high = self.custom.get(operator.name, operator.mild if self.together else operator.paper)

@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from dfonnx.mutations.mutants import COLUMNS, KEY, Mutants, unchanged
+from dfonnx.mutations.layout import KEY
+from dfonnx.mutations.mutants import BUILT_IN, Mutants
 from dfonnx.settings.operators import GROUPS
 from dfonnx_kernels import lens, scene, sensor
 from tests import graphs
@@ -15,8 +16,8 @@ FLAT = np.full((96, 96, 3), 100, np.uint8)
 
 
 def render(name, severity, image=PHOTO, key=7):
-    rows = unchanged(1)
-    rows[0, [COLUMNS.index(name), KEY]] = severity, key
+    rows = BUILT_IN.unchanged(1)
+    rows[0, [BUILT_IN.names.index(name), KEY]] = severity, key
     return Mutants(rows, True).render(image[None])[0].astype(float)
 
 

@@ -5,15 +5,15 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from dfonnx.mutations.mutants import COLUMNS, Mutants, unchanged
+from dfonnx.mutations.mutants import BUILT_IN, Mutants
 from tests import graphs, reference
 
 IMAGE = cv2.GaussianBlur(graphs.images(1, (48, 64, 3))[0], (5, 5), 0)
 
 
 def render(image=IMAGE, edge=False, **values):
-    rows = unchanged(1)
-    rows[0, [COLUMNS.index(name) for name in values]] = list(values.values())
+    rows = BUILT_IN.unchanged(1)
+    rows[0, [BUILT_IN.names.index(name) for name in values]] = list(values.values())
     return Mutants(rows, edge).render(image[None])[0].astype(int)
 
 

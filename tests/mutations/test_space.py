@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dfonnx
-from dfonnx.mutations.mutants import COLUMNS, active_operators, describe, parameters, unchanged
 from dfonnx.mutations.space import Space
 from dfonnx.settings.operators import OPERATORS
 
@@ -12,7 +11,7 @@ INDICES = np.arange(2000)
 
 
 def column(mutants, name):
-    return mutants.rows[:, COLUMNS.index(name)]
+    return mutants.rows[:, mutants.layout.names.index(name)]
 
 
 @given(
@@ -35,7 +34,7 @@ def test_no_way_of_choosing_leaves_the_bounds(bounds, operators, seed, step):
 
 def test_paper_bounds_draw_one_operator_of_a_least_strength():
     mutants = Space("paper", ["basic"]).random(INDICES)
-    assert {len(active_operators(row)) for row in mutants.rows} == {1}
+    assert {len(mutants.operators(row)) for row in INDICES} == {1}
     for name, (least, most) in {"shift_x": (0.05, 0.15), "rotate": (5, 25), "shear": (15, 30), "blur": (1, 1)}.items():
         values = column(mutants, name)[column(mutants, name) != 0]
         assert len(values) == pytest.approx(len(INDICES) / 7, rel=0.2)
@@ -45,7 +44,7 @@ def test_paper_bounds_draw_one_operator_of_a_least_strength():
 
 def test_mild_bounds_draw_all_operators_together():
     mutants = Space("mild", ["basic"]).random(INDICES)
-    assert {len(active_operators(row)) for row in mutants.rows} == {7}
+    assert {len(mutants.operators(row)) for row in INDICES} == {7}
     assert np.quantile(np.log(column(mutants, "contrast")), [0, 0.25, 1]) == pytest.approx(
         [-0.15, -0.075, 0.15], abs=0.01
     )
@@ -66,7 +65,7 @@ def test_own_ranges_apply_and_are_checked():
 
 
 def test_a_mutation_reads_as_words():
-    row = unchanged(1)[0]
-    row[[COLUMNS.index(name) for name in ("shift_y", "rotate", "fog")]] = -0.02, 2.5, 1
-    assert describe(row) == "shift 2.0% up, rotate 2.5°, fog 1"
-    assert {"shift_x", "scale", "fog", "key"} <= parameters(row).keys()
+    mutants = Space("mild", ["all"]).unchanged(1)
+    mutants.rows[0, [mutants.layout.names.index(name) for name in ("shift_y", "rotate", "fog")]] = -0.02, 2.5, 1
+    assert mutants.describe(0) == "shift 2.0% up, rotate 2.5°, fog 1"
+    assert {"shift_x", "scale", "fog", "key"} <= mutants.parameters(0).keys()
