@@ -35,6 +35,11 @@ class Tap:
     shape: tuple[int, ...] = ()  # for one input, channels first
     dtype: str = "float32"
 
+    @property
+    def channel_axis(self) -> int:
+        """The axis of the stored tensor that counts its maps."""
+        return self.axes[1]
+
 
 class Walker:
     def __init__(self, editor: Editor, varying: set[str], shapes: Mapping[str, tuple[int, ...]]) -> None:
@@ -86,6 +91,7 @@ class Walker:
         if name in self.varying:
             return math.prod(shape) == 1 and len(shape) <= 1  # a dynamic quantization scale
         if node.op == "BatchNormalization":
-            return source.axes[1] == 1
+            return source.channel_axis == 1
         padded = (1,) * (len(source.axes) - len(shape)) + shape
-        return node.op in _PARAMETRIC or all(side == 1 for axis, side in enumerate(padded) if axis != source.axes[1])
+        per_channel = all(side == 1 for axis, side in enumerate(padded) if axis != source.channel_axis)
+        return node.op in _PARAMETRIC or per_channel
