@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 import torch
-from onnx import numpy_helper
 from torch import Tensor
 
 from dfonnx.autograd.interpreter import Interpreter
 from dfonnx.autograd.operators import as_tensor
 from dfonnx.graph.editor import Editor
+from dfonnx.graph.edits import weights as stored
 from dfonnx.graph.taps import Tap
 
 # The inputs at which each operator takes weights.
@@ -30,7 +30,7 @@ _MOVERS = {"Identity", "Reshape", "Transpose", "Cast", "Unsqueeze", "Squeeze", "
 
 
 @dataclass(frozen=True)
-class Entrance:
+class InputSpec:
     """How NHWC pixels become the model's inputs."""
 
     name: str
@@ -43,9 +43,9 @@ class Entrance:
 
 
 class Network:
-    def __init__(self, flat: onnx.ModelProto, folder: str | None, entrance: Entrance, answers: Sequence[str]) -> None:
+    def __init__(self, flat: onnx.ModelProto, folder: str | None, spec: InputSpec, answers: Sequence[str]) -> None:
         editor = Editor(flat)
-        self.entrance, self.answers = entrance, list(answers)
+        self.spec, self.answers = spec, list(answers)
         self.interpreter = Interpreter(editor.finish().graph, editor.opset, folder or "")
         self.step: int | None = None  # the only batch size that works, if there is one
 
@@ -58,7 +58,7 @@ class Network:
 
     def weights(self, original: onnx.ModelProto) -> dict[str, Tensor]:
         """The trainable tensors that `with_weights` can write back. Input normalisation is none of them."""
-        graph, writable = self.interpreter.graph, _slots(original)
+        graph, writable = self.interpreter.graph, stored.weight_tensors(original)
         makers = {node.output[0]: node for node in graph.node}
         found, started = {}, False
         for node in self.interpreter.needed(self.answers):
@@ -73,11 +73,11 @@ class Network:
         return found
 
     def _run(self, pixels: Tensor, taps: Sequence[Tap], answers: bool) -> list[Tensor]:
-        entrance, count = self.entrance, len(pixels)
-        values = (pixels.flip(3) if entrance.bgr else pixels) * as_tensor(entrance.gain) + as_tensor(entrance.offset)
-        values = values.permute(0, 3, 1, 2) if entrance.planar else values
-        values = values.reshape(entrance.shape(count))
-        inputs = {name: as_tensor(value) for name, value in entrance.extras(count).items()} | {entrance.name: values}
+        spec, count = self.spec, len(pixels)
+        values = (pixels.flip(3) if spec.bgr else pixels) * as_tensor(spec.gain) + as_tensor(spec.offset)
+        values = values.permute(0, 3, 1, 2) if spec.planar else values
+        values = values.reshape(spec.shape(count))
+        inputs = {name: as_tensor(value) for name, value in spec.extras(count).items()} | {spec.name: values}
         results = self.interpreter.run(inputs, [tap.tensor for tap in taps] + self.answers * answers)
         maps = [result.permute(tap.axes) for tap, result in zip(taps, results, strict=False)]
         return (
@@ -87,17 +87,5 @@ class Network:
 
 def with_weights(original: onnx.ModelProto, weights: Mapping[str, Tensor]) -> onnx.ModelProto:
     """A copy with these values, in each tensor's own type."""
-    proto = onnx.ModelProto()
-    proto.CopyFrom(original)
-    slots = _slots(proto)
-    for name, values in weights.items():
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(slots[name].data_type)
-        slots[name].CopyFrom(numpy_helper.from_array(values.detach().numpy().astype(dtype), slots[name].name))
-    return proto
-
-
-def _slots(proto: onnx.ModelProto) -> dict[str, onnx.TensorProto]:
-    constants = (node for node in proto.graph.node if node.op_type == "Constant" and node.attribute[0].HasField("t"))
-    return {weight.name: weight for weight in proto.graph.initializer} | {
-        n.output[0]: n.attribute[0].t for n in constants
-    }
+    arrays = {name: values.detach().numpy() for name, values in weights.items()}
+    return stored.with_weights(original, arrays)
