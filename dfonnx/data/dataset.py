@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-# Pixels as [input, height, width, channel], or files, or their bytes. A part of it is cheap to send to a worker.
-Images = np.ndarray | list[Path] | list[bytes]
+from dfonnx.geometry import Fitted
+
+if TYPE_CHECKING:
+    from dfonnx.data.reader import Items
+
 # Numbers with NaN, or text with None, where there is no label.
 RawLabels = np.ndarray | list[str | None]
 
@@ -24,17 +27,24 @@ class Scale:
 
 
 class Files(list[Any]):
-    """Some of a data set's files. They carry its scale, so that a worker needs nothing else to decode them."""
+    """Some of a data set's images, each a file, its bytes or uint8 pixels.
 
-    def __init__(self, sources: Iterable[Path | bytes], scale: Scale) -> None:
+    They carry the data set's scale, so that a worker needs nothing else to decode them.
+    """
+
+    def __init__(self, sources: Iterable[Path | bytes | np.ndarray], scale: Scale) -> None:
         super().__init__(sources)
         self.scale = scale
 
 
-@dataclass
+# What `Dataset.take` gives and `decode` reads. It can be pickled, and holds nothing of the user's.
+Part = np.ndarray | Fitted | Files
+
+
+@dataclass(eq=False)
 class Dataset:
     name: str
-    images: Images
+    images: np.ndarray | Fitted | list[Path] | list[bytes] | Items  # an array is [input, height, width, channel]
     ids: list[str] | None = None  # None: the row number is the id
     labels: RawLabels | None = None
     label_source: str = ""
@@ -59,7 +69,30 @@ class Dataset:
             return self.ids[index]
         return str(index if self.rows is None else self.rows[index])
 
-    def take(self, indices: np.ndarray) -> Images:
-        if isinstance(self.images, np.ndarray):
-            return np.asarray(self.images[indices])
-        return Files((self.images[index] for index in indices), self.scale)
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The height, width and channels of all the images if they are an array, and otherwise nothing."""
+        return self.images.shape[1:] if isinstance(self.images, np.ndarray) else ()
+
+    @property
+    def most_at_once(self) -> int | None:
+        """How many inputs a part should hold at most. It falls when larger images turn up."""
+        if isinstance(self.images, np.ndarray | Fitted | list):
+            return None
+        return self.images.reader.most_at_once
+
+    def take(self, indices: np.ndarray) -> Part:
+        """These inputs, for any thread or worker to decode. A user's data set is read here, in the caller's thread."""
+        images = self.images
+        if isinstance(images, np.ndarray):
+            return np.asarray(images[indices])
+        if isinstance(images, Fitted):
+            return images[indices]
+        if isinstance(images, list):
+            return Files((_located(images[index]) for index in indices), self.scale)
+        return Files((images.read(index) for index in indices), self.scale)
+
+
+def _located(source: Path | bytes) -> Path | bytes:
+    """A worker may have another working directory."""
+    return source if isinstance(source, bytes) else source.absolute()

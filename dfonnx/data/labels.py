@@ -37,6 +37,11 @@ def class_labels(
     raw, source = dataset.labels, dataset.label_source
     assert raw is not None
     order = _order_by_name(dataset, names, offset)
+    if not names and isinstance(raw, np.ndarray) and 0 < len(dataset.label_names) < classes - offset:
+        dataset.warnings.append(
+            f"{source} names {len(dataset.label_names)} classes, but the model has {classes}, so they are taken to be "
+            "its first ones. If they are not, list the model's classes in order with --classes."
+        )
     if isinstance(raw, np.ndarray) and raw.ndim == 2 and raw.shape[1] > 1:
         if order is not None:
             raw, offset = _reorder_columns(raw, order, classes, several), 0

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dfonnx import protocols
 from dfonnx.data.cells import TABLE_SUFFIXES
 from dfonnx.data.codecs import IMAGE_SUFFIXES
 from dfonnx.data.dataset import Dataset
@@ -17,13 +18,14 @@ from dfonnx.data.depth import find_scale
 from dfonnx.data.formats import arrays, idx, tables
 from dfonnx.data.formats.folders import FAILURES_MARK, read_folder
 from dfonnx.data.formats.listing import listed_images
+from dfonnx.data.formats.memory import read_memory
 from dfonnx.data.formats.parquet import read_parquet
 from dfonnx.data.sampling import cut
 from dfonnx.data.sheets import WORKBOOK_SUFFIXES
 from dfonnx.data.splits import check_file_splits, check_folder_splits
 from dfonnx.errors import DataError
 
-DataSource = str | os.PathLike[str] | np.ndarray | tuple[Any, Any]
+DataSource = str | os.PathLike[str] | np.ndarray | tuple[Any, Any] | protocols.Dataset
 _KINDS = "Give a folder of images, an .npz, .npy, IDX or Parquet file, or a table that lists images."
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".bz2", ".xz", ".zst", ".7z", ".rar")
 _USUAL_TABLES = ("labels.csv", "labels.xlsx", "metadata.csv", "metadata.jsonl")
@@ -50,21 +52,19 @@ def load_data(
     bit_depth: int | None = None,
 ) -> Dataset:
     """The first `limit` inputs, and of those `sample` at random. Ids stay what they are in the whole data."""
+    own_labels = labels is None and not unlabelled
     if isinstance(source, str | os.PathLike):
-        wanted = _Wanted(limit if labels is None else None, labels is None and not unlabelled, unlabelled, bit_depth)
-        dataset = _open(Path(source), wanted)
+        dataset = _open(Path(source), _Wanted(limit if labels is None else None, own_labels, unlabelled, bit_depth))
         dataset.files.append(Path(source))
-    elif isinstance(source, tuple) and len(source) == 2:
-        dataset = arrays.from_arrays("the data", *source, bit_depth=bit_depth)
     else:
-        dataset = arrays.from_arrays("the data", source, bit_depth=bit_depth)
+        dataset = read_memory(source, limit, labelled=own_labels, bit_depth=bit_depth)
     if not len(dataset):
         raise DataError(f"{dataset.name} is empty: it holds no images. {_KINDS}")
     if unlabelled or (labels is not None and not dataset.final_labels):
         dataset.labels, dataset.folders, dataset.label_names, dataset.uncut_labels = None, [], [], 0
     if labels is not None and not unlabelled and not dataset.final_labels:
         _attach(dataset, labels)
-    if not isinstance(dataset.images, np.ndarray):
+    if isinstance(source, str | os.PathLike) and isinstance(dataset.images, list):
         # Before the cut, so that an image has the same pixels in every sample.
         dataset.scale, warnings = find_scale(dataset.name, dataset.images, bit_depth)
         dataset.warnings += warnings

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dfonnx.data.cells import as_number
-from dfonnx.data.dataset import Dataset, RawLabels
+from dfonnx.data.dataset import Dataset, Files, RawLabels
 
 _NO_LABEL = -1
 
@@ -23,8 +23,12 @@ def cut(dataset: Dataset, limit: int | None, sample: int | None, seed: int) -> N
     else:
         kept = _draw(groups[:first], count, seed)
         dataset.rows = kept
-    # A slice leaves a mapped array on the disk.
-    dataset.images = dataset.images[:count] if count == first else dataset.take(kept)
+    if count == first:
+        dataset.images = dataset.images[:count]  # a slice leaves a mapped array on the disk
+    elif isinstance(dataset.images, list):
+        dataset.images = Files((dataset.images[index] for index in kept), dataset.scale)
+    else:
+        dataset.images = dataset.images[kept]
     dataset.ids = dataset.ids and [dataset.ids[index] for index in kept]
     dataset.audit = None if dataset.audit is None else dataset.audit[kept]
     if isinstance(dataset.labels, np.ndarray):

@@ -22,7 +22,7 @@ def save(image, name, **options):
 def read(path, *frame, **options):
     pixels, problems = decode([path], Frame(*frame or (30, 50, 3), **options))
     assert not problems
-    return pixels[0].squeeze()
+    return pixels.pixels[0].squeeze()
 
 
 def class_folders(data, names, count=200):

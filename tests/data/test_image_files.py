@@ -21,7 +21,7 @@ def folder(images, suffix):
 def pixels(dataset, *frame):
     decoded, problems = decode(dataset.take(np.arange(len(dataset))), Frame(*frame))
     assert not problems
-    return decoded
+    return decoded.pixels
 
 
 def twelve_bit(images):
@@ -73,10 +73,10 @@ def test_normalised_files_are_refused():
 
 
 def test_the_scale_travels_to_a_worker(data):
-    from dfonnx.runtime.cluster import _absolute
-
     files = load_data(folder(twelve_bit(data[0][:2, ..., 0]), ".png"), bit_depth=12).take(np.arange(2))
-    assert np.array_equal(decode(pickle.loads(pickle.dumps(_absolute(files))), Frame(28, 28, 1))[0], data[0][:2])
+    assert all(path.is_absolute() for path in files)
+    decoded, _ = decode(pickle.loads(pickle.dumps(files)), Frame(28, 28, 1))
+    assert np.array_equal(decoded.pixels, data[0][:2])
 
 
 def test_what_cannot_be_decoded_is_named_with_the_reason(model, photos):

@@ -12,9 +12,11 @@ from dfonnx.data.cells import write_rows
 from dfonnx.data.codecs import open_image
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.decode import encode_png
+from dfonnx.data.items import Source
 from dfonnx.data.names import spell
 from dfonnx.errors import SettingsError
 from dfonnx.files import write_file
+from dfonnx.geometry import Fitted
 from dfonnx.results.inputs import Selected
 
 
@@ -46,7 +48,15 @@ def check_copy_target(folder: Path, data: Dataset) -> None:
 
 def copy_images(selected: Sequence[Selected], data: Dataset, folder: Path) -> None:
     """Files keep their paths, so that the filled-in table labels the copies as it does the pool."""
-    targets = {folder / _name(data, entry.index): entry.index for entry in selected}
+    targets: dict[Path, int] = {}
+    for entry in selected:
+        target = folder / _name(data, entry.index)
+        other = targets.setdefault(target, entry.index)
+        if data.id(other) != data.id(entry.index):
+            raise SettingsError(
+                f"--copy-to would save both {data.id(other)} and {data.id(entry.index)} as {target}. "
+                "List the images by their absolute paths."
+            )
     for target, index in targets.items():
         if target.is_dir() or (target.exists() and target.read_bytes() != _content(data, index)):
             raise SettingsError(f"--copy-to would overwrite {target}, which is another image. Choose an empty folder.")
@@ -55,10 +65,16 @@ def copy_images(selected: Sequence[Selected], data: Dataset, folder: Path) -> No
             write_file(target, _content(data, index))
 
 
+def _source(data: Dataset, index: int) -> Source:
+    part = data.take(np.array([index]))
+    source: Source = part.pixels[0] if isinstance(part, Fitted) else part[0]
+    return source
+
+
 def _name(data: Dataset, index: int) -> str:
-    source = data.images[index]
     if data.ids:
         return "/".join(part.replace(":", "") for part in re.split(r"[/\\]", data.id(index)) if part not in ("", ".."))
+    source = _source(data, index)
     if isinstance(source, np.ndarray):
         return f"{data.id(index)}.png"
     with open_image(source) as image:
@@ -66,7 +82,7 @@ def _name(data: Dataset, index: int) -> str:
 
 
 def _content(data: Dataset, index: int) -> bytes:
-    source = data.images[index]
+    source = _source(data, index)
     if isinstance(source, np.ndarray):
         return encode_png(source)
     return source if isinstance(source, bytes) else source.read_bytes()

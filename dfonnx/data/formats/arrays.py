@@ -14,7 +14,8 @@ from typing import IO, Any
 import numpy as np
 
 from dfonnx.data.dataset import Dataset, RawLabels
-from dfonnx.data.depth import WHITE_16, check_depth, darkness, white_of
+from dfonnx.data.depth import darkness
+from dfonnx.data.ranges import ValueRange, to_eight_bit
 from dfonnx.errors import DataError, some
 
 MAX_ARRAY_BYTES = 32 << 30
@@ -83,32 +84,12 @@ def _eight_bit(name: str, array: np.ndarray, bit_depth: int | None) -> tuple[np.
     """The pixels on one scale, and warnings about that scale."""
     if array.dtype == np.uint8:
         return array, []
-    low, high = float(array.min()), float(array.max())
-    if not math.isfinite(low + high):
-        raise DataError(f"{name} holds NaN or infinite pixels. Remove those images.")
-    is_narrow = array.dtype.kind == "f" and 1.001 < high < 8 and not _is_whole(array)
-    if low < -1e-3 or is_narrow:
-        raise DataError(
-            f"{name} holds values from {low:.3g} to {high:.3g}, so it is already normalised. "
-            "Save raw pixels (0-255 or 0-1), and give the normalisation with --mean and --std."
-        )
-    if bit_depth:
-        check_depth(name, high, bit_depth)
-        white = white_of(bit_depth)
-    elif high <= 255.001:
-        white = 1 if high <= 1.001 else 255
-    elif array.dtype.kind == "u" and array.dtype.itemsize == 2:
-        white = WHITE_16
-    else:
-        raise DataError(
-            f"{name} holds values up to {high:g}. Say how many bits they use with --bit-depth, "
-            "or scale the pixels to 0-255 or 0-1."
-        )
-    factor = 255 / white
+    values = ValueRange.of(name, array)
+    white = values.white(name, bit_depth)
     pixels, step = np.empty(array.shape, np.uint8), max(1, (1 << 22) // array[0].size)
     for start in range(0, len(array), step):
-        pixels[start : start + step] = np.rint(array[start : start + step].astype(np.float32) * factor)
-    return pixels, darkness(name, high, white, given=bool(bit_depth))
+        pixels[start : start + step] = to_eight_bit(array[start : start + step], white)
+    return pixels, darkness(name, values.high, white, given=bool(bit_depth))
 
 
 def as_labels(name: str, labels: Any, count: int) -> RawLabels:
@@ -155,10 +136,6 @@ def reading(path: Path) -> Iterator[None]:
         zlib.error,
     ) as cause:
         raise DataError(f"{path} is truncated or damaged ({cause}). Save or copy it again.") from None
-
-
-def _is_whole(array: np.ndarray) -> bool:
-    return bool((array[:64] == np.rint(array[:64])).all())
 
 
 def _header(stream: IO[bytes], name: str) -> tuple[tuple[int, ...], np.dtype]:
