@@ -1,3 +1,4 @@
+# tools/make_docs.py writes this file. Change dfonnx/settings or tools/generating, and run it again.
 """Test exported ONNX image models by their feature maps.
 
 Each command is one function. It prints nothing, reads no settings file, and writes nothing without `out=`.
@@ -10,11 +11,34 @@ from dfonnx.errors import DataError, DfonnxError, Interrupted, ModelError, Platf
 from dfonnx.version import VERSION as __version__
 
 __all__ = [
+    "Answers",
+    "AttackResult",
+    "Check",
+    "CompareResult",
+    "CoverageResult",
     "DataError",
+    "Dataset",
+    "DemoResult",
     "DfonnxError",
+    "Diagnosis",
+    "Failure",
+    "Finding",
+    "FuzzResult",
+    "GateCheck",
+    "GateResult",
+    "InitResult",
+    "InspectResult",
     "Interrupted",
     "ModelError",
+    "Operator",
     "PlatformError",
+    "Pool",
+    "RepairResult",
+    "ReplayResult",
+    "Result",
+    "ScanResult",
+    "SelectResult",
+    "Selector",
     "SettingsError",
     "__version__",
     "attack",
@@ -34,31 +58,76 @@ __all__ = [
     "select",
 ]
 
+_HOMES = {
+    "Answers": "dfonnx.protocols",
+    "AttackResult": "dfonnx.results.maps",
+    "Check": "dfonnx.results.shipping",
+    "CompareResult": "dfonnx.results.shipping",
+    "CoverageResult": "dfonnx.results.maps",
+    "Dataset": "dfonnx.protocols",
+    "DemoResult": "dfonnx.results.preparation",
+    "Diagnosis": "dfonnx.results.preparation",
+    "Failure": "dfonnx.results.inputs",
+    "Finding": "dfonnx.results.base",
+    "FuzzResult": "dfonnx.results.inputs",
+    "GateCheck": "dfonnx.protocols",
+    "GateResult": "dfonnx.results.shipping",
+    "InitResult": "dfonnx.results.preparation",
+    "InspectResult": "dfonnx.results.preparation",
+    "Operator": "dfonnx.protocols",
+    "Pool": "dfonnx.protocols",
+    "RepairResult": "dfonnx.results.shipping",
+    "ReplayResult": "dfonnx.results.inputs",
+    "Result": "dfonnx.results.base",
+    "ScanResult": "dfonnx.results.maps",
+    "SelectResult": "dfonnx.results.inputs",
+    "Selector": "dfonnx.protocols",
+    "attack": "dfonnx.api.functions.attack",
+    "compare": "dfonnx.api.functions.compare",
+    "coverage": "dfonnx.api.functions.coverage",
+    "demo": "dfonnx.api.functions.demo",
+    "doctor": "dfonnx.api.diagnosing",
+    "expose": "dfonnx.api.functions.expose",
+    "fuzz": "dfonnx.api.functions.fuzz",
+    "gate": "dfonnx.api.functions.gate",
+    "init": "dfonnx.api.functions.init",
+    "inspect": "dfonnx.api.functions.inspect",
+    "render": "dfonnx.api.loading",
+    "repair": "dfonnx.api.functions.repair",
+    "replay": "dfonnx.api.functions.replay",
+    "scan": "dfonnx.api.functions.scan",
+    "select": "dfonnx.api.functions.select",
+}
+
 if TYPE_CHECKING:
-    from dfonnx.analyses.diagnosis import doctor
-    from dfonnx.api import (
-        attack,
-        compare,
-        coverage,
-        demo,
-        expose,
-        fuzz,
-        gate,
-        init,
-        inspect,
-        render,
-        repair,
-        replay,
-        scan,
-        select,
-    )
+    from dfonnx.api.diagnosing import doctor
+    from dfonnx.api.functions.attack import attack
+    from dfonnx.api.functions.compare import compare
+    from dfonnx.api.functions.coverage import coverage
+    from dfonnx.api.functions.demo import demo
+    from dfonnx.api.functions.expose import expose
+    from dfonnx.api.functions.fuzz import fuzz
+    from dfonnx.api.functions.gate import gate
+    from dfonnx.api.functions.init import init
+    from dfonnx.api.functions.inspect import inspect
+    from dfonnx.api.functions.repair import repair
+    from dfonnx.api.functions.replay import replay
+    from dfonnx.api.functions.scan import scan
+    from dfonnx.api.functions.select import select
+    from dfonnx.api.loading import render
+    from dfonnx.protocols import Answers, Dataset, GateCheck, Operator, Pool, Selector
+    from dfonnx.results.base import Finding, Result
+    from dfonnx.results.inputs import Failure, FuzzResult, ReplayResult, SelectResult
+    from dfonnx.results.maps import AttackResult, CoverageResult, ScanResult
+    from dfonnx.results.preparation import DemoResult, Diagnosis, InitResult, InspectResult
+    from dfonnx.results.shipping import Check, CompareResult, GateResult, RepairResult
 else:
 
     def __getattr__(name: str) -> object:
-        """The functions load on first use, so that --help is instant and `doctor` survives a broken ONNX Runtime."""
-        if name not in __all__:
+        """Names load on first use, so that --help is instant and `doctor` survives a broken ONNX Runtime."""
+        if name not in _HOMES:
             raise AttributeError(f"module 'dfonnx' has no attribute '{name}'")
-        return getattr(importlib.import_module("dfonnx.analyses.diagnosis" if name == "doctor" else "dfonnx.api"), name)
+        return getattr(importlib.import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:
         return sorted(__all__)

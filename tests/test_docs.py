@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from dfonnx.settings.commands import ANALYSES
 from tests import graphs
 
 ROOT = Path(__file__).parent.parent
@@ -71,8 +72,29 @@ def test_the_github_job(project, run):
     assert "PASSED" in Path("step.md").read_text(encoding="utf-8")
 
 
-def test_the_options_page_is_current():
-    assert runpy.run_path(str(ROOT / "tools/make_docs.py"))["options_page"]() == text("options.md")
+@pytest.fixture
+def make_docs(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    return runpy.run_path(str(ROOT / "tools/make_docs.py"))
+
+
+@pytest.mark.parametrize("page", ["options", "api"])
+def test_a_generated_page_is_current(make_docs, page):
+    assert make_docs[f"{page}_page"]() == text(f"{page}.md"), "Run python tools/make_docs.py."
+
+
+def test_the_generated_functions_are_current(make_docs):
+    files = [ROOT / "dfonnx/__init__.py", *ROOT.glob("dfonnx/api/functions/[!_]*.py")]
+    present = {file.relative_to(ROOT).as_posix(): file.read_text(encoding="utf-8") for file in files}
+    assert make_docs["api_sources"]() == present, "Run python tools/make_docs.py."
+
+
+def test_a_new_command_needs_only_its_line_in_the_table(make_docs, monkeypatch, model, data):
+    monkeypatch.setitem(ANALYSES, "survey", ANALYSES["scan"])
+    sources, names = make_docs["api_sources"](), {}
+    exec(sources["dfonnx/api/functions/survey.py"], names)
+    assert names["survey"](model, data, limit=5).data.count == 5
+    assert '"survey": "dfonnx.api.functions.survey"' in sources["dfonnx/__init__.py"]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -1,24 +1,29 @@
-"""Write the parts of docs/ that are made from the code: the options, the schema and the picture of the operators.
+"""Write all that is made from the code: the public functions, and the API, options, schema and operators in docs/.
 
     python tools/make_docs.py [PHOTO]
 
 Without a photo, the picture is left as it is.
 """
 
+import importlib
 import sys
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+import dfonnx
 from dfonnx.mutations.space import Space
 from dfonnx.results.schema import schema_text
 from dfonnx.settings.commands import COMMANDS
 from dfonnx.settings.operators import OPERATORS
 from dfonnx.settings.options import flag, options_of
 from dfonnx.settings.shared import ModelSettings, RunSettings, Settings
+from generating.reference import api_page
+from generating.sources import api_sources
 
-DOCS = Path(__file__).parent.parent / "docs"
+ROOT = Path(__file__).parent.parent
+DOCS = ROOT / "docs"
 SIDE, GAP, LABEL = 96, 4, 20
 INTRODUCTION = """# Options
 
@@ -64,7 +69,20 @@ def operators_picture(photo: str) -> Image.Image:
     return sheet
 
 
+def write_api() -> None:
+    sources = {ROOT / name: text for name, text in api_sources().items()}
+    for stale in set(ROOT.glob("dfonnx/api/functions/[!_]*.py")) - sources.keys():
+        stale.unlink()
+    for path, text in sources.items():
+        path.write_text(text, encoding="utf-8")
+    # The page is made from the docstrings that were just written.
+    importlib.invalidate_caches()
+    importlib.reload(dfonnx)
+    (DOCS / "api.md").write_text(api_page(), encoding="utf-8")
+
+
 if __name__ == "__main__":
+    write_api()
     (DOCS / "options.md").write_text(options_page(), encoding="utf-8")
     (DOCS / "result.schema.json").write_text(schema_text() + "\n", encoding="utf-8")
     if sys.argv[1:]:

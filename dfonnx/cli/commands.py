@@ -15,28 +15,34 @@ import click
 import dfonnx
 from dfonnx.cli.parameters import Command, general, given, parameters_of
 from dfonnx.cli.progress import progress_bar
-from dfonnx.settings.commands import COMMANDS, QUESTIONS
+from dfonnx.settings.commands import ANALYSES, COMMANDS, GROUPS
 from dfonnx.settings.config import out_of, override, read_config
-from dfonnx.settings.shared import PREPROCESSING, RunSettings
+from dfonnx.settings.shared import PREPROCESSING
 
 if TYPE_CHECKING:
     from dfonnx.results.base import Result
 
 CONFIG = Path("dfonnx.toml")
-_ARGUMENTS = {
-    "demo": (),
-    "inspect": ("model",),
-    "expose": ("model",),
-    "replay": ("model", "run"),
-    "compare": ("baseline", "candidate", "data"),
-}
-_UNSAVED = ("inspect", "expose", "init")  # they make a run folder only when --out asks for one
+_OTHERS = "Other commands:"
 _DATA = "DATA is a folder of images, an .npz, .npy, IDX or Parquet file, or a CSV that lists images."
 
 
 class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(QUESTIONS)
+        return [*ANALYSES, *(name for name in self.commands if name not in ANALYSES)]
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in (*GROUPS, _OTHERS)}
+        width = max(map(len, self.commands))  # so that the sections line up
+        for name in self.list_commands(ctx):
+            title = ANALYSES[name].group if name in ANALYSES else _OTHERS
+            sections[title].append((name.ljust(width), self.commands[name].get_short_help_str(limit=80)))
+        for title, rows in sections.items():
+            # Not a `section`, which would put a colon after the question mark.
+            formatter.write_paragraph()
+            formatter.write_text(title)
+            with formatter.indentation():
+                formatter.write_dl(rows)
 
     def invoke(self, ctx: click.Context) -> Any:
         words = list(ctx.args)
@@ -62,18 +68,16 @@ def group() -> None:
     """Test exported ONNX image models by their feature maps. Start with: dfonnx demo"""
 
 
-@group.command(
-    help=QUESTIONS["report"],
-    short_help=QUESTIONS["report"],
-    params=[click.Argument(["run"]), *general("json", "debug")],
-)
+@group.command(params=[click.Argument(["run"]), *general("json", "debug")])
 def report(run: str, json: bool) -> int:
+    """Render a saved run again."""
     _show(dfonnx.render(run), json)
     return 0
 
 
-@group.command(help=QUESTIONS["doctor"], short_help=QUESTIONS["doctor"], params=general("json", "debug"))
+@group.command(params=general("json", "debug"))
 def doctor(json: bool) -> int:
+    """Is CUDA really usable here, and if not, why?"""
     diagnosis = dfonnx.doctor()
     if json:
         click.echo(json_text.dumps(dataclasses.asdict(diagnosis), indent=1))
@@ -84,14 +88,16 @@ def doctor(json: bool) -> int:
     return 0
 
 
-def _analyse(command: str, names: tuple[str, ...], /, json: bool, config: str | None = None, **values: Any) -> int:
+def _analyse(command: str, /, json: bool, config: str | None = None, **values: Any) -> int:
     from dfonnx import runs
 
-    sources = [values.pop(name) for name in names]
-    options = override(_from_file(command, config), given(values, COMMANDS.get(command, RunSettings)))
+    declared = ANALYSES[command]
+    sources = [values.pop(name) for name in declared.arguments]
+    options = override(_from_file(command, config), given(values, declared.settings))
     if command == "init":
         options.setdefault("to", CONFIG)
-    fresh = None if "out" in options or command in _UNSAVED or options.get("resume") else runs.next_folder(command)
+    needs_folder = declared.always_saved and "out" not in options and not options.get("resume")
+    fresh = runs.next_folder(command) if needs_folder else None
     try:
         with progress_bar() as progress:
             result = getattr(dfonnx, command)(*sources, **{"out": fresh} | options, progress=progress)
@@ -135,12 +141,13 @@ def _show(result: Result, json: bool) -> None:
 
 
 def _command(name: str) -> Command:
-    names, question = _ARGUMENTS.get(name, ("model", "data")), QUESTIONS[name]
-    shared = general(*["config"] * (name in COMMANDS), "json", "debug")
-    parameters = [*(click.Argument([each]) for each in names), *parameters_of(COMMANDS.get(name, RunSettings)), *shared]
-    words = f"{question}\n\n{_DATA}" if "data" in names else question
-    return Command(name, callback=partial(_analyse, name, names), params=parameters, help=words, short_help=question)
+    declared = ANALYSES[name]
+    arguments = [click.Argument([each]) for each in declared.arguments]
+    shared = general("config", "json", "debug") if name in COMMANDS else general("json", "debug")
+    parameters = [*arguments, *parameters_of(declared.settings), *shared]
+    words = f"{declared.question}\n\n{_DATA}" if "data" in declared.arguments else declared.question
+    return Command(name, callback=partial(_analyse, name), params=parameters, help=words, short_help=declared.question)
 
 
-for _name in ("demo", *COMMANDS):
+for _name in ANALYSES:
     group.add_command(_command(_name))

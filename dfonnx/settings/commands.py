@@ -1,4 +1,4 @@
-"""Each command's own options."""
+"""Each command's own options, and the table of commands. After a change, run tools/make_docs.py."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 from dfonnx.protocols import GateCheck, Selector
 from dfonnx.settings import values as v
 from dfonnx.settings.operators import OPERATORS
-from dfonnx.settings.options import one_of, option, switch
-from dfonnx.settings.shared import ModelSettings, PairSettings, PathLike, Settings
+from dfonnx.settings.options import one_of, option, python_only, switch
+from dfonnx.settings.shared import ModelSettings, PairSettings, PathLike, RunSettings, Settings
 from dfonnx.settings.techniques import ATTACKS, CRITERIA, HEALTH_CHECKS, SELECTORS, STRATEGIES
 
 _count = v.integer(1)
@@ -38,8 +38,12 @@ class ScanSettings(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class ReferenceSettings(Settings):
-    reference: Any = option(None, v.source, "DATA", "Known data, apart from DATA, to profile or to learn from.")
-    reference_labels: Any = option(None, v.source, "FILE", "The reference's labels, where it has none of its own.")
+    reference: Any = option(
+        None, v.source, "DATA", "Known data, apart from DATA, to profile or to learn from.", accepts="DataSource"
+    )
+    reference_labels: Any = option(
+        None, v.source, "FILE", "The reference's labels, where it has none of its own.", accepts="LabelSource"
+    )
     nac_threshold: float = option(0.75, _share, "T", "NAC's activation threshold.")
     kmnc_bins: int = option(100, v.integer(1, 10_000), "K", "KMNC's bins for each unit.")
     tknc_top: int = option(3, _count, "K", "TKNC's units for each layer.")
@@ -48,7 +52,10 @@ class ReferenceSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class CoverageSettings(ReferenceSettings):
     criteria: Sequence[str] | None = option(
-        None, v.several(v.choice(CRITERIA)), "LIST", f"Of {', '.join(CRITERIA)}. Default: all that can be measured."
+        None,
+        v.several(v.choice(CRITERIA)),
+        "LIST",
+        f"What to measure, of {', '.join(CRITERIA)}. Default: all that can be measured.",
     )
 
 
@@ -58,14 +65,19 @@ class SelectSettings(ReferenceSettings):
         None,
         v.name_or_object(SELECTORS, "score"),
         "NAME",
-        f"Default ensemble, or learned with a labelled --reference. One of: {', '.join(SELECTORS)}.",
+        "How inputs are ranked. Default ensemble, or learned with a labelled --reference. "
+        f"One of: {', '.join(SELECTORS)}.",
     )
     budget: int | str = option("10%", v.budget, "N|P%", "How many inputs to select.")
     diverse: bool = switch(False, "Spread the budget over kinds of fault.")
     audit: int = option(0, v.integer(0), "N", "Spend N of the budget on random inputs, to estimate accuracy.")
-    exclude: Sequence[PathLike] | None = option(None, v.paths, "RUN", "Skip this run's picks.", repeatable=True)
+    exclude: Sequence[PathLike] | None = option(
+        None, v.paths, "RUN", "Skip this run's picks.", repeatable=True, accepts="PathLike | Sequence[PathLike]"
+    )
     copy_to: PathLike | None = option(None, v.path, "DIR", "Copy the selected images here.")
-    originals: Any = option(None, v.source, "DATA", "For fvs on a pool of mutants: their originals, in order.")
+    originals: Any = option(
+        None, v.source, "DATA", "For fvs on a pool of mutants: their originals, in order.", accepts="DataSource"
+    )
     top: int = option(5, _count, "K", "For fvs: how many of the last layer's maps to use.")
 
 
@@ -76,7 +88,9 @@ class FuzzSettings(PairSettings):
     time: float | None = option(None, v.number(0, strictly=True), "SECONDS", "Stop searching after this long.")
     shrink: bool = switch(True, "Reduce each failure to its fewest and weakest operators.")
     resume: bool = switch(False, "Carry on the partial run in --out.")
-    baseline: Any = option(None, v.source, "MODEL", "Search for inputs on which this model disagrees.")
+    baseline: Any = option(
+        None, v.source, "MODEL", "Search for inputs on which this model disagrees.", accepts="ModelOrFunction"
+    )
     top: int = option(5, _count, "K", "For fvs and pgd: how many of the last layer's maps to drive.")
     epsilon: float = option(0.1, v.number(1 / 255, 1), "E", "For pgd: the radius, as a share of the pixel range.")
 
@@ -125,16 +139,25 @@ class GateSettings(CompareSettings, ReferenceSettings):
     min_coverage: Mapping[str, float] | None = option(
         None, v.table(v.choice(CRITERIA), _share), "CRITERION=X", "Coverage of the data.", repeatable=True
     )
-    baseline: Any = option(None, v.source, "MODEL", "The model to compare with.")
+    baseline: Any = option(None, v.source, "MODEL", "The model to compare with.", accepts="ModelOrFunction")
     max_accuracy_drop: float | None = option(None, _share, "X", "Accuracy lost against the baseline, absolute.")
-    max_class_accuracy_drop: float | None = option(None, _share, "X", "The same for the worst class.")
+    max_class_accuracy_drop: float | None = option(
+        None, _share, "X", "Accuracy that the worst class loses against the baseline."
+    )
     min_agreement: float | None = option(None, _share, "X", "The share of answers equal to the baseline's.")
     regressions: Sequence[PathLike] | None = option(
-        None, v.paths, "RUN", "None of this run's saved failures may still fail.", repeatable=True
+        None,
+        v.paths,
+        "RUN",
+        "None of this run's saved failures may still fail.",
+        repeatable=True,
+        accepts="PathLike | Sequence[PathLike]",
     )
     queries: int | None = option(None, _count, "N", "For --max-fuzz-rate: mutants to try. Default 5 a seed.")
     confident: bool = switch(False, "Require each whole 95% interval to pass.")
-    checks: Sequence[GateCheck] | None = None
+    checks: Sequence[GateCheck] | None = python_only(
+        "Your own thresholds, each an object that fits `dfonnx.GateCheck`."
+    )
     allow_skipped: int = option(0, v.integer(0), "N", "How many unreadable or missing images to tolerate.")
     allow: Sequence[str] | None = option(
         None,
@@ -149,7 +172,12 @@ class GateSettings(CompareSettings, ReferenceSettings):
 class RepairSettings(Settings):
     to: PathLike | None = option(None, v.path, "OUT.onnx", "Where to write the repaired model.", short="-o")
     failures: Sequence[PathLike] | None = option(
-        None, v.paths, "RUN", "Also train on this run's saved failures.", repeatable=True
+        None,
+        v.paths,
+        "RUN",
+        "Also train on this run's saved failures.",
+        repeatable=True,
+        accepts="PathLike | Sequence[PathLike]",
     )
     train: str = one_of("all", ("all", "maps"), "Train every weight, or only the targeted maps' filters.")
     top: int = option(5, _count, "K", "How many vulnerable maps to target.")
@@ -157,40 +185,82 @@ class RepairSettings(Settings):
     stability: float = option(0.5, v.number(0), "W", "The weight of the targeted maps' stability term.")
     consistency: float = option(1.0, v.number(0), "W", "The weight of the clean and mutant outputs' agreement.")
     epochs: int = option(6, _count, "N", "Passes over the training data.")
-    learning_rate: float | None = option(None, v.number(0, 1, strictly=True), "X", "Default: found by a short trial.")
+    learning_rate: float | None = option(
+        None, v.number(0, 1, strictly=True), "X", "The optimiser's step size. Default: found by a short trial."
+    )
     holdout: float = option(0.15, v.number(0, 0.9, strictly=True), "X", "The share of the data kept from training.")
     max_accuracy_drop: float = option(0.01, _share, "X", "The clean accuracy that may be lost, absolute.")
 
 
-COMMANDS: dict[str, type[ModelSettings]] = {
-    "init": InitSettings,
-    "inspect": ModelSettings,
-    "expose": ExposeSettings,
-    "scan": ScanSettings,
-    "select": SelectSettings,
-    "coverage": CoverageSettings,
-    "fuzz": FuzzSettings,
-    "replay": ModelSettings,
-    "attack": AttackSettings,
-    "compare": CompareSettings,
-    "gate": GateSettings,
-    "repair": RepairSettings,
+@dataclass(frozen=True)
+class Command:
+    """One analysis. Its command line, its Python function and their help are all made from this."""
+
+    group: str  # its heading in --help
+    question: str
+    analysis: str  # module:function under dfonnx.analyses, called with the arguments and then the settings
+    settings: type[RunSettings]
+    arguments: tuple[str, ...] = ("model", "data")
+    needs_graph: bool = False  # a model that is only a function will not do
+    always_saved: bool = True  # the command line makes a run folder even without --out
+
+
+PREPARE = "Prepare: is my model read correctly?"
+FIND = "Find faults: where does it go wrong?"
+SHIP = "Ship: is this export good enough?"
+MEND = "Mend: can it be made better?"
+GROUPS = (PREPARE, FIND, SHIP, MEND)
+
+ANALYSES = {
+    "demo": Command(
+        PREPARE, "What does this tool do? Try it on a bundled model.", "demonstration:demo", RunSettings, arguments=()
+    ),
+    "init": Command(
+        PREPARE, "Which preprocessing does my model need?", "preprocessing:init", InitSettings, always_saved=False
+    ),
+    "inspect": Command(
+        PREPARE,
+        "What input, task, layers and maps does it have?",
+        "inspection:inspect",
+        ModelSettings,
+        arguments=("model",),
+        always_saved=False,
+    ),
+    "expose": Command(
+        PREPARE,
+        "Write the model with its feature maps as outputs.",
+        "inspection:expose",
+        ExposeSettings,
+        arguments=("model",),
+        needs_graph=True,
+        always_saved=False,
+    ),
+    "scan": Command(FIND, "Which feature maps are vulnerable, and to what?", "scanning.command:scan", ScanSettings),
+    "select": Command(FIND, "Which inputs should I label first?", "selection.command:select", SelectSettings),
+    "coverage": Command(
+        FIND, "How much of the model does my test set exercise?", "covering.command:coverage", CoverageSettings
+    ),
+    "fuzz": Command(FIND, "Which small, harmless changes break it?", "fuzzing.command:fuzz", FuzzSettings),
+    "replay": Command(
+        FIND, "Do a fuzz run's failures still fail?", "replaying:replay", ModelSettings, arguments=("model", "run")
+    ),
+    "attack": Command(FIND, "Can one map be driven to break a prediction?", "attacking.command:attack", AttackSettings),
+    "compare": Command(
+        SHIP,
+        "Where does a quantized or converted model diverge?",
+        "comparison.command:compare",
+        CompareSettings,
+        arguments=("baseline", "candidate", "data"),
+    ),
+    "gate": Command(SHIP, "May this model ship?", "gating.command:gate", GateSettings),
+    "repair": Command(
+        MEND,
+        "Write the same graph with more robust weights.",
+        "repairing.command:repair",
+        RepairSettings,
+        needs_graph=True,
+    ),
 }
 
-QUESTIONS = {
-    "demo": "What does this tool do? Try it on a bundled model.",
-    "init": "Which preprocessing does my model need?",
-    "inspect": "What input, task, layers and maps does it have?",
-    "expose": "Write the model with its feature maps as outputs.",
-    "scan": "Which feature maps are vulnerable, and to what?",
-    "select": "Which inputs should I label first?",
-    "coverage": "How much of the model does my test set exercise?",
-    "fuzz": "Which small, harmless changes break it?",
-    "replay": "Do a fuzz run's failures still fail?",
-    "attack": "Can one map be driven to break a prediction?",
-    "compare": "Where does a quantized or converted model diverge?",
-    "gate": "May this model ship?",
-    "repair": "Write the same graph with more robust weights.",
-    "report": "Render a saved run again.",
-    "doctor": "Is CUDA really usable here, and if not, why?",
-}
+# The commands that read dfonnx.toml, and may have a table in it.
+COMMANDS = {name: each.settings for name, each in ANALYSES.items() if issubclass(each.settings, ModelSettings)}

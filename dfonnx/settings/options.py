@@ -22,10 +22,23 @@ class Option:
 
 
 def option(
-    default: Any, parse: values.Parser, metavar: str, help: str, *, repeatable: bool = False, short: str | None = None
+    default: Any,
+    parse: values.Parser,
+    metavar: str,
+    help: str,
+    *,
+    repeatable: bool = False,
+    short: str | None = None,
+    accepts: str | None = None,
 ) -> Any:
+    """`accepts` is the Python argument's type, where that is not the field's: a field holds the parsed value."""
     declared = Option(default, parse, metavar, help, repeatable, short)
-    return dataclasses.field(default=default, metadata={"option": declared})
+    return dataclasses.field(default=default, metadata={"option": declared, "help": help, "accepts": accepts})
+
+
+def python_only(help: str) -> Any:
+    """An argument that has no flag and no TOML key, such as a function. It is None by default, and is not parsed."""
+    return dataclasses.field(default=None, metadata={"help": help})
 
 
 def one_of(default: str | None, names: Collection[str], help: str) -> Any:
@@ -39,8 +52,9 @@ def switch(default: bool | None, help: str) -> Any:
 
 
 def options_of(settings: Any) -> dict[str, Option]:
-    """The options of a settings class or instance, by name."""
-    return {field.name: field.metadata["option"] for field in dataclasses.fields(settings) if field.metadata}
+    """The options of a settings class or instance, by name, without the Python-only arguments."""
+    fields = dataclasses.fields(settings)
+    return {field.name: field.metadata["option"] for field in fields if "option" in field.metadata}
 
 
 def flag(name: str) -> str:

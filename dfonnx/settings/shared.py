@@ -11,7 +11,7 @@ from dfonnx.errors import SettingsError
 from dfonnx.protocols import Operator, Preprocess
 from dfonnx.settings import values as v
 from dfonnx.settings.operators import GROUPS, OPERATORS
-from dfonnx.settings.options import Checked, flag, one_of, option, switch
+from dfonnx.settings.options import Checked, flag, one_of, option, python_only, switch
 from dfonnx.settings.techniques import TASKS
 
 PathLike = str | os.PathLike[str]
@@ -20,6 +20,7 @@ Progress = Callable[[str, int, int], None]
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NORMALISATION = ("preset", "scale", "mean", "std", "bgr")
 PREPROCESSING = (*NORMALISATION, "fit", "resize", "pad_value", "size", "interpolation")
+BASELINE_KEYS = (*PREPROCESSING, "channels", "preprocess", "output", "input", "threshold", "provider", "session_option")
 
 _positive = v.number(0, strictly=True)
 
@@ -28,12 +29,14 @@ _positive = v.number(0, strictly=True)
 class RunSettings(Checked):
     """Where a command runs and writes."""
 
-    out: PathLike | None = option(None, v.path, "DIR", "The run folder.")
+    out: PathLike | None = option(None, v.path, "DIR", "The folder to save the run in.")
     device: str = one_of("auto", ("auto", "cpu", "cuda"), "Where the model runs.")
-    threads: int | None = option(None, v.integer(1, 4096), "N", "Default: every core that the process may use.")
-    batch_size: int | None = option(None, v.integer(1, 65536), "N", "Default: what fits the cache.")
+    threads: int | None = option(
+        None, v.integer(1, 4096), "N", "Threads to use. Default: every core that the process may use."
+    )
+    batch_size: int | None = option(None, v.integer(1, 65536), "N", "Images in a batch. Default: what fits the cache.")
     max_memory: int | str | None = option(None, v.memory, "SIZE", "Bound the batch buffers, such as 512MB.")
-    progress: Progress | None = None  # called with a step's name, the work done and the total
+    progress: Progress | None = python_only("Called with a step's name, the work done and the total, as work goes on.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,17 +47,34 @@ class ModelSettings(RunSettings):
     scale: float | None = option(
         None, _positive, "X", "Input is (pixel * scale - mean) / std. Default 1/255, or 1 for an integer input."
     )
-    mean: Sequence[float] | None = option(None, v.several(v.number()), "A,B,C", "In the model's channel order.")
-    std: Sequence[float] | None = option(None, v.several(_positive), "A,B,C", "In the model's channel order.")
+    mean: Sequence[float] | None = option(
+        None,
+        v.several(v.number()),
+        "A,B,C",
+        "Subtracted after scaling, in the model's channel order.",
+        accepts="float | Sequence[float]",
+    )
+    std: Sequence[float] | None = option(
+        None,
+        v.several(_positive),
+        "A,B,C",
+        "Divided by after the mean, in the model's channel order.",
+        accepts="float | Sequence[float]",
+    )
     bgr: bool | None = switch(None, "The model takes blue, green, red.")
     preset: str | None = one_of(None, ("imagenet",), "Resize to 256 and crop, with ImageNet's mean and std.")
     fit: str | None = one_of(None, ("stretch", "crop", "letterbox"), "How images meet the input. Default stretch.")
     resize: int | None = option(None, v.integer(1, 16384), "N", "The shorter side before the centre crop.")
     pad_value: int = option(0, v.integer(0, 255), "V", "The letterbox's grey level.")
-    size: Sequence[int] | None = option(None, v.size, "HxW", "The input size, where the model leaves it open.")
+    size: Sequence[int] | None = option(
+        None, v.size, "HxW", "The input size, where the model leaves it open.", accepts="int | str | Sequence[int]"
+    )
     channels: int | None = option(None, v.channels, "1|3", "The input's channels, where the model leaves them open.")
     interpolation: str | None = one_of(None, ("bilinear", "bicubic", "nearest"), "The resize filter. Default bilinear.")
-    preprocess: Preprocess | None = None
+    preprocess: Preprocess | None = python_only(
+        "A function from a uint8 NHWC batch at the input's size, after mutation, to the model's input. "
+        "It takes the place of --scale, --mean, --std and --bgr."
+    )
     provider: str | None = option(None, v.text, "NAME", "The ONNX Runtime execution provider, such as OpenVINO.")
     session_option: Mapping[str, str] | None = option(
         None,
@@ -73,13 +93,26 @@ class ModelSettings(RunSettings):
     task: str | None = one_of(None, TASKS, "What counts as a changed answer; inferred by default.")
     output: str | None = option(None, v.text, "NAME", "The output that holds the answer.")
     threshold: Sequence[float] | None = option(
-        None, v.several(v.number(1e-9, 1 - 1e-9)), "T", "The probability to cross, or one a class. Default 0.5."
+        None,
+        v.several(v.number(1e-9, 1 - 1e-9)),
+        "T",
+        "The probability to cross, or one a class. Default 0.5.",
+        accepts="float | Sequence[float]",
     )
     tolerance: Sequence[float] | None = option(
-        None, v.several(_positive), "X", "How far a regression (absolute) or a tensor (relative) may move."
+        None,
+        v.several(_positive),
+        "X",
+        "How far a regression (absolute) or a tensor (relative) may move.",
+        accepts="float | Sequence[float]",
     )
     layers: Sequence[str] | None = option(
-        None, v.several(v.text), "LIST", "Layers by index, range (2-5) or name pattern.", repeatable=True
+        None,
+        v.several(v.text),
+        "LIST",
+        "Layers by index, range (2-5) or name pattern.",
+        repeatable=True,
+        accepts="str | Sequence[int | str]",
     )
     tap: str = one_of("activation", ("activation", "conv"), "Take maps after the layer's own operations, or raw.")
     tap_tensor: Sequence[str] | None = option(
@@ -101,7 +134,9 @@ class ModelSettings(RunSettings):
 class Settings(ModelSettings):
     """What every analysis of a model on data takes."""
 
-    labels: Any = option(None, v.source, "FILE", "A table of file and label, or an array of labels.")
+    labels: Any = option(
+        None, v.source, "FILE", "A table of file and label, or an array of labels.", accepts="LabelSource"
+    )
     unlabelled: bool = switch(False, "Ignore the data's own labels and folder names.")
     label_offset: int = option(0, v.integer(-(10**6), 10**6), "N", "Added to each label.")
     limit: int | None = option(None, v.integer(1), "N", "Use the first N inputs.")
@@ -128,7 +163,6 @@ class Settings(ModelSettings):
 class PairSettings(Settings):
     """For commands that can take a second model."""
 
-    baseline_options: Mapping[str, Any] | None = None  # the [baseline] table: what differs for the baseline
-
-
-BASELINE_KEYS = (*PREPROCESSING, "channels", "preprocess", "output", "input", "threshold", "provider", "session_option")
+    baseline_options: Mapping[str, Any] | None = python_only(
+        f"The options that differ for the baseline, like [baseline] in dfonnx.toml. Keys: {', '.join(BASELINE_KEYS)}."
+    )

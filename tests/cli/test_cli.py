@@ -8,18 +8,38 @@ from pathlib import Path
 import pytest
 
 import dfonnx
-from dfonnx.settings.commands import QUESTIONS
+from dfonnx.settings.commands import ANALYSES, GROUPS
 
 
 def test_help_imports_nothing_heavy():
-    code = "import sys, dfonnx.cli; print({'numpy', 'numba', 'onnx', 'rich', 'PIL'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+    code = "import sys, atexit, dfonnx.cli; atexit.register(lambda: print(*sys.modules)); dfonnx.cli.main()"
+    done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True, check=True)
+    loaded = set(done.stdout.splitlines()[-1].split())
+    assert "click" in loaded
+    assert loaded & {"numpy", "numba", "onnx", "rich", "PIL", "dfonnx.api", "dfonnx.results"} == set()
 
 
-@pytest.mark.parametrize("command", QUESTIONS)
+@pytest.mark.parametrize("command", ANALYSES)
 def test_every_command_has_help(run, command):
     done = run(command, "--help")
-    assert (done.returncode, QUESTIONS[command] in done.stdout) == (0, True)
+    assert (done.returncode, ANALYSES[command].question in done.stdout) == (0, True)
+
+
+def test_help_groups_the_commands_by_their_question(run):
+    sections = {}
+    for paragraph in run("--help").stdout.split("\n\n"):
+        title, *rows = paragraph.splitlines()
+        sections[title] = [row.split()[0] for row in rows]
+    for title in GROUPS:
+        assert sections[title] == [name for name, command in ANALYSES.items() if command.group == title]
+    assert sections["Other commands:"] == ["report", "doctor"]
+
+
+@pytest.mark.parametrize("name", ["progress", "preprocess", "checks", "baseline_options"])
+def test_a_python_only_argument_is_neither_a_flag_nor_a_key(run, model, npz, name):
+    assert "No such option" in run("gate", model, npz, "--" + name.replace("_", "-"), "x").stderr
+    Path("dfonnx.toml").write_text(f"[gate]\n{name} = 'x'\n")
+    assert f"the key '{name}' under [gate] is unknown" in run("gate", model, npz).stderr
 
 
 def test_json_is_alone_on_stdout_and_runs_are_numbered(run, model, npz):

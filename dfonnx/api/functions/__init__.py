@@ -1,0 +1,1 @@
+"""One module a command. tools/make_docs.py writes them from dfonnx/settings."""

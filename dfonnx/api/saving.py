@@ -1,0 +1,25 @@
+"""From a result to its run folder."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from dfonnx import report, runs
+from dfonnx.results.base import Result
+from dfonnx.results.preparation import DemoResult
+
+
+def save(result: Result, out: Path | None) -> None:
+    """Write the run, if there is an `out`, and note in `result` what was written and where."""
+    if out is None:
+        return
+    for part in result.parts if isinstance(result, DemoResult) else ():
+        save(part, out / part.command)
+    folder = out / runs.PARTIAL if result.partial and runs.is_complete(out) else out
+    files = result.attachments | report.documents(result, folder)
+    result.files = sorted([*files, runs.RESULT])
+    result.checksums = {name: runs.checksum(files[name]) for name in runs.EDITABLE if name in files}
+    runs.save_run(folder, files | {runs.RESULT: result.to_json().encode()})
+    result.folder = folder
+    if result.command == "fuzz" and not result.partial:
+        runs.remove_partial(out)

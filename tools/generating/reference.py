@@ -1,0 +1,105 @@
+"""docs/api.md, from the signatures and docstrings of what dfonnx exports."""
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any
+
+import dfonnx
+from dfonnx.settings.commands import ANALYSES
+from dfonnx.settings.shared import ModelSettings, RunSettings, Settings
+from generating.sources import ERRORS, HAND_WRITTEN, PROTOCOLS
+
+INTRODUCTION = """# Python API
+
+Each command is one function. It prints nothing, reads no settings file, and writes no run folder without `out=`.
+[Commands](commands.md#python) has an example. `help(dfonnx.gate)` shows all of a function's arguments in one list.
+`tools/make_docs.py` writes this page from the docstrings.
+"""
+# Each group is listed once. A function that takes one also takes those before it.
+SHARED = {"Running": RunSettings, "Feeding the model": ModelSettings, "Data and mutations": Settings}
+
+
+def api_page() -> str:
+    exported = [getattr(dfonnx, name) for name in dfonnx.__all__ if name not in PROTOCOLS]
+    errors = [[f"`{error.__name__}`", _summary(error)] for error in (dfonnx.DfonnxError, *ERRORS, dfonnx.Interrupted)]
+    parts = [
+        INTRODUCTION.strip(),
+        "## Functions",
+        *(_function(name) for name in (*ANALYSES, *HAND_WRITTEN)),
+        "## Shared arguments",
+        *_shared_arguments(),
+        "## Results",
+        "[The schema](result.schema.json) has the type of every field that is saved.",
+        _table(["Type", "Fields"], [_fields(kind) for kind in exported if dataclasses.is_dataclass(kind)]),
+        "## Protocols",
+        "Nothing here needs to be inherited from: any object of the right shape serves.",
+        *(f"```python\n{inspect.getsource(getattr(dfonnx, name))}```" for name in PROTOCOLS),
+        "## Errors",
+        _table(["Error", "Meaning"], errors),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _function(name: str) -> str:
+    function = getattr(dfonnx, name)
+    signature = inspect.signature(function)
+    groups = [title for title, kind in SHARED.items() if name in ANALYSES and issubclass(ANALYSES[name].settings, kind)]
+    shared = {field.name for title in groups for field in dataclasses.fields(SHARED[title])}
+    own = [each for each in signature.parameters if each not in shared]
+    shown = [each.name for each in signature.parameters.values() if each.kind is not each.KEYWORD_ONLY]
+    call = ", ".join([*shown, "..."] if groups else shown)
+    parts = [f"### {name}", f"`dfonnx.{name}({call}) -> {signature.return_annotation}`", _summary(function)]
+    if own:
+        parts.append(_arguments(function, own))
+    if groups:
+        links = ", ".join(f"[{title.lower()}](#{title.lower().replace(' ', '-')})" for title in groups)
+        parts.append(f"It also takes the arguments for {links}.")
+    parts.append(f"Returns: {' '.join(_section(function, 'Returns').split())}")
+    if raised := _entries(function, "Raises"):
+        parts.append(f"[Raises](#errors): {', '.join(f'`{error}`' for error in raised)}.")
+    return "\n\n".join(parts)
+
+
+def _shared_arguments() -> list[str]:
+    parts, listed = [], set()
+    for title, kind in SHARED.items():
+        names = [field.name for field in dataclasses.fields(kind) if field.name not in listed]
+        listed.update(names)
+        parts += [f"### {title}", _arguments(dfonnx.scan, names)]
+    return parts
+
+
+def _arguments(function: Callable[..., Any], names: list[str]) -> str:
+    parameters, meanings = inspect.signature(function).parameters, _entries(function, "Args")
+    rows = [[f"`{name}`", f"`{parameters[name].annotation}`", meanings[name]] for name in names]
+    return _table(["Argument", "Type", "Meaning"], rows)
+
+
+def _fields(kind: Any) -> list[str]:
+    names = [field.name for field in dataclasses.fields(kind)]
+    if kind is dfonnx.Result or not issubclass(kind, dfonnx.Result):
+        return [f"`{kind.__name__}`", ", ".join(f"`{name}`" for name in names)]
+    common = {field.name for field in dataclasses.fields(dfonnx.Result)}
+    own = ", ".join(f"`{name}`" for name in names if name not in common)
+    return [f"`{kind.__name__}`", f"Those of `Result`, and {own}"]
+
+
+def _summary(documented: object) -> str:
+    return (inspect.getdoc(documented) or "").partition("\n")[0]
+
+
+def _section(function: Callable[..., Any], title: str) -> str:
+    found = re.search(rf"^{title}:\n((?: .*\n?)*)", inspect.getdoc(function) or "", re.MULTILINE)
+    return found[1] if found else ""
+
+
+def _entries(function: Callable[..., Any], title: str) -> dict[str, str]:
+    entries = re.findall(r"^ {4}(\w+): (.*(?:\n {8}.*)*)", _section(function, title), re.MULTILINE)
+    return {name: " ".join(words.split()) for name, words in entries}
+
+
+def _table(header: list[str], rows: list[list[str]]) -> str:
+    lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
