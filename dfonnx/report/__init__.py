@@ -1,19 +1,5 @@
 """A result as words and pictures: for the terminal, HTML, Markdown and JUnit. Nothing here opens a model."""
 
-from __future__ import annotations
+from dfonnx.report.files import documents
 
-from pathlib import Path
-
-from dfonnx import runs
-from dfonnx.report import junit, markdown
-from dfonnx.report.html import page
-from dfonnx.results.base import Result
-from dfonnx.results.shipping import GateResult
-
-
-def documents(result: Result, folder: Path) -> dict[str, bytes]:
-    """The files that present a run, by their names in its folder."""
-    files = {runs.REPORT: page(result, folder)}
-    if isinstance(result, GateResult):
-        files |= {runs.JUNIT: junit.junit(result), runs.SUMMARY: markdown.markdown(result)}
-    return {name: text.encode() for name, text in files.items()}
+__all__ = ["documents"]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from xml.etree import ElementTree
 
 from dfonnx.errors import printable
-from dfonnx.report.summaries.parts import figure
+from dfonnx.report.formats import figure
+from dfonnx.report.summaries.setup import model_name
 from dfonnx.report.summaries.shipping import interval, limit
 from dfonnx.results.shipping import GateResult
 
@@ -19,7 +20,7 @@ def junit(result: GateResult) -> str:
         "time": f"{result.seconds:.3f}",
     }
     root = ElementTree.Element("testsuites", counts)
-    suite = ElementTree.SubElement(root, "testsuite", counts, name=printable(f"dfonnx gate {result.model.path or ''}"))
+    suite = ElementTree.SubElement(root, "testsuite", counts, name=printable(f"dfonnx gate {model_name(result)}"))
     for check in result.checks:
         case = ElementTree.SubElement(suite, "testcase", classname="dfonnx.gate", name=printable(check.name))
         words = printable(

@@ -6,8 +6,9 @@ import re
 from collections.abc import Iterable
 
 from dfonnx.errors import printable
-from dfonnx.report.summaries import opening, summarise
+from dfonnx.report.summaries.commands import summarise
 from dfonnx.report.summaries.parts import finding_text
+from dfonnx.report.summaries.setup import opening
 from dfonnx.results.base import Result
 
 
@@ -16,7 +17,8 @@ def markdown(result: Result) -> str:
     about = " ".join([*summary.details, opening(result)]).strip()
     blocks = [f"## dfonnx {result.command}", f"**{_text(summary.headline)}**", _text(about)]
     for table in summary.tables:
-        blocks.append("\n".join([_row(table.columns), "|" + "---|" * len(table.columns), *map(_row, table.rows)]))
+        rule = "|" + "---|" * len(table.columns)
+        blocks.append("\n".join([_row(table.headings()), rule, *map(_row, table.text_rows())]))
     blocks += [f"> {_text(finding_text(finding))}" for finding in summary.findings]
     blocks += [f"> Warning: {_text(warning)}" for warning in result.warnings]
     return "\n\n".join(blocks) + "\n"

@@ -20,13 +20,13 @@ class Pictures:
     def __init__(self) -> None:
         self.left = BUDGET
 
-    def embed(self, result: Result, folder: Path, name: str | None) -> str:
+    def embed(self, result: Result, folder: Path | None, name: str) -> str:
         """Empty for a picture that is missing, damaged or over the budget."""
-        path = runs.inside(folder, name)
-        if path is None or self.left <= 0:
+        if self.left <= 0:
             return ""
+        path = runs.inside(folder, name) if folder else None
         try:
-            content = result.attachments.get(str(name)) or path.read_bytes()
+            content = result.attachments.get(name) or (path.read_bytes() if path else b"")
             image, kind = Image.open(io.BytesIO(content), formats=["PNG"]), "png"
             if len(content) > LOSSLESS_BYTES:
                 image.thumbnail((SIDE, SIDE))

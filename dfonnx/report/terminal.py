@@ -10,8 +10,9 @@ from rich.text import Text
 
 from dfonnx import runs
 from dfonnx.errors import printable
-from dfonnx.report.summaries import opening, summarise
+from dfonnx.report.summaries.commands import summarise
 from dfonnx.report.summaries.parts import Table, finding_text
+from dfonnx.report.summaries.setup import opening
 from dfonnx.results.base import Result
 from dfonnx.results.preparation import DemoResult
 
@@ -47,12 +48,12 @@ def _say(console: Console, text: str, style: str = "") -> None:
 
 
 def _draw(console: Console, table: Table) -> None:
-    if not (rows := table.rows[: table.glance]):
+    if not (rows := table.text_rows(table.glance)):
         return
-    columns = (Column(name, overflow="fold") for name in table.columns)
+    columns = (Column(name, overflow="fold") for name in table.headings())
     grid = Grid(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for row in rows:
-        grid.add_row(*(Text(printable(str(cell))) for cell in row))
+        grid.add_row(*(Text(printable(cell)) for cell in row))
     console.print()
     _say(console, table.title + f" (the first {len(rows)})" * (len(rows) < len(table.rows)), "bold")
     console.print(grid)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import statistics
 
-from dfonnx.report.summaries.parts import Summary, Table, name, percent
+from dfonnx.report.formats import percent
+from dfonnx.report.summaries.parts import Summary, Table, name
 from dfonnx.results.inputs import Failure, FuzzResult, Group, ReplayResult, SelectResult
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dfonnx.report.summaries.parts import Summary, Table, figure, percent
-from dfonnx.results.maps import AttackResult, CoverageResult, ScanResult
+from dfonnx.report.formats import FIGURE, PERCENT, percent
+from dfonnx.report.summaries.parts import Column, Summary, Table
+from dfonnx.results.maps import AttackResult, CoverageResult, MapScore, ScanResult
 
 MOST_ROWS = 100
 
@@ -23,31 +24,27 @@ def scan(result: ScanResult) -> Summary:
         details.append(
             f"Accuracy goes from {percent(result.accuracy.clean)} to {percent(result.accuracy.mutated)} on the mutants."
         )
-    columns = ("Layer", "Name", "Channel", "fvs", "relative", "Hurt most by", "impact")
-    width = len(columns) - all(each.impact is None for each in result.maps)
-    maps = [
-        (
-            m.layer_index,
-            m.layer,
-            m.channel,
-            figure(m.fvs),
-            figure(m.relative),
-            m.worst_operator or "-",
-            percent(m.impact),
-        )[:width]
-        for m in result.maps[:MOST_ROWS]
-    ]
-    by_operator = [(name, each.mutants, percent(each.flip_rate), percent(each.accuracy)) for name, each in operators]
+    by_operator = [(name, each.mutants, each.flip_rate, each.accuracy) for name, each in operators]
+    columns = ("Operator", "Mutants", Column("Flip rate", PERCENT), Column("Accuracy", PERCENT))
     return Summary(
         f"{percent(result.flip_rate)} of the mutants change the answer{worst}. "
         f"The most vulnerable map is layer {top.layer_index}, channel {top.channel}.",
         details,
-        [
-            Table("Most vulnerable maps", columns[:width], maps, 5),
-            Table("Operators", ("Operator", "Mutants", "Flip rate", "Accuracy"), by_operator, None),
-        ],
+        [_vulnerable_maps(result.maps), Table("Operators", columns, by_operator, None)],
         "dfonnx fuzz finds the inputs that small changes break, and dfonnx repair steadies these maps.",
     )
+
+
+def _vulnerable_maps(maps: list[MapScore]) -> Table:
+    scores = (Column("fvs", FIGURE), Column("relative", FIGURE))
+    columns = ("Layer", "Name", "Channel", *scores, "Hurt most by", Column("impact", PERCENT))
+    has_impact = any(each.impact is not None for each in maps)
+    width = len(columns) if has_impact else len(columns) - 1
+    rows = [
+        (each.layer_index, each.layer, each.channel, each.fvs, each.relative, each.worst_operator, each.impact)
+        for each in maps[:MOST_ROWS]
+    ]
+    return Table("Most vulnerable maps", columns[:width], [row[:width] for row in rows], 5)
 
 
 def coverage(result: CoverageResult) -> Summary:
@@ -55,7 +52,7 @@ def coverage(result: CoverageResult) -> Summary:
     return Summary(
         f"{result.data.count:,} inputs cover {shares}.",
         [f"A unit is one map's spatial mean, and there are {result.units:,}."],
-        [Table("Coverage", ("Criterion", "Covered"), [(n, percent(v)) for n, v in result.criteria.items()], 0)],
+        [Table("Coverage", ("Criterion", Column("Covered", PERCENT)), list(result.criteria.items()), 0)],
         "Hold a test set to a level with dfonnx gate --min-coverage CRITERION=VALUE.",
     )
 
@@ -63,17 +60,11 @@ def coverage(result: CoverageResult) -> Summary:
 def attack(result: AttackResult) -> Summary:
     top = max(result.maps, key=lambda each: each.success_rate)
     rows = [
-        (
-            m.layer_index,
-            m.layer,
-            m.channel,
-            percent(m.success_rate),
-            percent(m.noise_success_rate),
-            figure(m.distance),
-            figure(m.noise_distance),
-        )
+        (m.layer_index, m.layer, m.channel, m.success_rate, m.noise_success_rate, m.distance, m.noise_distance)
         for m in result.maps
     ]
+    rates = (Column("Success", PERCENT), Column("Noise's", PERCENT))
+    distances = (Column("Distance", FIGURE), Column("Noise's", FIGURE))
     return Summary(
         f"Driving layer {top.layer_index}, channel {top.channel} changes {percent(top.success_rate)} of the answers. "
         f"Random noise of the same size changes {percent(top.noise_success_rate)}.",
@@ -81,6 +72,6 @@ def attack(result: AttackResult) -> Summary:
             f"The {result.method} attack ran on {result.seeds:,} inputs, "
             f"within {result.settings.get('epsilon')} of the pixel range."
         ],
-        [Table("Maps", ("Layer", "Name", "Channel", "Success", "Noise's", "Distance", "Noise's"), rows)],
+        [Table("Maps", ("Layer", "Name", "Channel", *rates, *distances), rows)],
         "dfonnx scan --impact K shows which maps carry ordinary failures.",
     )

@@ -2,20 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from dfonnx.report.formats import formatted
 from dfonnx.results.base import Answer, Finding, Result
 from dfonnx.tasks.wording import answer_name
 
 
 @dataclass(frozen=True)
+class Column:
+    title: str
+    format: str = ""  # of its numbers; see formats.py
+    unit: str = ""
+    separator: str = ", "  # between the entries of a cell that is a list
+
+    @property
+    def heading(self) -> str:
+        return f"{self.title}, {self.unit}" if self.unit else self.title
+
+
+@dataclass(frozen=True)
 class Table:
     title: str
-    columns: Sequence[str]
-    rows: Sequence[Sequence[object]]
+    columns: Sequence[Column | str]  # a title alone, for text and whole numbers
+    rows: Sequence[Sequence[object]]  # numbers stay numbers, and their column says how to write them
     glance: int | None = 10  # the rows that a terminal shows; None for all
+    charted: bool = False  # a figure says the same, so the page leaves the table out
+
+    def described_columns(self) -> list[Column]:
+        return [Column(column) if isinstance(column, str) else column for column in self.columns]
+
+    def headings(self) -> list[str]:
+        return [column.heading for column in self.described_columns()]
+
+    def text_rows(self, most: int | None = None) -> list[list[str]]:
+        columns = self.described_columns()
+        return [
+            [formatted(cell, column.format, column.separator) for cell, column in zip(row, columns, strict=True)]
+            for row in self.rows[:most]
+        ]
 
 
 @dataclass(frozen=True)
@@ -29,24 +55,8 @@ class Summary:
     findings: Sequence[Finding] = ()
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
-
-
-def figure(value: float | None) -> str:
-    return "-" if value is None else f"{value:.4g}"
-
-
 def name(result: Result, answer: Answer) -> str:
     return answer_name(answer, result.task, result.class_names)
-
-
-def preprocessing(used: Mapping[str, Any]) -> str:
-    scale = "1/255" if used.get("scale") == 1 / 255 else f"{used.get('scale', 1):g}"
-    mean, std = (",".join(f"{value:g}" for value in used.get(key, ())) for key in ("mean", "std"))
-    size, resize = "x".join(map(str, used.get("size", ()))), used.get("resize")
-    fit = f"resize to {resize} and crop" if resize else used.get("fit")
-    return f"{fit} to {size}, scale {scale}, mean {mean}, std {std}{', BGR' * bool(used.get('bgr'))}"
 
 
 def finding_text(finding: Finding) -> str:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dfonnx.report.summaries.parts import Summary, Table, percent
+from dfonnx.report.formats import PERCENT, percent
+from dfonnx.report.summaries.parts import Column, Summary, Table
 from dfonnx.results.preparation import DemoResult, InitResult, InspectResult
 
 
@@ -22,13 +23,13 @@ def init(result: InitResult) -> Summary:
             (),
             "Set scale, mean and std as in your training code, or run this again with labels.",
         )
-    rows = [(trial.recipe, trial.label_offset, percent(trial.accuracy)) for trial in result.trials]
+    rows = [(trial.recipe, trial.label_offset, trial.accuracy) for trial in result.trials]
     rivals = [trial.recipe for trial in result.trials[1:4] if trial.accuracy > result.trials[0].accuracy - 0.015]
     close = [f"About as good: {'; '.join(rivals)}."] if rivals else []
     return Summary(
         f"The best recipe is {result.trials[0].recipe}, with {percent(result.accuracy)} accuracy.",
         [*close, "The leading recipes ran on up to 2,000 images, and the others on up to 100.", *written],
-        [Table("Recipes", ("Recipe", "Label offset", "Accuracy"), rows, 12)],
+        [Table("Recipes", ("Recipe", "Label offset", Column("Accuracy", PERCENT)), rows, 12)],
         "Check that against your training code, then run dfonnx scan MODEL DATA.",
     )
 
@@ -37,10 +38,18 @@ def inspect(result: InspectResult) -> Summary:
     image = result.input
     batch = f"batches of {image.batch}" if image.batch else "any batch size"
     rows = [
-        (layer.index, layer.name, layer.op, layer.channels, "x".join(map(str, layer.shape)), layer.output or layer.tap)
+        (layer.index, layer.name, layer.kind, layer.op, layer.channels, layer.shape, layer.output or layer.tap)
         for layer in result.layers
     ]
-    columns = ("Layer", "Name", "Kind", "Maps", "Size", "Output" if result.written else "Tap")
+    columns = (
+        "Layer",
+        "Name",
+        "Kind",
+        "Op",
+        "Maps",
+        Column("Size", separator="x"),
+        "Output" if result.written else "Tap",
+    )
     return Summary(
         f"{result.feature_maps:,} feature maps in {len(result.layers)} layers.",
         [

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from dfonnx.report.summaries.parts import Summary, Table, figure, name, percent, preprocessing
+from dfonnx.report.formats import FIGURE, PERCENT, figure, formatted, percent
+from dfonnx.report.summaries.parts import Column, Summary, Table, name
+from dfonnx.report.summaries.setup import baseline_difference, baseline_name, model_name, preprocessing
 from dfonnx.results.shipping import Check, CompareResult, GateResult, Pair, RepairResult
+
+ARROW = " → "
 
 
 def compare(result: CompareResult) -> Summary:
@@ -19,29 +23,15 @@ def compare(result: CompareResult) -> Summary:
             f"Accuracy, baseline to candidate: {_change(result.accuracy)} clean, "
             f"{_change(result.mutated_accuracy)} on mutants."
         )
-    layers = [(each.layer_index, each.name, f"{each.worst_db:.1f}", f"{each.median_db:.1f}") for each in result.layers]
-    classes = [
-        (
-            name(result, each.index),
-            each.count,
-            percent(each.agreement),
-            _change(each.accuracy),
-            _change(each.mutated_accuracy),
-        )
-        for each in sorted(result.classes, key=lambda each: each.agreement)
-    ]
-    quantizers = [
-        (each.node, f"{each.clipped:.2%}", f"{each.low:.3g} to {each.high:.3g}")
-        for each in sorted(result.quantizers, key=lambda each: -each.clipped)
-    ]
+    details += baseline_difference(result)
     changed = [(each.id, name(result, each.baseline), name(result, each.candidate)) for each in result.changed]
     return Summary(
         f"The models agree on {percent(result.agreement)} of {result.data.count:,} inputs. {finding}".strip(),
         details,
         [
-            Table("Signal to noise, by layer", ("Layer", "Name", "Worst map, dB", "Median, dB"), layers),
-            Table("Classes", ("Class", "Inputs", "Agreement", "Accuracy", "On mutants"), classes, 3),
-            Table("Quantizers", ("Node", "Clipped", "Range"), quantizers, 3),
+            _layers(result),
+            _classes(result),
+            _quantizers(result),
             Table("Changed answers", ("Input", "Baseline", "Candidate"), changed, 0),
         ],
         "Check this in CI with dfonnx gate --baseline MODEL, "
@@ -50,30 +40,62 @@ def compare(result: CompareResult) -> Summary:
     )
 
 
-def gate(result: GateResult) -> Summary:
+def _layers(result: CompareResult) -> Table:
+    columns = ("Layer", "Name", Column("Worst map", ".1f", "dB"), Column("Median", ".1f", "dB"))
+    rows = [(each.layer_index, each.name, each.worst_db, each.median_db) for each in result.layers]
+    return Table("Signal to noise, by layer", columns, rows)
+
+
+def _classes(result: CompareResult) -> Table:
+    changes = [Column(title, PERCENT, separator=ARROW) for title in ("Accuracy", "On mutants")]
     rows = [
-        (each.name, "pass" if each.passed else "FAIL", figure(each.value), limit(each), interval(each), each.detail)
+        (name(result, each.index), each.count, each.agreement, _both(each.accuracy), _both(each.mutated_accuracy))
+        for each in sorted(result.classes, key=lambda each: each.agreement)
+    ]
+    return Table("Classes", ("Class", "Inputs", Column("Agreement", PERCENT), *changes), rows, 3)
+
+
+def _quantizers(result: CompareResult) -> Table:
+    columns = ("Node", Column("Clipped", ".2%"), Column("Range", ".3g", separator=" to "))
+    ordered = sorted(result.quantizers, key=lambda each: -each.clipped)
+    return Table("Quantizers", columns, [(each.node, each.clipped, (each.low, each.high)) for each in ordered], 3)
+
+
+def gate(result: GateResult) -> Summary:
+    columns = (
+        "Check",
+        "Result",
+        Column("Value", FIGURE),
+        Column("Limit", "g", separator=" "),
+        Column("95% interval", FIGURE, separator=" to "),
+        "About",
+    )
+    rows = [
+        (each.name, "pass" if each.passed else "FAIL", each.value, _bound(each), each.interval, each.detail)
         for each in result.checks
     ]
-    against = f", against the baseline {result.baseline.path or 'in memory'}" if result.baseline else ""
+    against = f", against {baseline}" if (baseline := baseline_name(result)) else ""
+    source = f" of {result.data.path}" if result.data.path else ""
     details = [
-        f"Tested {result.model.path or 'a model in memory'}{against}, "
-        f"on {result.data.count:,} images of {result.data.path}.",
+        f"Tested {model_name(result)}{against}, on {result.data.count:,} images{source}.",
         f"Task: {result.task}. Preprocessing: {preprocessing(result.settings)}.",
+        *baseline_difference(result),
     ]
-    if (theirs := result.settings.get("baseline_preprocessing")) and preprocessing(theirs) not in details[1]:
-        details.append(f"For the baseline: {preprocessing(theirs)}.")
     failed = {check.name for check in result.checks if not check.passed}
     return Summary(
         f"{'PASSED' if result.passed else 'FAILED'}: {result.reason}",
         details,
-        [Table("Checks", ("Check", "Result", "Value", "Limit", "95% interval", "About"), rows, None)],
+        [Table("Checks", columns, rows, None, charted=True)],
         findings=[each for each in result.findings if each.kind not in failed],  # the verdict says the others
     )
 
 
+def _bound(check: Check) -> tuple[str, float]:
+    return "≥" if check.at_least else "≤", check.limit
+
+
 def limit(check: Check) -> str:
-    return f"{'≥' if check.at_least else '≤'} {check.limit:g}"
+    return formatted(_bound(check), "g", " ")
 
 
 def interval(check: Check) -> str:
@@ -82,14 +104,17 @@ def interval(check: Check) -> str:
 
 def repair(result: RepairResult) -> Summary:
     before, after = result.before, result.after
-    epochs = [
-        (each.epoch, f"{each.share:.0%}", percent(each.clean), percent(each.mutated), "kept" * each.kept)
-        for each in result.checkpoints
-    ]
+    epochs = [(each.epoch, each.share, each.clean, each.mutated, "kept" * each.kept) for each in result.checkpoints]
     tables = [
         Table(
             "Checkpoints, on validation inputs",
-            ("Epoch", "Share of its change", "Clean", "On mutants", ""),
+            (
+                "Epoch",
+                Column("Share of its change", ".0%"),
+                Column("Clean", PERCENT),
+                Column("On mutants", PERCENT),
+                "",
+            ),
             epochs,
             None,
         )
@@ -99,9 +124,8 @@ def repair(result: RepairResult) -> Summary:
             "Repair did not help: no checkpoint gained on mutants within --max-accuracy-drop, so no model was written."
         )
         return Summary(headline, (), tables, "Try more data, more --epochs or another --learning-rate.")
-    maps = [
-        (m.layer_index, m.layer, m.channel, figure(m.relative_before), figure(m.relative_after)) for m in result.maps
-    ]
+    maps = [(m.layer_index, m.layer, m.channel, m.relative_before, m.relative_after) for m in result.maps]
+    columns = ("Layer", "Name", "Channel", Column("Before", FIGURE), Column("After", FIGURE))
     return Summary(
         f"Accuracy on mutants goes from {percent(before.mutated)} to {percent(after.mutated)}, "
         f"and clean accuracy from {percent(before.clean)} to {percent(after.clean)}.",
@@ -109,10 +133,14 @@ def repair(result: RepairResult) -> Summary:
             f"Measured with ONNX Runtime on {result.held_out:,} inputs that played no part in the repair.",
             f"Wrote {result.written}.",
         ],
-        [Table("Targeted maps' relative score", ("Layer", "Name", "Channel", "Before", "After"), maps), *tables],
+        [Table("Targeted maps' relative score", columns, maps), *tables],
         "Check the new model on your test set with dfonnx gate.",
     )
 
 
+def _both(pair: Pair | None) -> tuple[float, float] | None:
+    return (pair.baseline, pair.candidate) if pair else None
+
+
 def _change(pair: Pair | None) -> str:
-    return f"{percent(pair.baseline)} → {percent(pair.candidate)}" if pair else "-"
+    return formatted(_both(pair), PERCENT, ARROW)
