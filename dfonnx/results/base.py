@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 import json
 import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
+from dfonnx.results import tables
 from dfonnx.version import FORMAT, VERSION
 
 # A class, the positive classes, a regression's values, an object such as boxes or masks, or none.
@@ -82,6 +85,11 @@ class Finding:
 
 @dataclass(kw_only=True)
 class Result:
+    """What every command returns. `rows()` gives its tables to pandas, and `to_dict()` is its result.json."""
+
+    # The field that `rows()` gives by default. It has no annotation, so that it is not itself a field.
+    main_table = ""
+
     format: int = FORMAT
     command: str
     version: str = VERSION
@@ -104,10 +112,35 @@ class Result:
     attachments: dict[str, bytes] = field(default_factory=dict, repr=False, metadata={"stored": False})
     folder: Path | None = field(default=None, compare=False, metadata={"stored": False})  # where it is saved
 
+    def __init_subclass__(cls) -> None:
+        # @dataclass writes a repr of every field for each class that has none of its own.
+        if "__repr__" not in vars(cls):
+            cls.__repr__ = Result.__repr__  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        return str(_notebook().text(self))
+
+    def _repr_html_(self) -> str:
+        return str(_notebook().html(self))
+
     @property
     def failed(self) -> bool:
         """Whether the command line exits with 1."""
         return False
+
+    def rows(self, table: str | None = None) -> list[dict[str, Any]]:
+        """One of the result's tables as flat dicts of plain values, which `pandas.DataFrame` takes.
+
+        A nested field becomes columns such as `accuracy.baseline`, and a short list of floats becomes columns such as
+        `interval.0`. A list of names or indices is joined by semicolons. A number that is not finite becomes None.
+
+        Args:
+            table: The field to give, such as "operators" or "data.skipped". By default, the result's main table.
+
+        Raises:
+            SettingsError: The result has no such table. The message lists those that it has.
+        """
+        return tables.flatten(plain(tables.find(self, table or self.main_table)))
 
     def to_dict(self) -> dict[str, Any]:
         """What result.json holds."""
@@ -115,6 +148,12 @@ class Result:
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=1, allow_nan=False) + "\n"
+
+
+def _notebook() -> ModuleType:
+    # The wording lives in the report package, which imports this one. Looking it up by name, and only when a result is
+    # shown, keeps imports pointing downwards and keeps Jinja out of code that only builds results.
+    return importlib.import_module("dfonnx.report.notebook")
 
 
 def stored_fields(kind: Any) -> list[dataclasses.Field[Any]]:

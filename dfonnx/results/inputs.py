@@ -32,6 +32,8 @@ class Evaluation:
 
 @dataclass(kw_only=True)
 class SelectResult(Result):
+    main_table = "selected"
+
     method: str
     selected: list[Selected]
     evaluation: Evaluation | None
@@ -85,6 +87,8 @@ class Triage:
 
 @dataclass(kw_only=True)
 class FuzzResult(Result):
+    main_table = "failures"
+
     strategy: str
     queries: int
     seeds: int
@@ -107,6 +111,8 @@ class Replayed:
 
 @dataclass(kw_only=True)
 class ReplayResult(Result):
+    main_table = "replayed"
+
     total: int
     still_failing: int
     replayed: list[Replayed]

@@ -48,6 +48,8 @@ class MapExample:
 
 @dataclass(kw_only=True)
 class ScanResult(Result):
+    main_table = "maps"
+
     maps: list[MapScore]
     flip_rate: float
     accuracy: Accuracy | None
@@ -58,6 +60,8 @@ class ScanResult(Result):
 
 @dataclass(kw_only=True)
 class CoverageResult(Result):
+    main_table = "criteria"
+
     criteria: dict[str, float]
     units: int
 
@@ -76,6 +80,8 @@ class AttackedMap:
 
 @dataclass(kw_only=True)
 class AttackResult(Result):
+    main_table = "maps"
+
     method: str
     seeds: int
     maps: list[AttackedMap]

@@ -21,6 +21,8 @@ class LayerInfo:
 
 @dataclass(kw_only=True)
 class InspectResult(Result):
+    main_table = "layers"
+
     outputs: list[str]
     feature_maps: int
     layers: list[LayerInfo]
@@ -48,6 +50,8 @@ class Trial:
 
 @dataclass(kw_only=True)
 class InitResult(Result):
+    main_table = "trials"
+
     preprocessing: Preprocessing
     label_offset: int
     accuracy: float | None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from msgspec import inspect
 from dfonnx.results.base import Result, stored_fields
 from dfonnx.results.schema import RESULTS
 
-_type_info = functools.cache(inspect.type_info)
+_type_info: Callable[[Any], inspect.Type] = functools.cache(inspect.type_info)
 
 
 def revive(document: dict[str, Any]) -> Result:

@@ -29,7 +29,7 @@ RESULTS: dict[str, type[Result]] = {
 
 
 def schema() -> dict[str, Any]:
-    kinds = [Result, *RESULTS.values()]
+    kinds: list[type[Result]] = [Result, *RESULTS.values()]
     # The hook meets only the types of fields that are not stored, and those are dropped below.
     references, definitions = msgspec.json.schema_components(kinds, schema_hook=lambda kind: {"type": "string"})
     for kind in dict.fromkeys(kinds):
@@ -46,7 +46,7 @@ def schema() -> dict[str, Any]:
         "description": "A number that was not finite is written as null.",
         "properties": {"format": {"const": FORMAT}, "command": {"enum": list(RESULTS)}},
         "allOf": [references[0], *cases],
-        "$defs": _with_null_numbers(definitions),
+        "$defs": _as_published(definitions),
     }
 
 
@@ -69,13 +69,14 @@ def _keep_own_fields(definition: dict[str, Any], kind: type[Result]) -> None:
     definition["required"] = [name for name in definition["required"] if name in own]
 
 
-def _with_null_numbers(part: Any) -> Any:
+def _as_published(part: Any) -> Any:
+    """With null allowed for every number, and without descriptions."""
     if isinstance(part, list):
-        return [_with_null_numbers(entry) for entry in part]
+        return [_as_published(entry) for entry in part]
     if not isinstance(part, dict):
         return part
     if part.get("type") == "number":
         return part | {"type": ["number", "null"]}
     # msgspec takes descriptions from docstrings, whose indentation varies with the version of Python.
     kept = {key: entry for key, entry in part.items() if not (key == "description" and isinstance(entry, str))}
-    return {key: _with_null_numbers(entry) for key, entry in kept.items()}
+    return {key: _as_published(entry) for key, entry in kept.items()}

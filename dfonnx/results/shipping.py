@@ -70,6 +70,8 @@ class Origin:
 
 @dataclass(kw_only=True)
 class CompareResult(Result):
+    main_table = "layers"
+
     baseline: ModelFile
     agreement: float
     accuracy: Pair | None
@@ -101,6 +103,8 @@ class Check:
 
 @dataclass(kw_only=True)
 class GateResult(Result):
+    main_table = "checks"
+
     passed: bool
     reason: str
     checks: list[Check]
@@ -133,6 +137,8 @@ class Checkpoint:
 
 @dataclass(kw_only=True)
 class RepairResult(Result):
+    main_table = "maps"
+
     helped: bool
     before: Accuracy
     after: Accuracy

@@ -1,0 +1,67 @@
+import copy
+import json
+import math
+import subprocess
+import sys
+
+import jsonschema
+import pytest
+
+from dfonnx.results.reviving import revive
+from dfonnx.results.schema import schema
+
+
+@pytest.fixture
+def document(root):
+    """A fuzz run that an earlier release wrote."""
+    return json.loads((root / "tests/saved/format-1/result.json").read_text())
+
+
+def test_a_run_without_the_newer_fields_opens_with_its_values(document):
+    assert "clean" not in document["failures"][0]
+    failures = [failure | {"clean": None} for failure in document["failures"]]
+    again = revive(document).to_dict()
+    assert {name: again[name] for name in document} == document | {"failures": failures}
+
+
+@pytest.mark.parametrize("answer", [3, [], [1, 4], [1.0, 4.0], [0.5, None], None, {"boxes": [[0, 1.5]], "area": None}])
+def test_an_answer_keeps_the_types_of_its_numbers(document, answer):
+    document["failures"][0]["predicted"] = answer
+    jsonschema.validate(document, schema())
+    assert json.dumps(revive(document).to_dict()["failures"][0]["predicted"]) == json.dumps(answer)
+
+
+def test_null_is_nan_only_where_none_is_not_allowed(document):
+    document |= {"seconds": None, "clean_accuracy": None}
+    document["failures"][0]["mutation"] = {"rotate": None}
+    before = copy.deepcopy(document)
+    result = revive(document)
+    assert math.isnan(result.seconds) and math.isnan(result.failures[0].mutation["rotate"])
+    assert result.clean_accuracy is None
+    assert document == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        ({"seeds": None}, "'seeds'"),
+        ({"seeds": "3"}, "'seeds'"),
+        ({"class_names": [1]}, "'class_names'"),
+        ({"model": {"path": None}}, "'sha256'"),
+        ({"command": ["fuzz"]}, "command is unknown"),
+    ],
+)
+def test_damage_names_the_field(document, damage, words):
+    with pytest.raises(ValueError, match=words):
+        revive(document | damage)
+
+
+def test_a_document_cannot_set_what_is_not_stored(document):
+    result = revive(document | {"folder": "elsewhere", "attachments": {"a.png": "AAAA"}})
+    assert (result.folder, result.attachments) == (None, {})
+
+
+def test_help_does_not_import_msgspec():
+    command = [sys.executable, "-X", "importtime", "-m", "dfonnx", "--help"]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    assert "click" in imported and "msgspec" not in imported
