@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from dfonnx.protocols import GateCheck, Selector
 from dfonnx.settings import values as v
 from dfonnx.settings.operators import OPERATORS
 from dfonnx.settings.options import one_of, option, python_only, switch
 from dfonnx.settings.shared import ModelSettings, PairSettings, PathLike, RunSettings, Settings
 from dfonnx.settings.techniques import ATTACKS, CRITERIA, HEALTH_CHECKS, SELECTORS, STRATEGIES
+
+if TYPE_CHECKING:
+    from dfonnx.protocols import GateCheck, Selector
 
 _count = v.integer(1)
 _share = v.number(0, 1)

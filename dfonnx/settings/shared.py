@@ -5,14 +5,16 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dfonnx.errors import SettingsError
-from dfonnx.protocols import Operator, Preprocess
 from dfonnx.settings import values as v
 from dfonnx.settings.operators import GROUPS, OPERATORS
 from dfonnx.settings.options import Checked, flag, one_of, option, python_only, switch
 from dfonnx.settings.techniques import TASKS
+
+if TYPE_CHECKING:
+    from dfonnx.protocols import Operator, Preprocess
 
 PathLike = str | os.PathLike[str]
 Progress = Callable[[str, int, int], None]

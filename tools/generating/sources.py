@@ -23,8 +23,8 @@ NOTICE = "# tools/make_docs.py writes this file. Change dfonnx/settings or tools
 ANNOTATIONS = {
     "collections.abc": ("Callable", "Mapping", "Sequence"),
     "typing": ("Any",),
-    "dfonnx.api.sources": ("DataSource", "LabelSource", "ModelOrFunction", "ModelSource"),
-    "dfonnx.protocols": ("GateCheck", "Operator", "Preprocess", "Selector"),
+    "dfonnx.api.sources": ("DataSource", "LabelSource", "ModelOrFunction", "ModelSource", "Preprocess"),
+    "dfonnx.protocols": ("GateCheck", "Operator", "Selector"),
     "dfonnx.settings.shared": ("PathLike", "Progress"),
 }
 PROTOCOLS = ("Answers", "Dataset", "GateCheck", "Operator", "Pool", "Selector")

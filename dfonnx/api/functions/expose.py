@@ -8,8 +8,7 @@ from typing import Any
 
 from dfonnx.analyses.inspection import expose as analysis
 from dfonnx.api.running import public, run_analysis
-from dfonnx.api.sources import ModelSource
-from dfonnx.protocols import Preprocess
+from dfonnx.api.sources import ModelSource, Preprocess
 from dfonnx.results.preparation import InspectResult
 from dfonnx.settings.shared import PathLike, Progress
 

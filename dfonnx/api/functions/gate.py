@@ -8,8 +8,8 @@ from typing import Any
 
 from dfonnx.analyses.gating.command import gate as analysis
 from dfonnx.api.running import public, run_analysis
-from dfonnx.api.sources import DataSource, LabelSource, ModelOrFunction
-from dfonnx.protocols import GateCheck, Operator, Preprocess
+from dfonnx.api.sources import DataSource, LabelSource, ModelOrFunction, Preprocess
+from dfonnx.protocols import GateCheck, Operator
 from dfonnx.results.shipping import GateResult
 from dfonnx.settings.shared import PathLike, Progress
 

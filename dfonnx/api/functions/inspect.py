@@ -8,8 +8,7 @@ from typing import Any
 
 from dfonnx.analyses.inspection import inspect as analysis
 from dfonnx.api.running import public, run_analysis
-from dfonnx.api.sources import ModelOrFunction
-from dfonnx.protocols import Preprocess
+from dfonnx.api.sources import ModelOrFunction, Preprocess
 from dfonnx.results.preparation import InspectResult
 from dfonnx.settings.shared import PathLike, Progress
 

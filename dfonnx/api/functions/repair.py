@@ -8,8 +8,8 @@ from typing import Any
 
 from dfonnx.analyses.repairing.command import repair as analysis
 from dfonnx.api.running import public, run_analysis
-from dfonnx.api.sources import DataSource, LabelSource, ModelSource
-from dfonnx.protocols import Operator, Preprocess
+from dfonnx.api.sources import DataSource, LabelSource, ModelSource, Preprocess
+from dfonnx.protocols import Operator
 from dfonnx.results.shipping import RepairResult
 from dfonnx.settings.shared import PathLike, Progress
 

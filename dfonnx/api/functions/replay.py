@@ -8,8 +8,7 @@ from typing import Any
 
 from dfonnx.analyses.replaying import replay as analysis
 from dfonnx.api.running import public, run_analysis
-from dfonnx.api.sources import ModelOrFunction
-from dfonnx.protocols import Preprocess
+from dfonnx.api.sources import ModelOrFunction, Preprocess
 from dfonnx.results.inputs import ReplayResult
 from dfonnx.settings.shared import PathLike, Progress
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from dfonnx.analyses.scanning.command import scan as analysis
 from dfonnx.api.running import public, run_analysis
-from dfonnx.api.sources import DataSource, LabelSource, ModelOrFunction
-from dfonnx.protocols import Operator, Preprocess
+from dfonnx.api.sources import DataSource, LabelSource, ModelOrFunction, Preprocess
+from dfonnx.protocols import Operator
 from dfonnx.results.maps import ScanResult
 from dfonnx.settings.shared import PathLike, Progress
 

@@ -8,8 +8,8 @@ from typing import Any
 
 from dfonnx.analyses.selection.command import select as analysis
 from dfonnx.api.running import public, run_analysis
-from dfonnx.api.sources import DataSource, LabelSource, ModelOrFunction
-from dfonnx.protocols import Operator, Preprocess, Selector
+from dfonnx.api.sources import DataSource, LabelSource, ModelOrFunction, Preprocess
+from dfonnx.protocols import Operator, Selector
 from dfonnx.results.inputs import SelectResult
 from dfonnx.settings.shared import PathLike, Progress
 
