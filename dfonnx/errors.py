@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 
@@ -40,6 +41,23 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, result: Any) -> None:
         super().__init__("interrupted")
         self.result = result
+
+
+_USERS = "It was raised by "
+
+
+@contextmanager
+def users_code(what: str) -> Iterator[None]:
+    """Mark an exception as the user's own, so that it reaches them as it is, with its traceback."""
+    try:
+        yield
+    except Exception as cause:
+        cause.add_note(f"{_USERS}{what}.")
+        raise
+
+
+def is_users(error: BaseException) -> bool:
+    return any(note.startswith(_USERS) for note in getattr(error, "__notes__", ()))
 
 
 def suggest(name: str, choices: Iterable[str]) -> str:

@@ -72,6 +72,12 @@ def images(count=12, shape=(8, 8, 1), seed=0):
     return (chance.random((count, *shape)) * chance.uniform(60, 255, (count, 1, 1, 1))).astype(np.uint8)
 
 
+def first_weight(model):
+    proto = onnx.load(model)
+    name = next(node.input[1] for node in proto.graph.node if node.op_type == "Conv")
+    return name, next(numpy_helper.to_array(each) for each in proto.graph.initializer if each.name == name)
+
+
 def with_weight(model, kind, number, change, position=1):
     """A copy in which `change` has edited an operand of the `number`-th node of that kind, in place."""
     copy = (

@@ -53,16 +53,22 @@ def test_the_walkthrough(project, run, fashion):
         assert done.returncode == ("exits 1" in line), (line, done.stdout, done.stderr)
 
 
-@pytest.mark.parametrize("page", ["commands.md", "gate.md"])
-def test_the_python_and_the_settings(project, run, page):
-    (code,), (settings,), names = blocks(page, "python"), blocks(page, "toml"), {}
+@pytest.mark.parametrize("page", ["python.md", "gate.md"])
+def test_the_python(project, page):
+    code, names = "\n".join(blocks(page, "python")), {}
+    assert "dfonnx.gate(" in code
     exec(code, names)
     tests = [function for name, function in names.items() if name.startswith("test_")]
     assert len(tests) == (page == "gate.md")
     for test in tests:
         test()
+
+
+@pytest.mark.parametrize(("page", "command"), [("commands.md", "fuzz"), ("gate.md", "gate")])
+def test_the_settings(project, run, page, command):
+    (settings,) = blocks(page, "toml")
     Path("dfonnx.toml").write_text(settings)
-    assert run("gate" if page == "gate.md" else "fuzz", "model.onnx", "test/").returncode == 0
+    assert run(command, "model.onnx", "test/").returncode == 0
 
 
 def test_the_github_job(project, run):

@@ -49,7 +49,7 @@ def plain_answers(model, data, options):
 
 
 def is_quantized(name):
-    return "int8" in name or name == "damaged_quant"
+    return re.search(r"(^|_)int8", name) or name == "damaged_quant"
 
 
 @pytest.mark.parametrize("name", CONVOLUTIONAL)
@@ -66,6 +66,9 @@ def test_every_image_model_scans_selects_and_fuzzes(shared, name):
     assert len(dfonnx.select(model, data, budget=2, **options).selected) == 2
     # Bounds so wide that every model breaks: a replay of no failures would show nothing.
     options |= {"bounds": "paper", "operators": ["contrast"], "ranges": {"contrast": [0.01, 0.02]}}
+    options |= (
+        {"operators": ["impulse_noise"], "ranges": None} if name == "ppocr_det" else {}
+    )  # it finds no text in grey
     found = dfonnx.fuzz(model, data, out="run", shrink=bool(data.suffix), **options)
     assert dfonnx.replay(model, "run").still_failing == len(found.failures) > 0
 

@@ -11,7 +11,7 @@ import pytest
 
 import dfonnx
 from dfonnx import runs
-from dfonnx.runtime.pipeline import Pipeline
+from dfonnx.runtime.executor import Executor
 from dfonnx.version import FORMAT
 
 
@@ -98,7 +98,7 @@ def test_a_read_only_folder_is_refused_before_the_work(model, data, monkeypatch,
         mkdir(path, *more)
 
     monkeypatch.setattr(os, "mkdir", read_only)
-    monkeypatch.setattr(Pipeline, "run", lambda *_, **__: pytest.fail("the work began"))
+    monkeypatch.setattr(Executor, "run", lambda *_, **__: pytest.fail("the work began"))
     with pytest.raises(dfonnx.PlatformError, match="cannot be written: Read-only"):
         dfonnx.scan(model, data, out=out)
 

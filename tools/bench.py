@@ -2,13 +2,14 @@
 
     python tools/bench.py scan lenet5.onnx resnet20.onnx resnet50.onnx
     python tools/bench.py kernels
+    python tools/bench.py release OTHER_CHECKOUT lenet5.onnx resnet20.onnx
 
 Models are float NCHW classifiers, and the images are generated. Every time is a median of interleaved rounds.
 """
 
 import argparse
 
-from benchmarks import kernels, scaling, scan
+from benchmarks import kernels, release, scaling, scan, variants
 
 BENCHMARKS = {
     "scan": scan.run,
@@ -19,6 +20,8 @@ BENCHMARKS = {
     "fuzz": scaling.fuzz,
     "startup": scaling.startup,
     "huge": scaling.huge,
+    "variants": variants.run,
+    "release": release.run,
 }
 
 

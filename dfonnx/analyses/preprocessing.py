@@ -11,20 +11,20 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.analyses.common.study import Study
-from dfonnx.analyses.common.tallies import tally_only
-from dfonnx.data.labels import Labels, class_labels, text_order, text_order_doubt
+from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.opening import AnyModel, open_study, read_labels
+from dfonnx.analyses.common.study import Study, Tallied, tally
+from dfonnx.data.labels import Labels, text_order_doubt
 from dfonnx.errors import DataError, SettingsError, some
 from dfonnx.files import check_output, write_file
-from dfonnx.graph.model import ModelSource
 from dfonnx.mutations import keyed
 from dfonnx.results.preparation import InitResult, Preprocessing, Trial
+from dfonnx.runtime.batches import MODEL, Batch
+from dfonnx.runtime.executor import Source
 from dfonnx.runtime.feeding import Feed, make_feed
-from dfonnx.runtime.pipeline import Lane
-from dfonnx.runtime.units import Record, Unit
 from dfonnx.settings.commands import InitSettings
 from dfonnx.settings.shared import IMAGENET_MEAN, IMAGENET_STD, NORMALISATION
-from dfonnx.tasks.task import Task
+from dfonnx.tasks.metrics.metric import Metric
 
 # Scale, mean and std, with channels in RGB order. The plainest come first, and win a tie.
 RECIPES: dict[str, tuple[float, tuple[float, ...], tuple[float, ...]]] = {
@@ -42,32 +42,37 @@ FIRST_SAMPLE, SAMPLE = 100, 2000
 FINALISTS = 6
 
 
-def init(model: ModelSource, data: Any, settings: InitSettings) -> InitResult:
+def init(model: AnyModel, data: Any, settings: InitSettings) -> InitResult:
     target = Path(settings.to) if settings.to else None
     if target and target.exists() and not settings.force:
         raise SettingsError(f"{target} exists. Replace it with --force, or name another file with -o.")
-    with _Trying("init", model, data, settings) as study:
+    with open_study("init", model, data, settings, labelled=False) as study:
         if target:
             inputs = [value for value in (settings.classes, settings.labels) if isinstance(value, Path)]
-            check_output(target, [*study.subject.model.files, *study.data.files, *inputs])
-        trials, classes = _try_all(study) if study.readings else ([], [])
+            check_output(
+                target, [*(graph.model.files if (graph := study.subject.graph) else ()), *study.data.files, *inputs]
+            )
+        readings = _readings(study)
+        trials, reading = _try_all(study, readings) if readings else ([], None)
+        classes = reading.classes if reading else []
+        if reading:
+            study = replace(study, labels=reading.labels, names=reading.names)
         best = trials[0] if trials else None
         preprocessing = best.preprocessing if best else _as_result(study.subject.feed)
         offset = best.label_offset if best else settings.label_offset
         if not best:
-            study.warnings.append(
-                "Without labels, dfonnx cannot tell which preprocessing is right. These are defaults."
-            )
+            study.warn("Without labels, dfonnx cannot tell which preprocessing is right. These are defaults.")
         if classes:
-            study.names = study.resolved["classes"] = classes
-            study.warnings.append(
+            study.recorder.resolved["classes"] = classes
+            study.warn(
                 f"The model has its classes in text order ({some(classes, 4)}). The settings list them as classes."
             )
         text = _toml(study, best, preprocessing, offset, classes)
         if target:
             write_file(target, text.encode())
-        study.resolved |= vars(preprocessing) | {"label_offset": offset}
-        return study.result(
+        study.recorder.resolved |= vars(preprocessing) | {"label_offset": offset}
+        return conclude(
+            study,
             InitResult,
             preprocessing=preprocessing,
             label_offset=offset,
@@ -85,64 +90,63 @@ class _Reading:
     labels: Labels
     offset: int
     classes: list[str]  # where it takes numbered classes in text order
+    names: list[str]
 
 
-class _Trying(Study[InitSettings]):
-    """A study whose labels may need an offset or an order that is not known yet."""
-
-    readings: list[_Reading]  # the plainest come first, and win a tie
-
-    def read_labels(self, data: Any) -> Labels | None:
-        self.readings, given, errors = [], self.shared, []
-        task = self.subject.task
-        is_open = task.kind == "classification"
-        for shift in (0, -1, 1) if is_open and not given.label_offset else (0,):
-            self.shared = replace(given, label_offset=given.label_offset + shift)
-            try:
-                if labels := super().read_labels(data):
-                    self.readings.append(_Reading(labels, self.shared.label_offset, []))
-            except DataError as error:
-                errors.append(error)
-        self.shared = given
-        if is_open and not self.names and (classes := text_order(data, task.classes)):
-            labels, _ = class_labels(data, task.classes, classes, 0, several=False)
-            self.readings.append(_Reading(labels, 0, classes))
-            if doubt := text_order_doubt(data, task.classes):  # this command settles it
-                data.warnings = [warning for warning in data.warnings if not warning.startswith(doubt)]
-        if errors and not self.readings:
-            raise errors[0]
-        return self.readings[0].labels if self.readings else None
+def _readings(study: Study[InitSettings]) -> list[_Reading]:
+    """The labels may need an offset or an order that is not known yet. The plainest come first, and win a tie."""
+    data, offset, readings, errors = study.data, study.settings.label_offset, [], []
+    others = list(study.task.label_readings(data, study.names)) if data.labels is not None else []
+    for shift, classes in [(0, []), *(each for each in others if not (offset and each[0]))]:
+        try:
+            labels, names = read_labels(
+                replace(study, names=classes or study.names), data, -offset if classes else shift
+            )
+        except DataError as error:
+            errors.append(error)
+            continue
+        if labels:
+            readings.append(_Reading(labels, 0 if classes else offset + shift, classes, names))
+        if classes and (doubt := text_order_doubt(data, len(classes))):  # this command settles it
+            data.warnings = [warning for warning in data.warnings if not warning.startswith(doubt)]
+    if errors and not readings:
+        raise errors[0]
+    return readings
 
 
-def _try_all(study: _Trying) -> tuple[list[Trial], list[str]]:
-    """Every recipe on a few inputs, then the best on many. Those come first. Also the class order that won, if any."""
-    assert study.labels
-    sample = keyed.shuffled(study.settings.seed, "init", np.flatnonzero(study.labels.known))
+def _try_all(study: Study[InitSettings], readings: list[_Reading]) -> tuple[list[Trial], _Reading]:
+    """Every recipe on a few inputs, then the best on many. Those come first. Also the reading that won."""
+    sample = keyed.shuffled(study.settings.seed, "init", np.flatnonzero(readings[0].labels.known))
     feeds = dict(_feeds(study))
-    first = [_try(study, name, feed, sample[:FIRST_SAMPLE]) for name, feed in feeds.items()]
+    first = [_try(study, name, feed, readings, sample[:FIRST_SAMPLE]) for name, feed in feeds.items()]
     ranked = sorted(first, key=lambda pair: -pair[0].accuracy)
     if len(sample) > FIRST_SAMPLE:
         finalists = {trial.recipe for trial, _ in ranked[:FINALISTS]}
-        second = [_try(study, name, feed, sample[:SAMPLE]) for name, feed in feeds.items() if name in finalists]
+        second = [
+            _try(study, name, feed, readings, sample[:SAMPLE]) for name, feed in feeds.items() if name in finalists
+        ]
         ranked[:FINALISTS] = sorted(second, key=lambda pair: -pair[0].accuracy)
     best, reading = ranked[0]
-    study.labels = reading.labels
-    study.run(partial(tally_only, study.task), [_lane(study, feeds[best.recipe])], np.sort(sample[:SAMPLE]))
-    return [trial for trial, _ in ranked], reading.classes
+    replace(study, labels=reading.labels).run(_tally, _sources(study, feeds[best.recipe]), np.sort(sample[:SAMPLE]))
+    return [trial for trial, _ in ranked], reading
 
 
-def _feeds(study: _Trying) -> Iterator[tuple[str, Feed]]:
+def _feeds(study: Study[InitSettings]) -> Iterator[tuple[str, Feed]]:
     """Each distinct recipe that the input can take. What the user has given stays fixed."""
     subject, settings, seen = study.subject, study.settings, set()
-    frame, images = subject.feed.frame, study.data.images
+    frame, model = subject.feed.frame, subject.graph.model if subject.graph else None
     fits: dict[str, dict[str, Any]] = {"": {}}
-    if not (settings.fit or frame.resize or (isinstance(images, np.ndarray) and images.shape[1:3] == frame.shape[:2])):
+    if not (settings.fit or frame.resize or study.data.shape[:2] == frame.shape[:2]):
         fits = {
             ", stretch": {},
             ", resize and crop": {"resize": round(min(frame.shape[:2]) * 256 / 224)},
             ", crop": {"fit": "crop"},
         }
     given = {name: value for name in NORMALISATION if (value := getattr(settings, name)) is not None}
+    if settings.preprocess:  # only the fit is left open
+        for words, fit in fits.items():
+            yield f"preprocess{words}", make_feed(model, subject.feed.image, frame.shape, replace(settings, **fit))
+        return
     for name, (scale, mean, std) in RECIPES.items():
         for bgr in (False, True) if frame.channels == 3 else (False,):
             order = slice(None, None, -1 if given.get("bgr", bgr) else 1)
@@ -152,7 +156,7 @@ def _feeds(study: _Trying) -> Iterator[tuple[str, Feed]]:
             for words, fit in fits.items():
                 options: dict[str, Any] = numbers | {"bgr": bgr} | fit | given
                 try:
-                    feed = make_feed(subject.model, subject.image, frame.shape, replace(settings, **options))
+                    feed = make_feed(model, subject.feed.image, frame.shape, replace(settings, **options))
                 except SettingsError:
                     continue
                 if (key := (feed.normalisation, feed.frame)) not in seen:
@@ -165,23 +169,30 @@ def _feeds(study: _Trying) -> Iterator[tuple[str, Feed]]:
                     )
 
 
-def _lane(study: _Trying, feed: Feed) -> Lane:
-    return Lane(study.subject.station().fed_by(feed), study.data)
+def _sources(study: Study[InitSettings], feed: Feed) -> dict[str, Source]:
+    return {MODEL: Source(study.subject.untouched.with_program(feed=feed), study.data)}
 
 
-def _try(study: _Trying, name: str, feed: Feed, sample: np.ndarray) -> tuple[Trial, _Reading]:
-    given = {str(number): reading.labels.values[sample] for number, reading in enumerate(study.readings)}
-    record = study.pipeline.run(
-        partial(_correct, study.task), [_lane(study, feed)], sample, given=given, step="Trying recipes"
+def _try(
+    study: Study[InitSettings], name: str, feed: Feed, readings: list[_Reading], sample: np.ndarray
+) -> tuple[Trial, _Reading]:
+    metric = next(iter(study.task.metrics.values()))
+    given = {str(number): reading.labels.values[sample] for number, reading in enumerate(readings)}
+    rows = study.executor.run(
+        partial(_measure, metric), _sources(study, feed), sample, given=given, step="Trying recipes"
     )
-    accuracies = [float(record[number].mean()) for number in given]
-    reading = study.readings[int(np.argmax(accuracies))]
-    return Trial(name, _as_result(feed), reading.offset, max(accuracies)), reading
+    scores = [metric.compute(each) or 0.0 for each in rows.values()]
+    reading = readings[int(np.argmax(scores))]
+    return Trial(name, _as_result(feed), reading.offset, max(scores)), reading
 
 
-def _correct(task: Task, unit: Unit) -> Record:
-    outputs = unit.engine.observe(unit.pixels).outputs[0]
-    return {name: task.correct(outputs, labels) for name, labels in unit.given.items()}
+def _measure(metric: Metric, batch: Batch) -> dict[str, np.ndarray]:
+    clean = batch.model.predict()
+    return {name: metric.update(clean, labels) for name, labels in batch.given.items()}
+
+
+def _tally(batch: Batch) -> Tallied:
+    return Tallied(tally=tally(batch, batch.model.predict()))
 
 
 def _as_result(feed: Feed) -> Preprocessing:
@@ -191,7 +202,9 @@ def _as_result(feed: Feed) -> Preprocessing:
     )
 
 
-def _toml(study: _Trying, best: Trial | None, chosen: Preprocessing, offset: int, classes: list[str]) -> str:
+def _toml(
+    study: Study[InitSettings], best: Trial | None, chosen: Preprocessing, offset: int, classes: list[str]
+) -> str:
     found = (
         f"The recipe '{best.recipe}' scored best: {best.accuracy:.1%}." if best else "No labels, so these are guesses."
     )
@@ -214,7 +227,17 @@ def _toml(study: _Trying, best: Trial | None, chosen: Preprocessing, offset: int
     ]
     kept = {
         name: getattr(study.settings, name)
-        for name in ("size", "task", "output", "threshold", "tolerance", "pad_value", "bit_depth")
+        for name in (
+            "size",
+            "task",
+            "output",
+            "threshold",
+            "tolerance",
+            "pad_value",
+            "bit_depth",
+            "interpolation",
+            "channels",
+        )
     }
     lines += [f"{name} = {json.dumps(value)}" for name, value in kept.items() if value]
     if classes:

@@ -3,74 +3,98 @@
 from __future__ import annotations
 
 import os
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.failures import Saved, load_failures
+from dfonnx.analyses.common.opening import AnyModel, open_model, open_study
+from dfonnx.analyses.common.portraits import portraits
 from dfonnx.analyses.common.study import Study
-from dfonnx.data.pictures import as_objects
-from dfonnx.errors import DataError
-from dfonnx.graph.model import Model, ModelSource, load_model
+from dfonnx.errors import DataError, SettingsError
+from dfonnx.graph.model import Model
 from dfonnx.graph.signature import find_image, inputs_of, score_tensors
+from dfonnx.protocols import ModelFunction
 from dfonnx.results.inputs import Replayed, ReplayResult
-from dfonnx.runtime.units import Record, Unit
+from dfonnx.runtime.batches import Batch
+from dfonnx.runtime.executor import Source
 from dfonnx.settings.options import pick
 from dfonnx.settings.shared import ModelSettings
-from dfonnx.tasks.task import Task
+from dfonnx.tasks.predictions import as_rows
 
 PICTURES = 48
+SOURCE = "source"
 
 
-def replay(model: ModelSource, run: str | os.PathLike[str], settings: ModelSettings) -> ReplayResult:
-    saved, loaded = load_failures(run), load_model(model)
+@dataclass(frozen=True)
+class Replays:
+    failing: np.ndarray
+    answers: np.ndarray  # the model's, as they are saved
+
+
+def replay(model: AnyModel, run: str | os.PathLike[str], settings: ModelSettings) -> ReplayResult:
+    saved, loaded = load_failures(run), open_model(model)
     given = {name: value for name, value in pick(settings, ModelSettings).items() if value is not None}
     settings = ModelSettings(**_inherited(saved, loaded, settings) | given)
-    with Study("replay", loaded, saved.images, settings) as study:
-        study.names = study.names or list(saved.result["class_names"])[: study.task.classes]
-        record = judge_saved(study, saved)
-        failing = [position for position, fails in enumerate(record["failing"]) if fails]
-        pictures = study.portraits(failing, PICTURES)
+    with open_study("replay", loaded, saved.images, settings) as opened:
+        study = replace(opened, names=opened.names or list(saved.result["class_names"])[: opened.task.class_count])
+        judged = judge_saved(study, saved)
+        failing = np.flatnonzero(judged.failing).tolist()
+        pictures = portraits(study, failing, PICTURES)
+        rows = zip(saved.entries, judged.answers, judged.failing.tolist(), strict=True)
         replayed = [
-            Replayed(entry["id"], entry["expected"], answer, bool(fails), entry["description"], pictures.get(position))
-            for position, (entry, answer, fails) in enumerate(
-                zip(saved.entries, record["answer"], record["failing"], strict=True)
-            )
+            Replayed(entry["id"], entry["expected"], answer, fails, entry["description"], pictures.get(position))
+            for position, (entry, answer, fails) in enumerate(rows)
         ]
-        return study.result(ReplayResult, total=len(replayed), still_failing=len(failing), replayed=replayed)
+        return conclude(study, ReplayResult, total=len(replayed), still_failing=len(failing), replayed=replayed)
 
 
-def judge_saved(study: Study[ModelSettings], saved: Saved) -> Record:
-    """For each saved failure, whether it is `failing` on the study's untouched model, and that model's `answer`."""
+def judge_saved(study: Study[ModelSettings], saved: Saved) -> Replays:
+    """Each saved failure on the study's untouched model."""
     expected = saved.expected(study.task)
     if not saved.entries:
-        return {"failing": [], "answer": []}
-    lanes = [study.lane(data=data) for data in ((saved.images, saved.sources) if expected is None else (saved.images,))]
+        return Replays(np.zeros(0, bool), as_rows([]))
+    sources = study.sources(data=saved.images)
+    if expected is None:
+        sources[SOURCE] = Source(study.subject.untouched, saved.sources)
     given = {} if expected is None else {"expected": expected}
-    record = study.pipeline.run(partial(_judge, study.task), lanes, given=given, step="Replaying")
-    for index, reason in (saved.images.skipped | saved.sources.skipped).items():
+    judged = study.executor.run(_judge, sources, given=given, step="Replaying")
+    for index, reason in (study.executor.skipped(saved.images) | study.executor.skipped(saved.sources)).items():
         raise DataError(f"{saved.folder / saved.entries[index]['image']} or its source: {reason}. Restore the file.")
-    return record
+    return judged
 
 
-def _judge(task: Task, unit: Unit) -> Record:
-    outputs = unit.engine.observe(unit.pixels).outputs[0]
-    expected = unit.given["expected"] if "expected" in unit.given else unit.engine.observe(unit.images[1]).outputs[0]
-    answers = as_objects([task.plain(answer) for answer in task.answers(outputs)])
-    return {"failing": ~task.correct(outputs, expected), "answer": answers}
+def _judge(batch: Batch) -> Replays:
+    task, seen = batch.model.task, batch.model.predict()
+    expected = batch.given["expected"] if "expected" in batch.given else task.answers(batch.models[SOURCE].predict())
+    return Replays(~task.correct(seen, expected), as_rows([task.plain(answer) for answer in task.answers(seen)]))
 
 
-def _inherited(saved: Saved, model: Model, settings: ModelSettings) -> dict[str, Any]:
+def _inherited(saved: Saved, model: Model | ModelFunction, settings: ModelSettings) -> dict[str, Any]:
     """The run's settings, where this model can take them. Integer and float inputs are normalised differently."""
-    old, dtype = saved.result["settings"], saved.result["input"]["dtype"]
+    old, normalises = saved.result["settings"], settings.preset or settings.scale or settings.mean or settings.std
+    if old.get("preprocess") and not (settings.preprocess or normalises):
+        raise SettingsError(
+            f"The run in {saved.folder} used the function {old['preprocess']} as preprocess, and no code is saved. "
+            "Give it again, as dfonnx.replay(model, run, preprocess=...), or give --scale, --mean and --std."
+        )
     options = {name: old.get(name) for name in ("task", "threshold", "tolerance")}
-    extras = {port.name for port in inputs_of(model.proto)}
-    options["input"] = {name: value for name, value in (old.get("input") or {}).items() if name in extras} or None
-    image = find_image(model, settings.input or options["input"] or ())
-    if not settings.preset and ("int" in image.dtype) == ("int" in dtype):
-        options |= {name: old.get(name) for name in ("scale", "mean", "std")}
-    options["bgr"] = old.get("bgr")
-    if not (image.height and image.width):
-        options["size"] = old.get("size")
-    if old.get("output") in score_tensors(model.proto):
-        options["output"] = old["output"]
-    return options
+    is_integer, is_open, outputs = False, True, [old.get("output")] if old.get("model_function") else []
+    if isinstance(model, Model):
+        extras = {port.name for port in inputs_of(model.proto)}
+        options["input"] = {name: value for name, value in (old.get("input") or {}).items() if name in extras} or None
+        image = find_image(model, settings.input or options["input"] or ())
+        is_integer, is_open = "int" in image.dtype, not (image.height and image.width)
+        outputs = list(score_tensors(model.proto))
+    else:
+        options["channels"] = saved.channels
+    if not settings.preprocess:
+        options["bgr"] = old.get("bgr")
+        if not settings.preset and is_integer == ("int" in saved.result["input"]["dtype"]):
+            options |= {name: old.get(name) for name in ("scale", "mean", "std")}
+    return options | {
+        "size": old.get("size") if is_open else None,
+        "output": old.get("output") if old.get("output") in outputs else None,
+    }

@@ -59,7 +59,6 @@ class Dataset:
     uncut_labels: int = 0  # where --limit or --sample left inputs out: how many different labels there were before
     files: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    skipped: dict[int, str] = field(default_factory=dict)  # why each unreadable image was, once it has been tried
 
     def __len__(self) -> int:
         return len(self.images)

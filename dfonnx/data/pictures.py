@@ -23,8 +23,3 @@ def heat_maps(*maps: np.ndarray) -> list[bytes]:
     shares = (planes - planes.min()) / (np.ptp(planes) or 1) * (len(_RAMP) - 1)
     colours = np.stack([np.interp(shares, range(len(_RAMP)), channel) for channel in _RAMP.T], axis=-1)
     return [thumbnail(plane.astype(np.uint8)) for plane in colours]
-
-
-def as_objects(items: list[object]) -> np.ndarray:
-    """An array with one item for each input, which the pipeline joins like any other."""
-    return np.fromiter(items, object, len(items))

@@ -96,19 +96,3 @@ class Mutants:
 
 
 # These four take rows of the built-in operators only.
-
-
-def unchanged(count: int) -> np.ndarray:
-    return BUILT_IN.unchanged(count)
-
-
-def parameters(row: np.ndarray) -> dict[str, float]:
-    return Mutants(row[None], edge=False).parameters(0)
-
-
-def active_operators(row: np.ndarray) -> list[str]:
-    return Mutants(row[None], edge=False).operators(0)
-
-
-def describe(row: np.ndarray) -> str:
-    return Mutants(row[None], edge=False).describe(0)

@@ -1,22 +1,20 @@
-"""The same units of work, on a Dask distributed cluster. Importing this needs the cluster extra."""
+"""The same batches of work, on a Dask distributed cluster. Importing this needs the cluster extra."""
 
 from __future__ import annotations
 
 import logging
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
-from typing import Any
+from typing import Any, Generic
+from weakref import WeakKeyDictionary
 
 import distributed
-import numpy as np
 
-from dfonnx.data.dataset import Files
-from dfonnx.errors import DfonnxError, PlatformError
-from dfonnx.runtime.engine import Station
-from dfonnx.runtime.units import Delivery, Order, carry_out
+from dfonnx.errors import DfonnxError, PlatformError, is_users
+from dfonnx.runtime.batches import R, Reply, Request, carry_out
+from dfonnx.runtime.variants import Variant
 from dfonnx.version import VERSION
 
 CONNECT_SECONDS = 4
@@ -24,16 +22,17 @@ IDLE_SECONDS = 30  # how long a cluster may have no worker before the run gives 
 
 
 class Resident(distributed.WorkerPlugin):
-    """Keeps a station on every worker, also on those that join later, so that each loads the model once."""
+    """Keeps a variant on every worker, also on those that join later, so that each loads the model once."""
 
-    def __init__(self, station: Station) -> None:
-        self.station = station
+    def __init__(self, variant: Variant) -> None:
+        self.variant = variant
 
 
 class Cluster:
     def __init__(self, address: str) -> None:
         self.address = address
-        self._names: dict[Station, str] = {}
+        self._names: WeakKeyDictionary[Variant, str] = WeakKeyDictionary()
+        self._registered: set[str] = set()
         logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         try:
             self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -48,37 +47,42 @@ class Cluster:
             self.close()
             raise
 
-    def submit(self, order: Order, stations: Sequence[Station]) -> Callable[[], Delivery]:
+    def submit(self, request: Request[R], variants: Mapping[str, Variant]) -> Callable[[], Reply[R]]:
         try:
-            for station in set(stations) - self._names.keys():
-                self._names[station] = f"dfonnx-{uuid.uuid4().hex}"
-                self._client.register_plugin(Resident(station), name=self._names[station])
-            # A worker has its own working directory.
-            located = {id(images): _absolute(images) for images, _ in order.shards}
-            order = replace(order, shards=[(located[id(images)], frame) for images, frame in order.shards])
-            names = [self._names[station] for station in stations]
-            future = self._client.submit(_Task(order, names), key=f"dfonnx-{uuid.uuid4().hex}", retries=2)
+            self._unregister(self._registered - set(self._names.values()))  # those that nothing refers to any more
+            for variant in set(variants.values()) - set(self._names):
+                name = self._names[variant] = f"dfonnx-{uuid.uuid4().hex}"
+                self._client.register_plugin(Resident(variant), name=name)
+                self._registered.add(name)
+            names = {role: self._names[variant] for role, variant in variants.items()}
+            future = self._client.submit(_Task(request, names), key=f"dfonnx-{uuid.uuid4().hex}", retries=2)
         except Exception as cause:
             raise self._failure(cause) from cause
         return lambda: self._result(future)
 
     def close(self) -> None:
         with suppress(Exception):  # the scheduler may be gone, and the error that says so matters more
-            for name in self._names.values() if self._client.status == "running" else ():
-                self._client.unregister_worker_plugin(name)
+            self._unregister(set(self._registered) if self._client.status == "running" else set())
         with suppress(Exception):
             self._client.close()
 
-    def _result(self, future: Any) -> Delivery:
+    def _unregister(self, names: set[str]) -> None:
+        for name in names:
+            self._client.unregister_worker_plugin(name)
+            self._registered.remove(name)
+
+    def _result(self, future: Any) -> Reply[Any]:
         while True:
             try:
-                delivery: Delivery = future.result(timeout=2)
-                return delivery
+                reply: Reply[Any] = future.result(timeout=2)
+                return reply
             except TimeoutError:
                 self._wait_for_workers(IDLE_SECONDS)
             except DfonnxError:
                 raise
             except (Exception, distributed.CancelledError) as cause:
+                if is_users(cause):
+                    raise
                 raise self._failure(cause) from cause
 
     def _wait_for_workers(self, seconds: float) -> int:
@@ -99,18 +103,12 @@ class Cluster:
         )
 
 
-class _Task:
+class _Task(Generic[R]):
     """One opaque object, because Dask would take plain arguments apart and copy their arrays."""
 
-    def __init__(self, order: Order, names: list[str]) -> None:
-        self.order, self.names = order, names
+    def __init__(self, request: Request[R], names: Mapping[str, str]) -> None:
+        self.request, self.names = request, names
 
-    def __call__(self) -> Delivery:
+    def __call__(self) -> Reply[R]:
         plugins = distributed.get_worker().plugins
-        return carry_out(self.order, [plugins[name].station for name in self.names])
-
-
-def _absolute(images: Any) -> Any:
-    if isinstance(images, np.ndarray):
-        return images
-    return Files((source if isinstance(source, bytes) else source.absolute() for source in images), images.scale)
+        return carry_out(self.request, {role: plugins[name].variant for role, name in self.names.items()})

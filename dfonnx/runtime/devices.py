@@ -17,9 +17,10 @@ import onnxruntime as ort
 from onnx import TensorProto, helper
 
 from dfonnx.errors import PlatformError, install_hint
-from dfonnx.runtime.sessions import CUDA, open_session
+from dfonnx.runtime.runners.sessions import CUDA, Provider, open_session
 
 RUNTIME_VERSION = ort.__version__
+LARGE_MODEL_BYTES = 8 << 20  # from here on, `return_freed_memory` is worth its time
 
 
 def usable_cores() -> int:
@@ -79,7 +80,9 @@ def provider_problem() -> str | None:
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # it prints its failures, and stdout may be JSON
             ort.preload_dlls()
-            open_session(model.SerializeToString(), device="cuda").run(None, {"x": np.ones((1, 1, 1, 1), np.float32)})
+            open_session(model.SerializeToString(), provider=Provider(CUDA)).run(
+                None, {"x": np.ones((1, 1, 1, 1), np.float32)}
+            )
     except Exception as cause:
         reason = str(cause).strip().split(". Run dfonnx")[0][-300:]
         return f"CUDA or cuDNN does not work ({reason}). {install_hint('cuda')}"

@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.data.decode import Frame
+from dfonnx.data.fitting import Frame
 from dfonnx.data.formats.arrays import read_npy
-from dfonnx.errors import ModelError, SettingsError, suggest
+from dfonnx.errors import ModelError, SettingsError, suggest, users_code
 from dfonnx.graph.model import Model
 from dfonnx.graph.signature import ImageInput, Port, inputs_of
+from dfonnx.protocols import Preprocess
 from dfonnx.settings.shared import IMAGENET_MEAN, IMAGENET_STD, ModelSettings
 
 MAX_INPUT_PIXELS = 8192 * 8192
@@ -39,6 +40,8 @@ class Feed:
     frame: Frame
     normalisation: Normalisation
     fixed: tuple[tuple[Port, np.ndarray], ...] = ()
+    preprocess: Preprocess | None = None  # the user's, in the place of the normalisation
+    declared: bool = True  # the model says which shape and type it takes, as a graph does and a function does not
 
     @property
     def planar(self) -> bool:
@@ -66,17 +69,37 @@ class Feed:
         return values
 
     def inputs(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
-        """All inputs for a plain run. The engine writes the same values with a kernel."""
+        """All inputs for a plain run."""
+        return {self.image.name: self.image_input(pixels)} | self.extras(len(pixels))
+
+    def image_input(self, pixels: np.ndarray) -> np.ndarray:
+        """For a graph without `preprocess`, the engine writes the same values with a kernel."""
+        if self.preprocess:
+            return self._preprocessed(self.preprocess, pixels)
         ordered = pixels[..., ::-1] if self.normalisation.bgr else pixels
         values = self.table[np.arange(self.frame.channels), ordered]
         values = values.transpose(0, 3, 1, 2) if self.planar else values
-        return {self.image.name: np.ascontiguousarray(values).reshape(self.shape(len(pixels)))} | self.extras(
-            len(pixels)
-        )
+        return np.ascontiguousarray(values).reshape(self.shape(len(pixels)))
+
+    def _preprocessed(self, preprocess: Preprocess, pixels: np.ndarray) -> np.ndarray:
+        with users_code("the function given as preprocess"):
+            result = preprocess(pixels.copy())  # it may work in place, and these may be the user's own images
+        values, wanted = as_array(result), self.shape(len(pixels))
+        if values is None:
+            raise SettingsError(f"preprocess returned a {type(result).__name__}. Return the model's input as an array.")
+        if not self.declared:
+            return np.ascontiguousarray(values)
+        loses_values = "int" in self.image.dtype and not np.array_equal(values, values.astype(self.image.dtype))
+        if values.shape != wanted or loses_values:
+            raise SettingsError(
+                f"preprocess returned {values.dtype} {list(values.shape)} for uint8 images {list(pixels.shape)}, "
+                f"and the model takes {self.image.dtype} {list(wanted)}. Return that."
+            )
+        return np.ascontiguousarray(values, self.image.dtype)
 
 
-def make_feed(model: Model, image: ImageInput, shape: tuple[int, int, int], settings: ModelSettings) -> Feed:
-    """`shape` is the height, width and channels that the input will have."""
+def make_feed(model: Model | None, image: ImageInput, shape: tuple[int, int, int], settings: ModelSettings) -> Feed:
+    """`shape` is the height, width and channels that the input will have. A function has no `model`."""
     if shape[0] * shape[1] > MAX_INPUT_PIXELS:
         raise ModelError(f"An input of {shape[0]}x{shape[1]} is over the limit of 8192x8192. Set a smaller --size.")
     resize = settings.resize
@@ -84,8 +107,10 @@ def make_feed(model: Model, image: ImageInput, shape: tuple[int, int, int], sett
         resize = round(min(shape[:2]) * 256 / 224)
     if resize and resize < min(shape[:2]):
         raise SettingsError(f"--resize {resize} is under the input's {shape[0]}x{shape[1]}. Raise it, or drop it.")
-    frame = Frame(*shape, settings.fit or ("crop" if resize else "stretch"), resize, settings.pad_value)
-    return Feed(image, frame, _normalisation(image, shape[2], settings), _fixed_inputs(model, image, settings))
+    fit = settings.fit or ("crop" if resize else "stretch")
+    frame = Frame(*shape, fit, resize, settings.pad_value, settings.interpolation or "bilinear")
+    fixed = _fixed_inputs(model, image, settings) if model else ()
+    return Feed(image, frame, _normalisation(image, shape[2], settings), fixed, settings.preprocess, model is not None)
 
 
 def _normalisation(image: ImageInput, channels: int, settings: ModelSettings) -> Normalisation:
@@ -135,3 +160,26 @@ def _value(port: Port, given: Any) -> np.ndarray:
     except (ValueError, TypeError):
         pass
     raise SettingsError(f"--input: {given!r} is no value for {port}. Give a number, a list or a .npy file.")
+
+
+def sample_images(feed: Feed, count: int) -> np.ndarray:
+    """Blocks and grain that span all levels, each image at another brightness."""
+    height, width, channels = feed.frame.shape
+    images = []
+    for number in range(count):
+        chance = np.random.default_rng(number)
+        blocks = chance.integers(0, 200 - 90 * (number % 2), (7, 7, channels), np.uint8)
+        coarse = blocks[np.arange(height) * 7 // height][:, np.arange(width) * 7 // width]
+        images.append(coarse + chance.integers(0, 57, feed.frame.shape, np.uint8))
+    return np.stack(images)
+
+
+def as_array(value: Any) -> np.ndarray | None:
+    """The numbers in what a user's function returned, which may be a PyTorch tensor on any device."""
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+    with suppress(ValueError, TypeError):
+        array = np.asarray(value)
+        return array if array.dtype.kind in "buif" else None
+    return None

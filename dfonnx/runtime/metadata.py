@@ -31,6 +31,8 @@ def feed_with_metadata(
 ) -> tuple[Feed, list[str]]:
     """A feed that follows the model's metadata if the user gives no preprocessing at all, and warnings."""
     plain = make_feed(model, image, shape, settings)
+    if settings.preprocess:
+        return plain, []
     options, understood, unusable = _read(model, image, shape[2])
     warnings = []
     if unusable:

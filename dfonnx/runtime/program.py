@@ -1,4 +1,4 @@
-"""Everything that a worker needs to run one form of a model."""
+"""How one form of a model is fed, batched and read."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import math
 from dataclasses import dataclass
 
 from dfonnx.runtime.feeding import Feed
+from dfonnx.tasks.task import Task
 
 
 @dataclass(frozen=True)
-class Bound:
-    """An output, and its shape for one input."""
+class MapOutput:
+    """An output that holds a layer's maps, and its shape for one image."""
 
     name: str
     shape: tuple[int, ...]
@@ -27,16 +28,14 @@ class Bound:
 
 @dataclass(frozen=True)
 class Program:
-    name: str
-    model: bytes
-    folder: str | None
+    subject: str | None  # the key of the model whose own answers it gives, or None after an edit
     feed: Feed
-    answers: tuple[Bound, ...]
-    taps: tuple[Bound, ...]
+    task: Task
+    taps: tuple[MapOutput, ...]
     step: int | None  # the only batch size at which it runs right, if there is one
     batch: int  # the size that suits a CPU, or that the user asked for
     gpu_batch: int
     weight: int  # the bytes of feature maps that one image makes: a measure of its cost
-    device: str
-    blocked: bool = False  # worth a slower start, to read maps in the CPU's own layout
-    ragged: bool = False
+
+    def capacity(self, on_gpu: bool) -> int:
+        return self.gpu_batch if on_gpu else self.batch

@@ -1,20 +1,21 @@
-"""Who carries out units of work."""
+"""Who carries out batches of work."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Protocol
 
-from dfonnx.runtime.engine import Station
-from dfonnx.runtime.units import Delivery, Order, carry_out
+from dfonnx.runtime.batches import R, Reply, Request, carry_out
+from dfonnx.runtime.variants import Variant
 
 
 class Workers(Protocol):
     @property
     def count(self) -> int: ...
 
-    def submit(self, order: Order, stations: Sequence[Station]) -> Callable[[], Delivery]:
+    def submit(self, request: Request[R], variants: Mapping[str, Variant]) -> Callable[[], Reply[R]]:
         """Start the work, and return a function that waits for it."""
 
     def close(self) -> None: ...
@@ -27,8 +28,20 @@ class Threads:
         self.count = count
         self._pool = ThreadPoolExecutor(count, "dfonnx")
 
-    def submit(self, order: Order, stations: Sequence[Station]) -> Callable[[], Delivery]:
-        return self._pool.submit(carry_out, order, stations).result
+    def submit(self, request: Request[R], variants: Mapping[str, Variant]) -> Callable[[], Reply[R]]:
+        return self._pool.submit(carry_out, request, variants).result
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+
+
+class CallingThread:
+    """For a user's function, which may hold a GPU context or a connection that belongs to the thread that made it."""
+
+    count = 1
+
+    def submit(self, request: Request[R], variants: Mapping[str, Variant]) -> Callable[[], Reply[R]]:
+        return partial(carry_out, request, variants)
+
+    def close(self) -> None:
+        pass

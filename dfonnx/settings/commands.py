@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from dfonnx.settings import values as v
-from dfonnx.settings.operators import OPERATORS
+from dfonnx.settings.operators import operator_name
 from dfonnx.settings.options import one_of, option, python_only, switch
 from dfonnx.settings.shared import ModelSettings, PairSettings, PathLike, RunSettings, Settings
 from dfonnx.settings.techniques import ATTACKS, CRITERIA, HEALTH_CHECKS, SELECTORS, STRATEGIES
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _count = v.integer(1)
 _share = v.number(0, 1)
-_by_operator = v.table(v.choice(OPERATORS), _share, bare="all")
+_by_operator = v.table(operator_name, _share, bare="all")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,7 +133,7 @@ class GateSettings(CompareSettings, ReferenceSettings):
     )
     max_relative_fvs: float | Mapping[str, float] | None = option(
         None,
-        v.table(v.choice(OPERATORS), v.number(0), bare="all"),
+        v.table(operator_name, v.number(0), bare="all"),
         "[OPERATOR=]X",
         "The worst map's relative score.",
         repeatable=True,

@@ -55,6 +55,12 @@ def override(base: Mapping[str, Any], winning: Mapping[str, Any]) -> dict[str, A
         dropped.add("fit")
     if winning.get("fit") in ("stretch", "letterbox"):
         dropped.add("resize")
+    if base.get("provider") and winning.get("provider") not in (None, base["provider"]):
+        dropped.add("session_option")  # one provider's options mean nothing to another
+    if winning.get("preprocess"):
+        dropped |= {"scale", "mean", "std", "bgr"}
+    elif any(winning.get(name) for name in NORMALISATION):
+        dropped.add("preprocess")
     merged = {name: value for name, value in base.items() if name not in dropped}
     for name, value in winning.items():
         # A flag for one operator's limit must not silently lift the file's limits for the others.

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from dfonnx.errors import SettingsError
 from dfonnx.settings import values as v
-from dfonnx.settings.operators import GROUPS, OPERATORS
+from dfonnx.settings.operators import GROUPS, OPERATORS, operator_name
 from dfonnx.settings.options import Checked, flag, one_of, option, python_only, switch
 from dfonnx.settings.techniques import TASKS
 
@@ -156,7 +156,7 @@ class Settings(ModelSettings):
         f"Mutation operators ({', '.join(OPERATORS)}) or groups ({', '.join(GROUPS)}).",
     )
     ranges: Mapping[str, Sequence[float]] | None = option(
-        None, v.table(v.choice(OPERATORS), v.span), "OPERATOR=LOW,HIGH", "One operator's range.", repeatable=True
+        None, v.table(operator_name, v.span), "OPERATOR=LOW,HIGH", "One operator's range.", repeatable=True
     )
     scheduler: str | None = option(None, v.text, "ADDRESS", "Send the work to this Dask scheduler.")
 

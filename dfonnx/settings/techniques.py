@@ -9,14 +9,15 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Technique:
-    target: str  # module:name under dfonnx.analyses
+    target: str  # module:name
     needs_maps: bool = False
     needs_reference: bool = False
     needs_classes: bool = False
     needs_data: bool = False
+    package: str = "dfonnx.analyses"  # where `target` lies
 
     def load(self) -> Any:
-        return pkgutil.resolve_name(f"dfonnx.analyses.{self.target}")
+        return pkgutil.resolve_name(f"{self.package}.{self.target}")
 
 
 SELECTORS = {
@@ -27,13 +28,13 @@ SELECTORS = {
     "margin": Technique("selection.confidence:margin", needs_classes=True),
     "entropy": Technique("selection.confidence:entropy", needs_classes=True),
     "nns": Technique("selection.confidence:nns", needs_maps=True, needs_classes=True),
-    "lsa": Technique("selection.surprise:rank", needs_maps=True, needs_reference=True, needs_classes=True),
-    "dsa": Technique("selection.surprise:rank", needs_maps=True, needs_reference=True, needs_classes=True),
-    "nac": Technique("selection.greedy:rank", needs_maps=True),
-    "kmnc": Technique("selection.greedy:rank", needs_maps=True, needs_reference=True),
-    "nbc": Technique("selection.greedy:rank", needs_maps=True, needs_reference=True),
-    "snac": Technique("selection.greedy:rank", needs_maps=True, needs_reference=True),
-    "tknc": Technique("selection.greedy:rank", needs_maps=True),
+    "lsa": Technique("selection.surprise:lsa", needs_maps=True, needs_reference=True, needs_classes=True),
+    "dsa": Technique("selection.surprise:dsa", needs_maps=True, needs_reference=True, needs_classes=True),
+    "nac": Technique("selection.greedy:nac", needs_maps=True),
+    "kmnc": Technique("selection.greedy:kmnc", needs_maps=True, needs_reference=True),
+    "nbc": Technique("selection.greedy:nbc", needs_maps=True, needs_reference=True),
+    "snac": Technique("selection.greedy:snac", needs_maps=True, needs_reference=True),
+    "tknc": Technique("selection.greedy:tknc", needs_maps=True),
     "random": Technique("selection.chance:rank"),
 }
 
@@ -72,4 +73,12 @@ HEALTH_CHECKS = {
     "float16_overflow": Technique("health.overflow:check", needs_data=True),
 }
 
-TASKS = ("classification", "binary", "multilabel", "regression", "tensor")
+# Without --task, a model gets the first that recognises it. `tensor` takes any.
+TASKS = {
+    "binary": Technique("binary:Binary", package="dfonnx.tasks"),
+    "regression": Technique("regression:Regression", package="dfonnx.tasks"),
+    "multilabel": Technique("multilabel:Multilabel", package="dfonnx.tasks"),
+    "classification": Technique("classification:Classification", package="dfonnx.tasks"),
+    "tensor": Technique("tensor:Tensor", package="dfonnx.tasks"),
+}
+TASK_OPTIONS = ("classes", "label_offset", "threshold", "tolerance")  # those that only some tasks read

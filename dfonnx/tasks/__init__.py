@@ -1,1 +1,1 @@
-"""What counts as a changed answer, for each kind of model."""
+"""What a model's outputs mean. One file for each task; nothing outside this package asks which task it has."""

@@ -1,42 +1,236 @@
-"""What every task offers. `outputs` is always float32 [input, value]: the model's answer outputs, flattened."""
+"""What every task offers. A new one needs the five abstract methods, and has a default for the rest.
+
+An *answer* is what the model says about one image, in the form that its label takes. Arrays of them have a row for
+each image.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-Answer = int | list[int] | list[float] | None
+from dfonnx.data.dataset import Dataset
+from dfonnx.data.labels import Labels
+from dfonnx.errors import DataError, SettingsError
+from dfonnx.geometry import Geometry
+from dfonnx.results.base import Answer
+from dfonnx.tasks.clues import Clues, Output
+from dfonnx.tasks.metrics.accuracy import Accuracy
+from dfonnx.tasks.metrics.metric import Metric
+from dfonnx.tasks.predictions import Predictions
+
+if TYPE_CHECKING:
+    from dfonnx.tasks.classifier import Classifier
+    from dfonnx.tasks.losses import Losses
+    from dfonnx.tasks.misfit import Fault
+    from dfonnx.tasks.tally import Tally
 
 
-class Task(Protocol):
-    @property
-    def kind(self) -> str: ...
+@dataclass(frozen=True)
+class Task(ABC):
+    kind: ClassVar[str]  # its name in settings/techniques.py
+    # The default mutations. Moving an image changes its right answer, unless the task moves the answer too.
+    operators: ClassVar[str] = "photometric"
+    options: ClassVar[tuple[str, ...]] = ()  # those of TASK_OPTIONS that it reads
+    bulky: ClassVar[bool] = False  # its answers are too large to keep for every image, so they are computed again
+    by_position: ClassVar[bool] = True  # two models' outputs are compared one by one, in their order
+    relative: ClassVar[bool] = True  # a saved failure's right answer is whatever the model says on its source
 
-    @property
-    def classes(self) -> int:
-        """How many classes there are, or 0."""
+    outputs: tuple[Output, ...]  # those that it reads
 
-    def answers(self, outputs: np.ndarray) -> np.ndarray:
-        """What the model says, in the form that labels take."""
+    # Recognising a model
 
-    def margin(self, outputs: np.ndarray, expected: np.ndarray) -> np.ndarray:
-        """How safely each output gives the expected answer: below 0 it does not, and NaN gives minus infinity."""
+    @classmethod
+    def guess(cls, clues: Clues) -> str | None:
+        """None if the model does not look like this task. Otherwise what was assumed, which may be nothing."""
+        return None
 
-    def correct(self, outputs: np.ndarray, expected: np.ndarray) -> np.ndarray:
-        """Whether the answer is the expected one. Unlike `margin`, it breaks a tie as argmax does."""
+    @classmethod
+    @abstractmethod
+    def build(cls, clues: Clues) -> Self: ...
 
-    def is_flat(self, outputs: np.ndarray) -> bool:
-        """Whether these finite outputs are nearly one and the same."""
+    def settled(self, sample: Callable[[], Predictions]) -> tuple[Self, list[str]]:
+        """The task with what depends on the data filled in, and what the user should know of that."""
+        return self, []
 
+    def settings(self) -> dict[str, Any]:
+        """The values of its options, as a run records them."""
+        return {}
+
+    def for_baseline(self) -> dict[str, Any]:
+        """The options under which another model is judged as this one is."""
+        return {"task": self.kind}
+
+    def compares_with(self, other: Task) -> bool:
+        return [each.size for each in self.outputs] == [each.size for each in other.outputs]
+
+    def require_same(self, kind: str, run: str) -> None:
+        if kind != self.kind:
+            raise DataError(f"{run} fuzzed a {kind} task, not {self.kind}. Set --task to match.")
+
+    def require_gate(self) -> None:  # noqa: B027
+        """Raise if a verdict would rest on a default that the user should choose."""
+
+    # Answers
+
+    @abstractmethod
+    def decode(self, outputs: Mapping[str, np.ndarray], geometry: Geometry) -> Predictions:
+        """`outputs` are by name, each with a first axis for the images of one batch."""
+
+    @abstractmethod
+    def answers(self, predictions: Predictions) -> np.ndarray: ...
+
+    @abstractmethod
+    def margin(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        """How safely each gives the expected answer: under 0 it does not, and NaN gives minus infinity."""
+
+    @abstractmethod
     def plain(self, answer: Any) -> Answer:
         """One answer, for JSON."""
 
+    def revive(self, answers: Sequence[Answer]) -> np.ndarray | None:
+        """The way back from `plain`, or None if there is none."""
+        return None if None in answers else np.array(answers, np.float32)
 
-def finite(outputs: np.ndarray) -> np.ndarray:
-    return np.asarray(np.isfinite(outputs).all(axis=1))
+    def correct(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        return self.margin(predictions, expected) >= 0
 
+    def expected(self, predictions: Predictions, labels: Labels | None) -> np.ndarray:
+        """What each image's mutants must still give."""
+        return self.answers(predictions)
 
-def changed(task: Task, outputs: np.ndarray, before: np.ndarray) -> np.ndarray:
-    """Whether the answer differs from that of the outputs `before`."""
-    return ~task.correct(outputs, task.answers(before)) | ~finite(before)
+    def changed(self, after: Predictions, before: Predictions, labels: Labels | None = None) -> np.ndarray:
+        return ~self.correct(after, self.expected(before, labels)) | ~before.finite
+
+    def seeds(self, predictions: Predictions, labels: Labels | None) -> np.ndarray:
+        """The images that have an answer worth breaking."""
+        return predictions.finite
+
+    def support(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        """How strongly each backs the expected answer, on a scale whose differences can be summed."""
+        return self.margin(predictions, expected)
+
+    # Two models
+
+    @property
+    def agreement(self) -> Metric:
+        """Takes a baseline's answers in the place of labels."""
+        return Accuracy(self)
+
+    def gaps(self, mine: Predictions, other: Task, theirs: Predictions) -> np.ndarray:
+        """[2, output]: the summed squares of the other's values, and of the difference from them."""
+        own, wanted = (each.rows[theirs.finite].astype(np.float64) for each in (mine, theirs))
+        squares = np.stack([np.square(wanted).sum(axis=0), np.square(own - wanted).sum(axis=0)])
+        sizes = [output.size for output in self.outputs]
+        starts = np.cumsum([0, *sizes[:-1]]) if sum(sizes) == squares[0].size else [0]
+        return np.add.reduceat(squares.reshape(2, -1), starts, axis=1)
+
+    # Labels
+
+    @property
+    def class_count(self) -> int:
+        """How many class names it takes."""
+        return 0
+
+    def read_labels(self, data: Dataset, names: list[str], offset: int) -> tuple[Labels | None, list[str]]:
+        """The labels as answers, or None if they do not fit, and the class names."""
+        return None, names
+
+    @property
+    def metrics(self) -> Mapping[str, Metric]:
+        """What is measured against labels. The first leads."""
+        return {"accuracy": Accuracy(self)}
+
+    def errors(self, predictions: Predictions, truth: np.ndarray) -> np.ndarray:
+        """How many mistakes each image has."""
+        return (~self.correct(predictions, truth)).astype(np.int32)
+
+    def label_readings(self, data: Dataset, names: list[str]) -> Iterator[tuple[int, list[str]]]:
+        """Other ways to read the labels that `init` should try: each an offset, and class names or none."""
+        return iter(())
+
+    def label_cells(self, answer: Answer) -> list[object]:
+        """The answer as the cells of a label table, if it can be one."""
+        return [] if answer is None else list(answer) if isinstance(answer, list) else [answer]
+
+    def count_fault_types(self, truth: np.ndarray, answers: np.ndarray) -> int:
+        """How many kinds of mistake these wrong answers show."""
+        return 0
+
+    def members(self, answers: np.ndarray) -> dict[int, np.ndarray]:
+        """For each class that some of the answers hold, which those are."""
+        return {}
+
+    def distinct(self, answers: np.ndarray) -> np.ndarray:
+        """How often each different answer occurs. Empty where answers are not of a few kinds."""
+        return np.zeros(0, int)
+
+    # Uncertainty
+
+    def probabilities(self, predictions: Predictions) -> np.ndarray:
+        """[image, class], or no column."""
+        return np.zeros((len(predictions), 0), np.float32)
+
+    def doubt(self, clean: Predictions, mutated: Sequence[Predictions]) -> np.ndarray:
+        """How likely each answer is to be wrong, higher being likelier, from those on weak mutants."""
+        answers = self.answers(clean)
+        return np.asarray(1 - np.mean([self.margin(each, answers) for each in mutated], axis=0))
+
+    def explain_doubt(self, doubt: float) -> str:
+        return f"weak mutations move its output by {doubt:.2g} times the tolerance"
+
+    def lacks_scores(self) -> str | None:
+        """Why a technique that reads class scores cannot serve it, if that is so."""
+        return f"class scores, which a {self.kind} task lacks: choose another, or set --task"
+
+    def as_classifier(self, purpose: str) -> Classifier:
+        """For a technique that reads class scores."""
+        raise SettingsError(f"{purpose} needs {self.lacks_scores()}.")
+
+    def require_trainable(self) -> None:
+        if type(self).losses is Task.losses:
+            raise SettingsError(f"repair cannot train a {self.kind} task. Train the model in its own framework.")
+
+    def losses(self) -> Losses:
+        """Importing them needs PyTorch."""
+        raise NotImplementedError
+
+    # Signs of a broken model
+
+    def is_flat(self, predictions: Predictions) -> bool:
+        """Whether these finite predictions are nearly one and the same."""
+        rows = predictions.rows
+        return bool(np.abs(rows - rows[0]).max() <= 1e-5 * np.abs(rows).max())
+
+    def tied(self, predictions: Predictions) -> np.ndarray:
+        """Where nothing but the order of the outputs picks the answer."""
+        return np.zeros(len(predictions), bool)
+
+    def votes(self, predictions: Predictions) -> np.ndarray:
+        """Counts that `doubts` reads, summed over the images."""
+        return np.zeros(0, int)
+
+    def doubts(self, tally: Tally, names: list[str]) -> Iterator[str]:
+        """Wrong preprocessing raises no error, so look for its signs."""
+        return iter(())
+
+    def misfit(self, truth: np.ndarray, answers: np.ndarray, names: list[str]) -> Fault | None:
+        """A sign that the model does not belong to these labels at all."""
+        return None
+
+    # Wording and drawing
+
+    @classmethod
+    def name(cls, answer: Answer, names: list[str]) -> str:
+        return "NaN" if answer is None else str(answer)
+
+    def draw(self, pixels: np.ndarray, predict: Callable[[], Predictions]) -> np.ndarray:
+        """The images with the model's answers on them, where those have a place in an image."""
+        return pixels
+
+    def fault_type(self, expected: Answer, predicted: Answer, names: list[str]) -> str:
+        return "beyond the tolerance"

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from dfonnx.results.base import Answer
+from dfonnx.settings.techniques import TASKS
+from dfonnx.tasks.task import Task
 
 
 def answer_name(answer: Answer, task: str, names: list[str]) -> str:
-    if answer is None:
-        return "(a tensor)" if task == "tensor" else "NaN"
-    if task == "regression" and isinstance(answer, list):
-        return ", ".join(f"{value:.4g}" for value in answer[:8])
-    indices = answer if isinstance(answer, list) else [answer]
-    return ";".join(names[int(index)] if names else str(index) for index in indices) or "none"
+    kind: type[Task] = TASKS[task].load() if task in TASKS else Task
+    return kind.name(answer, names)
+
+
+def class_title(number: int, names: list[str]) -> str:
+    """Such as "class cat". A name that stands twice in the list gives way to the number."""
+    return f"class {names[number] if names and names.count(names[number]) == 1 else number}"

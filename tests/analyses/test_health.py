@@ -127,7 +127,7 @@ def test_compare_blames_the_training_node_and_not_its_convolution():
 
 def test_fuzzing_a_random_model_says_so_and_lists_no_unchanged_answer():
     result = dfonnx.fuzz(CLASSIFIER.build("random"), broken.PIXELS)
-    assert "'draw' draws random numbers" in result.warnings[0]
+    assert any("'draw' draws random numbers" in warning for warning in result.warnings)
     assert [each for each in result.failures if each.expected == each.predicted] == []
 
 
@@ -151,3 +151,14 @@ def test_outputs_are_paired_whatever_their_order(names):
 
 def test_the_output_that_differs_is_named_though_it_is_the_small_one():
     assert dfonnx.compare(heads(), heads(last="Exp"), graphs.images()).origin.node == "boxes"
+
+
+def test_dynamic_quantization_does_not_hide_a_mixed_batch():
+    small = graphs.quantized(CLASSIFIER.build("batch-mixing"), "q.onnx", None, "dynamic")
+    assert found(dfonnx.gate(small, broken.PIXELS, max_flip_rate=0.9)) == [("batch", "mix", True)]
+
+
+def test_a_shift_of_all_the_logits_in_a_batch_is_no_fault():
+    net = graphs.Net.extending(CLASSIFIER.build())
+    shifted = net.model(net.op("Sub", net.end, net.op("ReduceMax", net.end)))
+    assert dfonnx.gate(shifted, broken.PIXELS, max_flip_rate=0.9).findings == []

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import entr, softmax
 
 import dfonnx
-from dfonnx.analyses.common.probabilities import Probabilities, condense
+from dfonnx.analyses.common.probabilities import condense
 from tests import graphs
 
 MANY = graphs.classifier(outputs=21_000)
@@ -63,7 +63,7 @@ def test_confidence_scores_of_many_classes_are_exact(method, score):
 def test_the_likeliest_classes_stand_in_for_all():
     chance = np.random.default_rng(0)
     whole = softmax(8 * chance.normal(size=3000) + 2 * chance.normal(size=(300, 3000)), axis=1)
-    kept, near = Probabilities.of(condense(whole)), chance.integers(0, 300, (300, 10))
+    kept, near = condense(whole), chance.integers(0, 300, (300, 10))
     predicted = whole.argmax(axis=1)
     smoothed = (whole + whole[near].mean(axis=1)) / 2
     np.testing.assert_array_equal(kept.predicted, predicted)

@@ -4,7 +4,6 @@ import pytest
 from scipy.special import log_softmax
 
 import dfonnx
-from dfonnx.mutations.mutants import active_operators
 from dfonnx.mutations.space import Space
 from tests import graphs, reference
 
@@ -32,7 +31,8 @@ def test_scores_equal_plain_onnx_runtime_and_numpy(model, data, bounds):
 
 def test_rates_and_blame_by_operator(model, data):
     (pixels, labels), result = data, dfonnx.scan(model, data)
-    names = np.array([active_operators(row)[0] for row in Space("paper", ["basic"]).random(np.arange(200)).rows])
+    drawn = Space("paper", ["basic"]).random(np.arange(200))
+    names = np.array([drawn.operators(row)[0] for row in range(200)])
     before, after = (reference.run(model, each).argmax(axis=1) for each in (pixels, mutants(pixels)))
     assert (result.flip_rate, result.accuracy.clean) == (np.mean(before != after), np.mean(before == labels))
     for name, score in result.operators.items():

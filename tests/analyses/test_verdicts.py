@@ -225,3 +225,37 @@ def test_a_run_that_lacks_a_field_with_a_default_opens(model, data):
         del saved[name]
     Path("run/result.json").write_text(json.dumps(saved))
     assert (dfonnx.render("run").partial, dfonnx.render("run").findings) == (False, [])
+
+
+def test_a_screener_that_flags_many_to_find_a_rare_class_is_not_guessing():
+    scores = reference.run(built("binary"), broken.PIXELS)[:, 0]
+    labels = (scores >= np.sort(scores)[-12]).astype(int)  # it flags half of the images, and a tenth are positive
+    net = graphs.Net.extending(built("binary"))
+    eager = net.model(net.op("Sub", net.end, np.quantile(scores, 0.3)))
+    result = dfonnx.gate(eager, (broken.PIXELS, labels), baseline=eager, min_recall=0.9, max_accuracy_drop=0.01)
+    assert (result.passed, result.checks[0].value) == (True, 1)
+
+
+def test_a_baseline_that_gets_nothing_right_is_refused():
+    net = graphs.Net.extending(built("regression"))
+    off = net.model(net.op("Add", net.end, np.float32(100)))
+    with pytest.raises(dfonnx.ModelError, match="baseline's accuracy is only 0%"):
+        dfonnx.gate(off, data_of("regression"), baseline=off, max_accuracy_drop=0.01, task="regression", tolerance=2)
+
+
+def two_heads(second=1.0):
+    net = graphs.Net()
+    body = net.body()
+    return net.model(net.head(body, 6, 5), net.op("Mul", net.head(body, 6, 9), np.float32(second), into="second"))
+
+
+def test_an_output_that_is_not_the_answer_is_not_passed_over_in_silence():
+    pixels = graphs.images(30)
+    assert "no check covers the output 'second'" in dfonnx.gate(two_heads(), pixels, max_flip_rate=0.9).reason
+    assert "'second' holds NaN" in dfonnx.gate(two_heads(np.nan), pixels, max_flip_rate=0.9).reason
+    assert any(
+        "'second' is not the answer, but differs" in each
+        for each in dfonnx.compare(two_heads(), two_heads(2), pixels).warnings
+    )
+    result = dfonnx.gate(two_heads(np.nan), pixels, baseline=two_heads(), min_agreement=0.9, tolerance=0.1)
+    assert (result.task, result.checks[1].value, result.origin.node) == ("regression", 0, "second")

@@ -8,7 +8,7 @@ from onnx import helper
 import dfonnx
 from dfonnx.analyses.common.gradients import differentiable
 from dfonnx.graph.model import load_model
-from dfonnx.runtime.subject import Subject
+from dfonnx.runtime.describing import describe
 from dfonnx.settings.shared import ModelSettings
 from tests import graphs
 
@@ -22,7 +22,7 @@ def plain(model, values):
 
 
 def subject_of(model, **options):
-    return Subject(load_model(model), ModelSettings(**options))
+    return describe(load_model(model), ModelSettings(**options))
 
 
 def outputs_of(subject, pixels):

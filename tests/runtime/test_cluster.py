@@ -7,7 +7,11 @@ import pytest
 from distributed import Client, LocalCluster
 
 import dfonnx
+from dfonnx.analyses.common.opening import open_study
+from dfonnx.analyses.common.snapshots import predict_on, take_snapshot
+from dfonnx.settings.shared import Settings
 from tests import reference
+from tests.graphs import first_weight
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +59,29 @@ def test_an_unreachable_scheduler_is_a_clear_error(run, model, npz):
         unused.bind(("127.0.0.1", 0))
         done = run("scan", model, npz, "--scheduler", f"tcp://127.0.0.1:{unused.getsockname()[1]}")
     assert (done.returncode, "No Dask scheduler answers" in done.stderr) == (3, True)
+
+
+def test_workers_let_go_of_variants(cluster, model, data):
+    with Client(cluster, set_as_default=False) as client:
+
+        def held():
+            return max(client.run(lambda dask_worker: sum("dfonnx" in name for name in dask_worker.plugins)).values())
+
+        with open_study("scan", model, data, Settings(scheduler=cluster.scheduler_address)) as study:
+            snapshot = take_snapshot(study, study.subject, np.arange(8))
+            name, weight = first_weight(model)
+            for factor in range(12):
+                seen = predict_on(study, study.subject.with_weights({name: weight * factor}), snapshot.images)
+                assert held() <= 2  # the untouched model, and this one
+                assert np.array_equal(seen.rows, snapshot.predictions.rows) == (factor == 1)
+        assert held() == 0
+
+
+def test_a_users_exception_comes_back_from_a_worker(cluster, model, data):
+    def function(values, home=os.getpid()):  # noqa: B008
+        if os.getpid() != home:
+            raise KeyError("only on a worker")
+        return values.reshape(len(values), -1)[:, :10]
+
+    with pytest.raises(KeyError, match="only on a worker"):
+        dfonnx.select(function, data, scheduler=cluster.scheduler_address)

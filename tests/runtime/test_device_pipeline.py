@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import dfonnx
-from dfonnx.runtime import devices, engine
+from dfonnx.runtime import devices
 from dfonnx.runtime.backends import Cuda, Host
-from dfonnx.runtime.sessions import open_session
+from dfonnx.runtime.runners import onnx_runner
+from dfonnx.runtime.runners.sessions import open_session
 from tests import graphs, reference
 
 
@@ -19,8 +20,8 @@ def pretend_cuda(monkeypatch):
     def start(backend):
         monkeypatch.setattr(devices, "choose_device", lambda wanted: "cuda")
         monkeypatch.setattr(devices, "kernel_problem", lambda: None if backend else "numba-cuda is not installed.")
-        monkeypatch.setattr(engine, "open_session", lambda model, folder, device: open_session(model, folder))
-        monkeypatch.setattr(engine, "Cuda", backend)
+        monkeypatch.setattr(onnx_runner, "open_session", lambda model, folder, provider: open_session(model, folder))
+        monkeypatch.setattr(onnx_runner, "Cuda", backend)
 
     return start
 

@@ -33,7 +33,7 @@ def test_the_blocked_layout_gives_the_same_scores_and_pictures(model, data, monk
     blocks, observe = set(), Engine.observe
 
     def spy(engine, *views, **options):
-        blocks.update(tap.block for tap in engine.taps)
+        blocks.update(tap.block for tap in engine.maps.taps)
         return observe(engine, *views, **options)
 
     monkeypatch.setattr(Engine, "observe", spy)

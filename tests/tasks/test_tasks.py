@@ -2,25 +2,41 @@ import numpy as np
 import pytest
 
 import dfonnx
-from dfonnx.tasks.classes import Classification, Thresholds
-from dfonnx.tasks.distances import Distances
-from dfonnx.tasks.task import changed
+from dfonnx.tasks.binary import Binary
+from dfonnx.tasks.classification import Classification
+from dfonnx.tasks.clues import Output
+from dfonnx.tasks.multilabel import Multilabel
+from dfonnx.tasks.regression import Regression
+from dfonnx.tasks.tensor import Tensor
 from tests import graphs
 
 
+def outputs(*shapes, ragged=False):
+    return tuple(Output(f"y{number}", "", shape, True, "", ragged) for number, shape in enumerate(shapes))
+
+
 def differs(task, before, after):
-    return bool(changed(task, *(np.array(each, "f4").reshape(1, -1) for each in (after, before)))[0])
+    def decoded(values):
+        parts = np.split(np.array(values, "f4").ravel(), np.cumsum([each.size for each in task.outputs])[:-1])
+        shaped = {
+            each.name: part.reshape(1, *[-1] * each.ragged, *each.shape)
+            for each, part in zip(task.outputs, parts, strict=True)
+        }
+        return task.decode(shaped, None)
+
+    return bool(task.changed(decoded(after), decoded(before))[0])
 
 
 @pytest.mark.parametrize(
     ("task", "before", "same", "other"),
     [
-        (Classification(3, "logits"), [0, 2, 1], [0, 2, 2], [2, 2, 1]),  # a tie goes to the first
-        (Thresholds("binary", (0.5,), "probabilities"), [0.9], [0.51], [0.49]),
-        (Thresholds("binary", (0.2,), "logits"), [0], [-1.3], [-1.5]),
-        (Thresholds("multilabel", (0.5, 0.9), "probabilities"), [0.6, 0.6], [0.55, 0.85], [0.6, 0.95]),
-        (Distances("regression", (0.1, 1), ((2,),)), [0, 0], [0.09, -0.9], [0.11, 0]),
-        (Distances("tensor", (0.1,), ((2,), (2,))), [99, 99, 1, 1], [95, 95, 1, 1], [99, 99, 1, 0.8]),
+        (Classification(outputs((3,)), False), [0, 2, 1], [0, 2, 2], [2, 2, 1]),  # a tie goes to the first
+        (Binary(outputs((1,)), True, (0.5,)), [0.9], [0.51], [0.49]),
+        (Binary(outputs((1,)), False, (0.2,)), [0], [-1.3], [-1.5]),
+        (Multilabel(outputs((2,)), True, (0.5, 0.9)), [0.6, 0.6], [0.55, 0.85], [0.6, 0.95]),
+        (Regression(outputs((2,)), (0.1, 1), True), [0, 0], [0.09, -0.9], [0.11, 0]),
+        (Tensor(outputs((2,), (2,)), (0.1,), True), [99, 99, 1, 1], [95, 95, 1, 1], [99, 99, 1, 0.8]),
+        (Tensor(outputs((1,), ragged=True), (0.1,), True), [1] * 1000, [1] * 1001, [1] * 4096),
     ],
 )
 def test_what_counts_as_a_changed_answer(task, before, same, other):
@@ -34,13 +50,13 @@ def test_what_counts_as_a_changed_answer(task, before, same, other):
 def test_a_detector_that_loses_its_scores_has_changed(fields_first):
     rows = np.random.default_rng(0).uniform(0, [640, 640, 640, 640, 1], (100, 5))
     before, after = (each.T if fields_first else each for each in (rows, rows * [1, 1, 1, 1, 0]))
-    task = Distances("tensor", (0.1,), (before.shape,))
+    task = Tensor(outputs(before.shape), (0.1,), True)
     assert differs(task, before, after)
     assert not differs(task, before, before * 1.01)
 
 
 @pytest.mark.parametrize(
-    ("outputs", "last", "task", "assumed"),
+    ("width", "last", "task", "assumed"),
     [
         (10, None, "classification", False),
         (2, "Softmax", "classification", False),
@@ -50,8 +66,8 @@ def test_a_detector_that_loses_its_scores_has_changed(fields_first):
         (5, "Sigmoid", "multilabel", True),
     ],
 )
-def test_the_task_is_inferred_and_a_guess_is_said(outputs, last, task, assumed):
-    result = dfonnx.inspect(graphs.classifier(outputs=outputs, last=last))
+def test_the_task_is_inferred_and_a_guess_is_said(width, last, task, assumed):
+    result = dfonnx.inspect(graphs.classifier(outputs=width, last=last))
     assert (result.task, any("--task" in warning for warning in result.warnings)) == (task, assumed)
 
 

@@ -17,7 +17,7 @@ from PIL import Image
 
 import dfonnx
 from benchmarks.common import input_shape, medians, photos, timed
-from dfonnx.runtime import engine
+from dfonnx.runtime.runners import onnx_runner
 from experiments.common import table
 
 PEAK = "import atexit, dfonnx.cli; atexit.register(lambda: open('peak', 'w').write(open('/proc/self/status').read()))"
@@ -125,7 +125,7 @@ def _grow(command: str, models: list[str], fewest: object, *options: str) -> Non
 
 def _share(model: str) -> str:
     """On one thread, so that the times add up."""
-    inside, marks, opener = [], {}, engine.open_session
+    inside, marks, opener = [], {}, onnx_runner.open_session
 
     def watched(*arguments: object) -> object:
         session = opener(*arguments)
@@ -136,8 +136,8 @@ def _share(model: str) -> str:
     def mark(step: str, done: int, total: int) -> None:
         marks[step] = np.array([sum(inside), time.perf_counter()])
 
-    engine.open_session = watched
+    onnx_runner.open_session = watched
     for count in (64, 500):  # the first loads the kernels
         dfonnx.fuzz(model, photos(count, input_shape(model)), threads=1, shrink=False, progress=mark)
-    engine.open_session = opener
+    onnx_runner.open_session = opener
     return f"{np.divide(*(marks['Fuzzing'] - marks['Finding seeds'])):.0%}"

@@ -15,7 +15,7 @@ import onnxruntime
 
 import dfonnx
 from benchmarks.common import Timer, input_shape, medians, photos, rounds_of, timed
-from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.common.opening import open_study
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
 from dfonnx.graph.editor import Editor
 from dfonnx.runtime.devices import usable_cores
@@ -34,9 +34,9 @@ def run(models: list[str], rounds: int) -> None:
         probe, step = _floats(photos(8, shape)), _plain(model, usable_cores())
         count = 2 ** round(np.log2(8 * SECONDS / min(timed(lambda: step(probe, probe))() for _ in range(3))))  # noqa: B023
         pixels = photos(count, shape)
-        with Study("scan", model, pixels, ScanSettings(device="cpu")) as study:
+        with open_study("scan", model, pixels, ScanSettings(device="cpu")) as study:
             layers = study.subject.layers
-            study.subject.station(layers, blocked=True)  # as any scan of more than a few seconds does
+            study.subject.exposing(layers, blocked=True)  # as any scan of more than a few seconds does
             timers = {"dfonnx": timed(lambda: measure_vulnerability(study, layers))}  # noqa: B023
             timers |= {name: _tuned(peer, model, _floats(pixels)) for name, peer in PEERS.items()}
             times = rounds_of(timers, rounds, rest=0.25)

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dfonnx.analyses.attacking.ball import Attack, levels, moved, noise
+from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.seeds import CLEAR, Judge, Seeds
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
 from dfonnx.data.pictures import thumbnail
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.graph.layers import Layer, pick_layers
-from dfonnx.graph.model import ModelSource
 from dfonnx.results.maps import AttackedMap, AttackResult
-from dfonnx.runtime.units import Record, Unit
+from dfonnx.runtime.batches import Batch
 from dfonnx.settings.commands import AttackSettings
 from dfonnx.settings.techniques import ATTACKS
 from dfonnx_kernels.statistics import DISTANCE
@@ -25,8 +27,16 @@ SCAN_SAMPLE = 2000
 PICTURES = 24
 
 
-def attack(model: ModelSource, data: Any, settings: AttackSettings) -> AttackResult:
-    with Study("attack", model, data, settings) as study:
+@dataclass(frozen=True)
+class _Effects:
+    """On the untouched model. A column for the attack, and one for random noise of its size."""
+
+    broken: np.ndarray
+    distance: np.ndarray
+
+
+def attack(model: AnyModel, data: Any, settings: AttackSettings) -> AttackResult:
+    with open_study("attack", model, data, settings) as study:
         layers = study.subject.require_layers("an attack")
         targets = [_named(study, name) for name in settings.maps or ()]
         seeds = Seeds(study, indices=np.arange(min(len(study.data), 4 * settings.seeds)))
@@ -43,21 +53,21 @@ def attack(model: ModelSource, data: Any, settings: AttackSettings) -> AttackRes
         chosen, maps = np.arange(min(len(seeds), settings.seeds)), list[AttackedMap]()
         for layer, channel in targets:
             pixels = method(chosen, layer, channel)
-            job = partial(_confirm, seeds.judge, channel, settings.epsilon, settings.seed)
-            record = seeds.run(job, chosen, [layer], {"attacked": pixels}, passes=5)
+            job = partial(_confirm, channel, settings.epsilon, settings.seed)
+            effects = seeds.run(job, chosen, [layer], {"attacked": pixels}, passes=5)
             pictures = []
-            for row in np.flatnonzero(record["broken"][:, 0])[: int(bool(settings.out) and len(maps) < PICTURES)]:
+            for row in np.flatnonzero(effects.broken[:, 0])[: int(bool(settings.out) and len(maps) < PICTURES)]:
                 for number, image in enumerate((seeds.pixels(chosen[[row]])[0], pixels[row])):
                     pictures.append(
-                        study.attach(f"pictures/map-{layer.index}-{channel}-{number}.png", thumbnail(image))
+                        study.recorder.attach(f"pictures/map-{layer.index}-{channel}-{number}.png", thumbnail(image))
                     )
-            figures = [*record["broken"].mean(axis=0).tolist(), *record["distance"].mean(axis=0).tolist()]
+            figures = [*effects.broken.mean(axis=0).tolist(), *effects.distance.mean(axis=0).tolist()]
             maps.append(
                 AttackedMap(layer.name, layer.index, channel, figures[0], figures[1], figures[2], figures[3], pictures)
             )
             if settings.progress:
                 settings.progress("Attacking maps", len(maps), len(targets))
-        return study.result(AttackResult, method=settings.method, seeds=len(chosen), maps=maps)
+        return conclude(study, AttackResult, method=settings.method, seeds=len(chosen), maps=maps)
 
 
 def _named(study: Study[AttackSettings], name: str) -> tuple[Layer, int]:
@@ -72,10 +82,10 @@ def _named(study: Study[AttackSettings], name: str) -> tuple[Layer, int]:
     return layers[0], int(channel)
 
 
-def _confirm(judge: Judge, channel: int, epsilon: float, seed: int, unit: Unit) -> Record:
-    """The attack, and random noise of its size, on the untouched model."""
-    signs = np.sign(noise(unit.pixels.shape, "control", (seed, unit.given["input"], 0)))
-    views, expected = [unit.given["attacked"], moved(unit.pixels, levels(epsilon) * signs)], judge.expected(unit)
-    distances = unit.engines[-1].observe(unit.pixels, [None, *views]).statistics[:, :, DISTANCE, channel]
-    broken = [judge(unit, view, expected)[0] < -CLEAR for view in views]
-    return {"broken": np.stack(broken, axis=1), "distance": np.nan_to_num(distances.T, posinf=0)}
+def _confirm(channel: int, epsilon: float, seed: int, batch: Batch) -> _Effects:
+    pixels, judge = batch.model.pixels, Judge(batch)
+    signs = np.sign(noise(pixels.shape, "control", (seed, batch.given["input"], 0)))
+    views = [batch.given["attacked"], moved(pixels, levels(epsilon) * signs)]
+    distances = batch.watched.observe([None, *views]).statistics[:, :, DISTANCE, channel]
+    broken = [judge(view).margin < -CLEAR for view in views]
+    return _Effects(np.stack(broken, axis=1), np.nan_to_num(distances.T, posinf=0))

@@ -22,10 +22,10 @@ BATCH_PIXELS = 1 << 18
 
 def prepare(seeds: Seeds, settings: AttackSettings) -> Attack:
     network = differentiable(seeds.study.subject)
-    steps = seeds.study.resolved["steps"] = settings.steps or STEPS
+    steps = seeds.study.recorder.resolved["steps"] = settings.steps or STEPS
 
     def attack(chosen: np.ndarray, layer: Layer, channel: int) -> np.ndarray:
-        seeds.study.pipeline.passes += (1 + steps) * len(chosen)
+        seeds.study.executor.passes += (1 + steps) * len(chosen)
         keys = (settings.seed, seeds.index[chosen], 0)
         return climb(
             network, seeds.pixels(chosen), (layer, [channel]), settings.epsilon, settings.epsilon / 3, steps, keys

@@ -11,7 +11,7 @@ from dfonnx.analyses.attacking.ball import Attack, levels, moved, noise
 from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.graph.layers import Layer
 from dfonnx.mutations import keyed
-from dfonnx.runtime.units import Record, Unit
+from dfonnx.runtime.batches import Batch
 from dfonnx.settings.commands import AttackSettings
 
 STEPS = 200
@@ -19,21 +19,21 @@ HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # the shares of 
 
 
 def prepare(seeds: Seeds, settings: AttackSettings) -> Attack:
-    steps = seeds.study.resolved["steps"] = settings.steps or STEPS
+    steps = seeds.study.recorder.resolved["steps"] = settings.steps or STEPS
 
     def attack(chosen: np.ndarray, layer: Layer, channel: int) -> np.ndarray:
         job = partial(_search, channel, levels(settings.epsilon), steps, settings.seed)
-        return np.asarray(seeds.run(job, chosen, [layer], passes=steps)["pixels"])
+        return seeds.run(job, chosen, [layer], passes=steps)
 
     return attack
 
 
-def _search(channel: int, radius: int, steps: int, seed: int, unit: Unit) -> Record:
-    pixels, inputs = unit.pixels, unit.given["input"]
+def _search(channel: int, radius: int, steps: int, seed: int, batch: Batch) -> np.ndarray:
+    pixels, inputs = batch.model.pixels, batch.given["input"]
     count, height, width, channels = pixels.shape
 
     def feature_map(change: np.ndarray) -> np.ndarray:
-        return unit.engines[-1].observe(moved(pixels, change), keep_maps=True).maps[0][0, :, channel].reshape(count, -1)
+        return batch.watched.observe([moved(pixels, change)], keep_maps=True).maps[0][0, :, channel].reshape(count, -1)
 
     clean = feature_map(np.zeros(()))
     best = np.broadcast_to(
@@ -50,4 +50,4 @@ def _search(channel: int, radius: int, steps: int, seed: int, unit: Unit) -> Rec
         distance = np.square(feature_map(trial) - clean).mean(axis=1)
         better = distance > reached
         best[better], reached[better] = trial[better], distance[better]
-    return {"pixels": moved(pixels, best)}
+    return moved(pixels, best)

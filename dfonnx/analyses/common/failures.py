@@ -26,17 +26,10 @@ def picture_paths(index: int) -> tuple[str, str]:
     return f"failures/{index:06d}.png", f"sources/{index:06d}.png"
 
 
-def label_files(failures: Sequence[Failure], task: str) -> dict[str, bytes]:
+def label_files(failures: Sequence[Failure], task: Task) -> dict[str, bytes]:
     """What makes the failures folder a labelled data set."""
-    rows: list[list[object]] = []
-    for failure in failures:
-        answer = failure.right_answer
-        if answer is not None:
-            cells: Any = answer if task == "regression" else [answer]
-            several = (
-                [";".join(map(str, answer)) or "none"] if task == "multilabel" and isinstance(answer, list) else None
-            )
-            rows.append([PurePosixPath(failure.image).name, *(several or cells)])
+    cells = {PurePosixPath(failure.image).name: task.label_cells(failure.right_answer) for failure in failures}
+    rows = [[name, *label] for name, label in cells.items() if label]
     if not rows:
         return {}
     header = ["label"] if len(rows[0]) == 2 else [f"output{number}" for number in range(len(rows[0]) - 1)]
@@ -57,33 +50,32 @@ class Saved:
     def entries(self) -> list[dict[str, Any]]:
         return list(self.result["failures"])
 
+    @property
+    def channels(self) -> int:
+        """Of the input that the failures were made for."""
+        sides = dict(zip(self.result["input"]["layout"], self.result["input"]["shape"], strict=False))
+        return int(self.result["settings"].get("channels") or sides.get("C", 1))
+
     def expected(self, task: Task, *, clean: bool = False) -> np.ndarray | None:
         """The right answers, or None where that is whatever the model says on the source.
 
         In a run with a baseline they are the baseline's answers on the mutants, unless `clean` asks for the sources'.
         """
-        if self.result["task"] != task.kind:
-            raise DataError(f"{self.folder} fuzzed a {self.result['task']} task, not {task.kind}. Set --task to match.")
+        task.require_same(self.result["task"], f"{self.folder}")
+        if task.relative and not (self.result["baseline"] or clean):
+            return None
         answers = [entry["expected"] for entry in self.entries]
         if clean:
             answers = [
                 old if e.get("clean") is None else e["clean"] for old, e in zip(answers, self.entries, strict=True)
             ]
-        if task.kind == "tensor" and self.result["baseline"]:
+        expected = task.revive(answers)
+        if expected is None:
             raise DataError(
                 f"{self.folder} holds disagreements between tensors, which only the baseline can judge. "
                 f"Use dfonnx compare BASELINE MODEL {self.folder / 'failures'}."
             )
-        if not task.classes:
-            return np.array(answers, np.float32) if self.result["baseline"] else None
-        indices = [np.array(answer, int, ndmin=1) for answer in (0 if answer is None else answer for answer in answers)]
-        if max((int(index.max(initial=0)) for index in indices), default=0) >= task.classes:
-            raise DataError(
-                f"{self.folder} expects classes that this model, with {task.classes}, lacks. Check the model."
-            )
-        if task.kind == "multilabel":
-            return np.array([np.isin(np.arange(task.classes), index) for index in indices], np.int8)
-        return np.array([index[0] for index in indices], int)
+        return expected
 
 
 def load_failures(run: str | os.PathLike[str]) -> Saved:

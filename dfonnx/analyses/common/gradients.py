@@ -10,7 +10,8 @@ from dfonnx.errors import ModelError, SettingsError, install_hint, some
 from dfonnx.graph.passes.rebatch import rebatch
 from dfonnx.graph.quantizers import quantized_operators
 from dfonnx.runtime import devices
-from dfonnx.runtime.subject import Subject, sample_images
+from dfonnx.runtime.feeding import sample_images
+from dfonnx.runtime.subject import Subject
 
 if TYPE_CHECKING:
     from dfonnx.autograd.network import Network
@@ -19,20 +20,23 @@ _BLACK_BOX = "attack --method square and the other fuzzing strategies need no gr
 
 
 def differentiable(subject: Subject) -> Network:
-    name, feed, native = subject.model.name, subject.feed, subject.image.batch or 1
-    if operators := quantized_operators(subject.model.proto):
+    name, feed, native = subject.name, subject.feed, subject.feed.image.batch or 1
+    graph = subject.require_graph("gradients")
+    if feed.preprocess:
+        raise SettingsError(f"dfonnx cannot differentiate preprocess. Use scale, mean and std; {_BLACK_BOX}")
+    if operators := quantized_operators(graph.model.proto):
         raise ModelError(
             f"{name} is quantized ({some(operators)}), so it has no gradients. Give the float model; {_BLACK_BOX}"
         )
     try:
         import torch
 
-        from dfonnx.autograd.network import Entrance, Network
+        from dfonnx.autograd.network import InputSpec, Network
     except ImportError:
         raise SettingsError(f"Gradients need PyTorch. {install_hint('repair')}") from None
     torch.set_num_threads(subject.settings.threads or devices.usable_cores())
     levels = feed.normalisation.levels(feed.frame.channels)
-    entrance = Entrance(
+    spec = InputSpec(
         feed.image.name,
         feed.planar,
         feed.shape,
@@ -41,12 +45,14 @@ def differentiable(subject: Subject) -> Network:
         feed.normalisation.bgr,
         feed.extras,
     )
-    flat = rebatch(subject.flat, feed.image.name, native) if subject.rebatched else subject.flat
-    network = Network(flat, subject.model.folder, entrance, [output.tensor for output in subject.outputs])
+    flat = rebatch(graph.flat, feed.image.name, native) if graph.rebatched else graph.flat
+    network = Network(flat, graph.model.folder, spec, [output.tensor for output in subject.task.outputs])
     if missing := network.interpreter.unsupported(network.answers):
         raise ModelError(f"{name} uses {some(missing, 20)}, which dfonnx cannot differentiate. {_BLACK_BOX}")
+    if any(output.ragged for output in subject.task.outputs):
+        raise ModelError(f"{name} gives a varying number of rows, which dfonnx cannot differentiate. {_BLACK_BOX}")
     pixels = sample_images(feed, 2 * native)
-    expected = np.concatenate([output.samples for output in subject.outputs], axis=1)
+    expected = np.concatenate([subject.clues.values(output) for output in subject.task.outputs], axis=1)
     slack = (2e-2 if feed.image.dtype == "float16" else 2e-3) * max(np.abs(expected).max(), 1e-3)
     for step in dict.fromkeys((None, subject.step)):
         network.step = step

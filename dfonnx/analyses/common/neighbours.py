@@ -8,7 +8,8 @@ import math
 import numpy as np
 
 from dfonnx.mutations import keyed
-from dfonnx.runtime.units import Unit
+from dfonnx.runtime.batches import Batch
+from dfonnx.tasks.predictions import Predictions
 from dfonnx_kernels.nearest import top_columns
 from dfonnx_kernels.statistics import MEAN
 
@@ -17,15 +18,15 @@ MOST_FEATURES = 512
 MOST_ANCHORS = 10_000  # neighbours are sought among this many, so the cost is linear in the pool
 
 
-def observe_features(unit: Unit, most: int = MOST_FEATURES) -> tuple[np.ndarray, np.ndarray]:
-    """The clean outputs and each input's point, from lanes that watch one layer (`Study.watching`)."""
-    engine = unit.engines[-1]
-    few = bool(engine.taps) and engine.map_count < MEANS_FROM
-    seen = engine.observe(unit.pixels, keep_maps=few)
-    outputs = seen.outputs[0] if engine is unit.engine else unit.engine.observe(unit.pixels).outputs[0]
+def observe_features(batch: Batch, most: int = MOST_FEATURES) -> tuple[Predictions, np.ndarray]:
+    """The clean predictions and each input's point, from sources that watch one layer (`Study.watching`)."""
+    watched = batch.watched
+    few = 0 < watched.engine.maps.map_count < MEANS_FROM
+    seen = watched.observe(keep_maps=few)
+    clean = seen.predictions[0] if watched is batch.model else batch.model.predict()
     features = _pooled(seen.maps[0][0]) if few else seen.statistics[0, :, MEAN]
     features = np.nan_to_num(features, posinf=0, neginf=0)
-    return outputs, features @ _projection(features.shape[1], most) if features.shape[1] > most else features
+    return clean, features @ _projection(features.shape[1], most) if features.shape[1] > most else features
 
 
 def directions(features: np.ndarray, centre: np.ndarray | None = None) -> np.ndarray:

@@ -2,97 +2,94 @@
 
 from __future__ import annotations
 
-import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.common.study import Study
-from dfonnx.analyses.common.tallies import tally
+from dfonnx.analyses.common.study import Study, Tallied, tally
+from dfonnx.data.labels import Labels
 from dfonnx.mutations.space import Space
-from dfonnx.runtime.pipeline import Lane
+from dfonnx.runtime.batches import BASELINE, Batch
+from dfonnx.runtime.executor import Source
+from dfonnx.runtime.merging import total
 from dfonnx.runtime.subject import Subject
-from dfonnx.runtime.units import Record, Total, Unit
 from dfonnx.settings.shared import Settings
-from dfonnx.tasks.classes import Classification, Thresholds
-from dfonnx.tasks.distances import Distances
-from dfonnx.tasks.task import Task, changed, finite
+from dfonnx.tasks.predictions import Predictions
+from dfonnx.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Responses:
+    """One model's. A list has an entry for the clean images, and then one for their mutants in each space."""
+
+    answers: np.ndarray | None  # on the clean images, unless they are bulky
+    finite: np.ndarray
+    tied: np.ndarray
+    flipped: list[np.ndarray]
+    measured: dict[str, list[np.ndarray]]  # each metric's rows, where there are labels
+
+
+@dataclass(frozen=True)
+class Comparison:
+    agrees: np.ndarray  # on the clean images
+    agreement: list[np.ndarray]  # the rows of the task's agreement metric
+    gaps: np.ndarray = total()  # for each clean output: the baseline's summed squares, and those of the difference
+
+
+@dataclass(frozen=True)
+class Outcomes(Tallied):
+    index: np.ndarray
+    digests: np.ndarray  # a number for each image, which only its copies share
+    candidate: Responses
+    baseline: Responses | None
+    comparison: Comparison | None
+
+    def of(self, baseline: bool) -> Responses:
+        responses = self.baseline if baseline else self.candidate
+        assert responses
+        return responses
 
 
 def measure(
-    study: Study[Settings], baseline: Subject | None, spaces: Mapping[str, Space], indices: np.ndarray | None = None
-) -> Record:
-    """Rows for each input, with a column for the clean image and then one for its mutant in each space.
-
-    `finite`, `flipped` and `right` are the model's, and `answer` and `tied` describe its clean answer. A baseline adds
-    its own with the prefix `base_`, `agree`, and the totals `signal` and `noise` of each clean output.
-    """
-    lanes, tasks = [study.lane()], [study.task]
-    if baseline:
-        lanes.append(Lane(baseline.station(), study.data))
-        tasks.append(baseline.task)
-    job = partial(_outcomes, tasks, list(spaces.values()))
-    return study.run(job, lanes, indices, step="Running the model", passes=1 + len(spaces))
+    study: Study[Settings], baseline: Subject | None, spaces: Sequence[Space], indices: np.ndarray | None = None
+) -> Outcomes:
+    sources = study.sources() | ({BASELINE: Source(baseline.untouched, study.data)} if baseline else {})
+    return study.run(partial(_outcomes, spaces), sources, indices, step="Running the model", passes=1 + len(spaces))
 
 
-def members(study: Study[Settings], record: Record) -> dict[int, np.ndarray]:
+def members(study: Study[Settings], outcomes: Outcomes) -> dict[int, np.ndarray]:
     """Which rows belong to each class that has any: by their labels, or without labels by the baseline's answers."""
-    if not study.task.classes:
-        return {}
-    answers, known = record.get("base_answer"), True
     if study.labels:
-        answers, known = study.labels.values[record["index"]], study.labels.known[record["index"]]
-    assert answers is not None
-    rows = {n: (answers[:, n] == 1 if answers.ndim > 1 else answers == n) & known for n in range(study.task.classes)}
+        answers, known = study.labels.values[outcomes.index], study.labels.known[outcomes.index]
+    elif outcomes.baseline and outcomes.baseline.answers is not None:
+        answers, known = outcomes.baseline.answers, outcomes.baseline.finite
+    else:
+        return {}
+    rows = {number: chosen & known for number, chosen in study.task.members(answers).items()}
     return {number: chosen for number, chosen in rows.items() if chosen.any()}
 
 
-def _outcomes(tasks: Sequence[Task], spaces: Sequence[Space], unit: Unit) -> Record:
-    views = [None, *(space.random(unit.indices) for space in spaces)]
-    outputs = [engine.observe(pixels, views).outputs for engine, pixels in zip(unit.engines, unit.images, strict=True)]
-    task, own = tasks[0], outputs[0]
-    record: Record = {
-        "tally": tally(task, own[0], unit),
-        "digest": _digests(unit.pixels),
-        "flipped": np.stack([changed(task, view, own[0]) for view in own], axis=1),
-    }
-    for prefix, each, seen in zip(("", "base_"), tasks, outputs, strict=False):
-        record[f"{prefix}finite"] = np.stack([finite(view) for view in seen], axis=1)
-        if each.kind == "classification":
-            record[f"{prefix}tied"] = each.margin(seen[0], each.answers(seen[0])) == 0
-        if each.kind != "tensor":
-            record[f"{prefix}answer"] = each.answers(seen[0])
-        if "label" in unit.given:
-            record[f"{prefix}right"] = np.stack([each.correct(view, unit.given["label"]) for view in seen], axis=1)
-    if len(tasks) > 1:
-        pairs = zip(own, outputs[1], strict=True)
-        record["agree"] = np.stack([_agree(tasks, view, base) for view, base in pairs], axis=1)
-        mine, theirs = (_comparable(each, seen[0], tasks) for each, seen in zip(tasks, outputs, strict=True))
-        usable = finite(theirs)
-        # A sum for each output, because a large one would hide a small one.
-        starts = np.cumsum([0, *map(math.prod, task.shapes[:-1])]) if isinstance(task, Distances) else [0]
-        record["signal"] = Total(np.add.reduceat(np.square(theirs[usable]).sum(axis=0), starts))
-        record["noise"] = Total(np.add.reduceat(np.square(mine[usable] - theirs[usable]).sum(axis=0), starts))
-    return record
+def _outcomes(spaces: Sequence[Space], batch: Batch) -> Outcomes:
+    task, views = batch.model.task, [None, *(space.random(batch.indices) for space in spaces)]
+    own = batch.model.observe(views).predictions
+    baseline = comparison = None
+    if batch.baseline:
+        other, theirs = batch.baseline.task, batch.baseline.observe(views).predictions
+        baseline, expected = _responses(other, theirs, batch.labels), [other.answers(each) for each in theirs]
+        agreement = [task.agreement.update(*pair) for pair in zip(own, expected, strict=True)]
+        agrees = task.correct(own[0], expected[0]) & theirs[0].finite
+        comparison = Comparison(agrees, agreement, task.gaps(own[0], other, theirs[0]))
+    digests = np.array([zlib.crc32(each) << 32 | zlib.adler32(each) for each in map(bytes, batch.model.pixels)], "u8")
+    candidate = _responses(task, own, batch.labels)
+    return Outcomes(batch.indices, digests, candidate, baseline, comparison, tally=tally(batch, own[0]))
 
 
-def _digests(pixels: np.ndarray) -> np.ndarray:
-    """A number for each image, which only its copies share."""
-    return np.array([zlib.crc32(image) << 32 | zlib.adler32(image) for image in map(bytes, pixels)], np.uint64)
-
-
-def _agree(tasks: Sequence[Task], outputs: np.ndarray, baseline: np.ndarray) -> np.ndarray:
-    return tasks[0].correct(outputs, tasks[1].answers(baseline)) & finite(baseline)
-
-
-def _comparable(task: Task, outputs: np.ndarray, tasks: Sequence[Task]) -> np.ndarray:
-    """Outputs in a form that both models share, though one may give logits and the other probabilities."""
-    values = outputs.astype(np.float64)
-    all_logits = all(getattr(each, "scores", "logits") == "logits" for each in tasks)
-    if isinstance(task, Classification):
-        values = values - values.mean(axis=1, keepdims=True) if all_logits else task.probabilities(outputs)
-    elif isinstance(task, Thresholds):
-        values = task.distances(outputs) if all_logits else np.tanh(task.distances(outputs) / 2)
-    return np.where(finite(outputs)[:, None], values, np.nan)
+def _responses(task: Task, views: Sequence[Predictions], labels: Labels | None) -> Responses:
+    clean, measured = views[0], {}
+    if labels:
+        measured = {name: [each.update(view, labels.values) for view in views] for name, each in task.metrics.items()}
+    flipped = [~clean.finite, *(task.changed(view, clean, labels) for view in views[1:])]
+    return Responses(None if task.bulky else task.answers(clean), clean.finite, task.tied(clean), flipped, measured)

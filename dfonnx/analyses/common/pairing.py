@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -11,45 +12,62 @@ from dfonnx.errors import some
 from dfonnx.graph.model import Model
 from dfonnx.graph.signature import score_tensors
 from dfonnx.runtime.subject import Subject
-from dfonnx.tasks.distances import Distances
-from dfonnx.tasks.inference import Output
+from dfonnx.tasks.clues import Output
 
 _UNFIT = 1e6
+APART = 0.1
 
 
 def same_output(candidate: Subject, baseline: Model) -> str | None:
     """The candidate's one answer among several outputs, if the baseline has the same outputs by name."""
-    names = score_tensors(baseline.proto).keys()
-    same = names == score_tensors(candidate.model.proto).keys()
-    return candidate.outputs[0].name if same and len(candidate.outputs) == 1 < len(names) else None
+    names, answers = score_tensors(baseline.proto).keys(), candidate.task.outputs
+    same = names == {output.name for output in candidate.clues.outputs}
+    return answers[0].name if same and len(answers) == 1 < len(names) else None
 
 
-def order_like(baseline: Subject, candidate: Subject) -> list[str]:
-    """Put the baseline's outputs in the candidate's order: by name, or else by shape and values. Returns notes."""
-    theirs, mine = baseline.outputs, candidate.outputs
-    if len(theirs) != len(mine) or len(mine) == 1:
-        return []
+def ordered_like(baseline: Subject, candidate: Subject) -> tuple[Subject, list[str]]:
+    """With its outputs in the candidate's order: by name, or else by shape and values. Also warnings."""
+    theirs, mine, notes = baseline.task.outputs, candidate.task.outputs, list(_unjudged(baseline, candidate))
+    if len(theirs) != len(mine) or len(mine) == 1 or not baseline.task.by_position:
+        return baseline, notes
     by_name = {output.name for output in theirs} == {output.name for output in mine}
-    costs = np.array([[own.name != other.name if by_name else _apart(own, other) for other in theirs] for own in mine])
-    # Where nothing tells two outputs apart, their order does.
-    order = linear_sum_assignment(costs + 1e-3 * (1 - np.eye(len(mine))))[1].tolist()
-    if order == sorted(order):
-        return []
-    baseline.outputs = [theirs[position] for position in order]
-    if isinstance(baseline.task, Distances):
-        baseline.task = replace(baseline.task, shapes=tuple(output.shape for output in baseline.outputs))
-    pairs = some(f"'{own.name}' with '{other.name}'" for own, other in zip(mine, baseline.outputs, strict=True))
-    return [
-        f"The two models give their outputs in a different order, so they are paired by "
-        f"{'name' if by_name else 'shape and values'}: {pairs}. Code that reads them by position will break."
+    costs = [
+        [own.name != other.name if by_name else _apart(candidate, own, baseline, other) for other in theirs]
+        for own in mine
     ]
+    # Where nothing tells two outputs apart, their order does.
+    order = linear_sum_assignment(np.array(costs) + 1e-3 * (1 - np.eye(len(mine))))[1].tolist()
+    if order == sorted(order):
+        return baseline, notes
+    outputs = tuple(theirs[position] for position in order)
+    pairs = some(f"'{own.name}' with '{other.name}'" for own, other in zip(mine, outputs, strict=True))
+    notes.append(
+        "The two models give their outputs in a different order, so they are paired by "
+        f"{'name' if by_name else 'shape and values'}: {pairs}. Code that reads them by position will break."
+    )
+    return replace(baseline, task=replace(baseline.task, outputs=outputs)), notes
 
 
-def _apart(own: Output, other: Output) -> float:
-    """From 0 for equal values on the sample images to 1 for unrelated ones."""
-    if own.size != other.size:
+def unread_outputs(subject: Subject) -> list[Output]:
+    """Those that may matter to the user, and that no figure covers."""
+    return [output for output in subject.clues.useful if output not in subject.task.outputs]
+
+
+def _unjudged(baseline: Subject, candidate: Subject) -> Iterator[str]:
+    others = {output.name: output for output in unread_outputs(baseline)}
+    for own in unread_outputs(candidate):
+        if own.name in others and not _apart(candidate, own, baseline, others[own.name]) < APART:
+            yield f"The output '{own.name}' is not the answer, but differs between the models. Judge it with --output."
+
+
+def _apart(first: Subject, own: Output, second: Subject, other: Output) -> float:
+    """From 0 for equal values on the made-up images to 1 for unrelated ones."""
+    if own.size != other.size or own.ragged != other.ragged:
         return _UNFIT
-    count = min(len(own.samples), len(other.samples))
-    first, second = (np.nan_to_num(each.samples[:count], posinf=0, neginf=0).astype(float) for each in (own, other))
-    scale = np.linalg.norm(first) + np.linalg.norm(second)
-    return float(np.linalg.norm(first - second) / scale if scale else 0) + (own.shape != other.shape)
+    if own.ragged:
+        return 0.0
+    mine, theirs = first.clues.values(own)[:2].astype(float), second.clues.values(other)[:2].astype(float)
+    scale = np.linalg.norm(mine) + np.linalg.norm(theirs)
+    with np.errstate(invalid="ignore"):
+        gap = np.nan_to_num(np.linalg.norm(mine - theirs) / scale, nan=float(scale != 0))
+    return float(gap) + (own.shape != other.shape)

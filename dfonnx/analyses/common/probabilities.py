@@ -8,8 +8,6 @@ import numpy as np
 from scipy import sparse
 from scipy.special import entr
 
-from dfonnx.runtime.units import Record
-
 PRECISE_UP_TO = 100  # classes, in float64: in float32, confident answers would all tie at 1
 WHOLE_UP_TO = 1024  # classes, which takes in ImageNet
 LIKELIEST = 128  # of more classes, only so many are kept. Each of the others has a probability under 1%
@@ -22,10 +20,6 @@ class Probabilities:
     values: np.ndarray  # of every class in order, or of the likeliest
     likeliest: np.ndarray  # the class behind each value, or no column where every class is kept
     rest: np.ndarray  # the summed squares and the entropy of the classes that are not kept
-
-    @classmethod
-    def of(cls, record: Record) -> Probabilities:
-        return cls(record["probabilities"], record["likeliest"], record["rest"])
 
     @property
     def classes(self) -> np.ndarray:
@@ -49,6 +43,14 @@ class Probabilities:
     @property
     def entropy(self) -> np.ndarray:
         return np.asarray(entr(self.values).sum(axis=1) + self.rest[:, 1])
+
+    def whole(self) -> np.ndarray:
+        """[input, class], with 0 for a class that was not kept."""
+        if not self.likeliest.size:
+            return self.values.copy()
+        table = np.zeros((len(self.values), self.likeliest.max() + 1), self.values.dtype)
+        np.put_along_axis(table, self.likeliest, self.values, axis=1)
+        return table
 
     def given_to(self, classes: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """[input, column]: the probability that each of `rows` gives to that input's entry of `classes`."""
@@ -78,8 +80,8 @@ class Probabilities:
         return np.asarray(1 - np.concatenate(squares))
 
 
-def condense(probabilities: np.ndarray) -> Record:
-    """What a job returns of [input, class] probabilities, for `Probabilities.of`."""
+def condense(probabilities: np.ndarray) -> Probabilities:
+    """From [input, class] probabilities."""
     count, classes = probabilities.shape
     dtype = np.float64 if classes <= PRECISE_UP_TO else np.float32
     likeliest, rest = np.zeros((count, 0), np.int32), np.zeros((count, 2), dtype)
@@ -90,4 +92,4 @@ def condense(probabilities: np.ndarray) -> Record:
         np.put_along_axis(others, likeliest, 0, axis=1)
         rest[:, 0], rest[:, 1] = np.einsum("ij,ij->i", others, others), entr(others).sum(axis=1)
         probabilities = np.take_along_axis(probabilities, likeliest, axis=1)
-    return {"probabilities": probabilities.astype(dtype), "likeliest": likeliest, "rest": rest}
+    return Probabilities(probabilities.astype(dtype), likeliest, rest)

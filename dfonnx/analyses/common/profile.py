@@ -3,33 +3,34 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from dfonnx.analyses.common.neighbours import observe_features
+from dfonnx.analyses.common.opening import open_more_data
 from dfonnx.analyses.common.probabilities import Probabilities, condense
-from dfonnx.analyses.common.study import Study
-from dfonnx.analyses.common.tallies import tally
+from dfonnx.analyses.common.study import Study, Tallied, tally
 from dfonnx.data.dataset import Dataset
 from dfonnx.graph.layers import Layer
-from dfonnx.runtime.units import Record, Total, Unit
+from dfonnx.runtime.batches import Batch
+from dfonnx.runtime.merging import total
 from dfonnx.settings.commands import ReferenceSettings
-from dfonnx.tasks.classes import Classifier
-from dfonnx.tasks.task import Task, finite
+from dfonnx.tasks.predictions import Predictions
 from dfonnx_kernels.statistics import MEAN
 
 S = TypeVar("S", bound=ReferenceSettings, covariant=True)
 
 
 @dataclass(frozen=True)
-class Traces:
-    """Inputs as the model sees them. A task without classes has no `probabilities`, and a tensor task no `answers`."""
+class Traces(Tallied):
+    """Inputs as the model sees them. An array that the task or the caller has no use for has no column."""
 
     index: np.ndarray
     finite: np.ndarray
     answers: np.ndarray
+    errors: np.ndarray | None  # each input's mistakes, where there are labels. No ranking may read them
     probabilities: Probabilities
     features: np.ndarray
 
@@ -37,8 +38,13 @@ class Traces:
     def groups(self) -> np.ndarray:
         return self.probabilities.predicted
 
-    def misclassified(self, truth: np.ndarray) -> np.ndarray:
-        return np.asarray((self.answers != truth).reshape(len(truth), -1).any(axis=1))
+
+@dataclass(frozen=True)
+class Extremes:
+    """Each unit's lowest and highest value."""
+
+    low: np.ndarray = total(np.minimum)
+    high: np.ndarray = total(np.maximum)
 
 
 class Profile(Generic[S]):
@@ -51,17 +57,15 @@ class Profile(Generic[S]):
 
     @cached_property
     def reference(self) -> Dataset:
-        settings = self.settings
-        data = self.study.more_data(settings.reference, settings.reference_labels, unlabelled=False)
+        data = open_more_data(self.study, self.settings.reference, self.settings.reference_labels)
         if data.files and self.study.data.files and data.files[-1].resolve() == self.study.data.files[-1].resolve():
-            self.study.warnings.append("--reference is the data itself. It should be other, known images.")
+            self.study.warn("--reference is the data itself. It should be other, known images.")
         return data
 
     @cached_property
-    def extremes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each unit's lowest and highest value on the reference."""
-        record = self.study.pipeline.run(_extremes, [self.study.lane(self.layers, self.reference)], step="Profiling")
-        return record["low"], record["high"]
+    def extremes(self) -> Extremes:
+        """On the reference."""
+        return self.study.executor.run(_extremes, self.study.sources(self.layers, self.reference), step="Profiling")
 
     @cached_property
     def known(self) -> Traces:
@@ -73,35 +77,29 @@ class Profile(Generic[S]):
 
     def trace(self, data: Dataset, *, features: bool = True) -> Traces:
         study = self.study
-        lanes = study.watching(study.subject.layers[-1:] if features else (), data)
-        run = study.run if data is study.data else study.pipeline.run
-        return as_traces(run(partial(trace_unit, study.task), lanes, step="Running the model"))
+        sources = study.watching(study.subject.feature_layers if features else (), data)
+        run = study.run if data is study.data else study.executor.run
+        return run(_trace, sources, step="Running the model")
 
 
-def trace_unit(task: Task, unit: Unit) -> Record:
-    outputs, features = observe_features(unit)
-    return describe_outputs(task, outputs, unit) | {"features": features}
+def traces_of(batch: Batch, clean: Predictions, features: np.ndarray | None = None) -> Traces:
+    task, nothing = batch.model.task, np.zeros((len(clean), 0), np.float32)
+    return Traces(
+        batch.indices,
+        clean.finite,
+        nothing if task.bulky else task.answers(clean),
+        task.errors(clean, batch.labels.values) if batch.labels else None,
+        condense(task.probabilities(clean)),
+        nothing if features is None else features,
+        tally=tally(batch, clean),
+    )
 
 
-def describe_outputs(task: Task, outputs: np.ndarray, unit: Unit) -> Record:
-    nothing = np.zeros((len(outputs), 0), np.float32)  # a slice would keep all of the outputs alive
-    return {
-        "tally": tally(task, outputs, unit),
-        "finite": finite(outputs),
-        "answers": nothing if task.kind == "tensor" else task.answers(outputs),
-        **condense(task.probabilities(outputs) if isinstance(task, Classifier) else nothing),
-        "features": nothing,
-    }
+def _trace(batch: Batch) -> Traces:
+    return traces_of(batch, *observe_features(batch))
 
 
-def as_traces(record: Record) -> Traces:
-    return Traces(record["index"], record["finite"], record["answers"], Probabilities.of(record), record["features"])
-
-
-def _extremes(unit: Unit) -> Record:
-    means = unit.engine.observe(unit.pixels).statistics[0, :, MEAN]
+def _extremes(batch: Batch) -> Extremes:
+    means = batch.model.observe().statistics[0, :, MEAN]
     usable = np.isfinite(means)
-    return {
-        "low": Total(means.min(axis=0, initial=np.inf, where=usable), np.minimum),
-        "high": Total(means.max(axis=0, initial=-np.inf, where=usable), np.maximum),
-    }
+    return Extremes(means.min(axis=0, initial=np.inf, where=usable), means.max(axis=0, initial=-np.inf, where=usable))

@@ -10,46 +10,60 @@ from typing import Any
 import numpy as np
 
 from dfonnx.analyses.common.neighbours import observe_features
-from dfonnx.analyses.common.study import Study
-from dfonnx.analyses.common.tallies import tally
+from dfonnx.analyses.common.study import Study, Tallied, tally
 from dfonnx.data.dataset import Dataset
+from dfonnx.geometry import Fitted
 from dfonnx.graph.layers import Layer
+from dfonnx.runtime.batches import BASELINE, EVERY, MAPS, MODEL, Batch, Job, R, Rows, label_rows
 from dfonnx.runtime.engine import View
-from dfonnx.runtime.pipeline import Lane
+from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
-from dfonnx.runtime.units import Job, Record, Unit
 from dfonnx.settings.shared import Settings
-from dfonnx.tasks.task import Task, finite
+from dfonnx.tasks.predictions import Predictions
 
 CLEAR = 1e-3  # a failure's margin is under minus this, so that it holds at any batch size and on any CPU
 FEATURES = 64
 
 
 @dataclass(frozen=True)
+class Verdicts:
+    margin: np.ndarray
+    predictions: Predictions
+    expected: np.ndarray  # the right answers
+
+
 class Judge:
-    """Measures a unit's mutants on the untouched model, which is its first lane. A baseline is its second."""
+    """Measures mutants of a batch of seeds on the untouched model, against their clean answers or a baseline's."""
 
-    task: Task
-    baseline: Task | None
+    def __init__(self, batch: Batch) -> None:
+        self.batch, self.model, self.task = batch, batch.model, batch.model.task
+        # Bulky answers are computed again, and not kept for every seed. Beside a baseline they are not needed.
+        self.clean = batch.given.get("expected")
+        if self.clean is None and not batch.baseline:
+            self.clean = self.task.expected(self.model.predict(), batch.labels)
 
-    def expected(self, unit: Unit) -> np.ndarray:
-        """Tensors are too large to keep for every seed, so they are computed again."""
-        if self.task.kind == "tensor" and not self.baseline:
-            return np.asarray(unit.engine.observe(unit.pixels).outputs[0])
-        return unit.given["expected"]
-
-    def __call__(
-        self, unit: Unit, view: View, expected: np.ndarray, rows: Any = slice(None), outputs: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The margins, the outputs and the right answers for some rows, whose mutants `view` holds."""
-        outputs = unit.engine.observe(unit.pixels[rows], [view]).outputs[0] if outputs is None else outputs
-        if not self.baseline:
-            return self.task.margin(outputs, expected[rows]), outputs, expected[rows]
-        theirs = unit.engines[1].observe(unit.images[1][rows], [view]).outputs[0]
-        answers = self.baseline.answers(theirs)
+    def __call__(self, view: View, rows: Rows = EVERY, predictions: Predictions | None = None) -> Verdicts:
+        """`view` holds the mutants of these rows. Their `predictions` may be known already."""
+        predictions = self.model.predict(view, rows) if predictions is None else predictions
+        baseline = self.batch.baseline
+        if baseline is None:
+            assert self.clean is not None
+            return Verdicts(self.task.margin(predictions, self.clean[rows]), predictions, self.clean[rows])
+        theirs = baseline.predict(view, rows)
+        expected = baseline.task.expected(theirs, None)
         # Where the baseline is tied, or gives NaN, it has no answer to disagree with.
-        sure = np.where(finite(theirs), self.baseline.margin(theirs, answers), -1)
-        return np.maximum(self.task.margin(outputs, answers), -sure), outputs, answers
+        sure = np.where(theirs.finite, baseline.task.margin(theirs, expected), -1)
+        return Verdicts(np.maximum(self.task.margin(predictions, expected), -sure), predictions, expected)
+
+
+@dataclass(frozen=True)
+class _Examined(Tallied):
+    index: np.ndarray
+    is_seed: np.ndarray
+    margin: np.ndarray
+    expected: np.ndarray | None
+    features: np.ndarray
+    images: dict[str, Fitted]  # for each model whose images had to be decoded
 
 
 class Seeds:
@@ -63,65 +77,61 @@ class Seeds:
         features: bool = False,
         indices: np.ndarray | None = None,
     ) -> None:
-        self.study, self.subjects = study, [study.subject, *([baseline] if baseline else [])]
-        self.judge = Judge(study.task, baseline.task if baseline else None)
-        lanes = study.watching(study.subject.layers[-1:] if features else ())
-        lanes += [Lane(baseline.station(), study.data)] if baseline else []
-        images: Any = study.data.images
+        self.study, self.baseline = study, baseline
+        self._subjects = {MODEL: study.subject} | ({BASELINE: baseline} if baseline else {})
+        sources = study.watching(study.subject.feature_layers if features else ())
+        sources |= {BASELINE: Source(baseline.untouched, study.data)} if baseline else {}
         # An array at the input's size serves as it is.
-        copy = [
-            not isinstance(images, np.ndarray)
-            or images.shape[1:] != each.feed.frame.shape
-            or bool(each.feed.frame.resize)
-            for each in self.subjects
-        ]
-        record = study.run(partial(_examine, self.judge, copy), lanes, indices, step="Finding seeds")
-        self._rows = np.flatnonzero(record["seed"])
-        self.index, self.margin, self.expected, self.features = (
-            record[name][self._rows] for name in ("index", "margin", "expected", "features")
-        )
-        if any(copy):
-            self._pixels = [record[f"pixels{n}"] if own else images[record["index"]] for n, own in enumerate(copy)]
-        else:
-            self._pixels, self._rows = [images] * len(copy), self.index
+        frames = [subject.feed.frame for subject in self._subjects.values()]
+        in_place = all(study.data.shape == frame.shape and not frame.resize for frame in frames)
+        job = partial(_examine, [] if in_place else list(self._subjects))
+        found = study.run(job, sources, indices, step="Finding seeds")
+        rows = np.flatnonzero(found.is_seed)
+        self.index, self.margin, self.features = found.index[rows], found.margin[rows], found.features[rows]
+        self._expected = {} if found.expected is None else {"expected": found.expected[rows]}
+        self._rows = self.index if in_place else rows
+        self._data = {
+            name: study.data if in_place else Dataset("the seeds", found.images[name]) for name in self._subjects
+        }
 
     def __len__(self) -> int:
         return len(self.index)
 
     def pixels(self, seeds: np.ndarray) -> np.ndarray:
-        return np.asarray(self._pixels[0][self._rows[seeds]])
+        part = self._data[MODEL].take(self._rows[seeds])
+        return part.pixels if isinstance(part, Fitted) else np.asarray(part)
 
     def run(
         self,
-        job: Job,
+        job: Job[R],
         seeds: np.ndarray,
         layers: Sequence[Layer] = (),
         given: Mapping[str, np.ndarray] | None = None,
         **options: Any,
-    ) -> Record:
-        """Run a job on some seeds. After the judge's lanes comes one for `layers`, if there are any."""
-        data = [Dataset("the seeds", pixels) for pixels in self._pixels]
-        lanes = [Lane(subject.station(), own, fitted=True) for subject, own in zip(self.subjects, data, strict=True)]
-        lanes += [Lane(self.study.subject.station(layers), data[0], fitted=True)] if layers else []
-        given = {"expected": self.expected[seeds], "input": self.index[seeds], **(given or {})}
-        return self.study.pipeline.run(job, lanes, self._rows[seeds], given=given, **options)
+    ) -> R:
+        """Run a job on some seeds. It is given each one's `input` index, and watches `layers`."""
+        sources = {name: Source(subject.untouched, self._data[name]) for name, subject in self._subjects.items()}
+        if layers:
+            sources[MAPS] = Source(self.study.subject.exposing(layers), self._data[MODEL])
+        own = {name: rows[seeds] for name, rows in self._expected.items()} | {"input": self.index[seeds]}
+        labels = label_rows(self.study.labels, self.index[seeds])
+        return self.study.executor.run(
+            job, sources, self._rows[seeds], labels=labels, given=own | dict(given or {}), **options
+        )
 
 
-def _examine(judge: Judge, copy: Sequence[bool], unit: Unit) -> Record:
-    task, own = judge.task, slice(len(unit.engines) - bool(judge.baseline))
-    outputs, features = observe_features(Unit(unit.indices, unit.engines[own], unit.images[own], {}), FEATURES)
-    expected = task.answers(outputs)
-    seed = finite(outputs)
-    if "label" in unit.given and task.classes:
-        seed &= task.correct(outputs, unit.given["label"]) | ~unit.given["known"]
-    if judge.baseline:
-        theirs = judge.baseline.answers(unit.engines[-1].observe(unit.images[-1]).outputs[0])
-        seed &= task.correct(outputs, theirs)
-    record = {
-        "tally": tally(task, outputs, unit),
-        "seed": seed,
-        "margin": task.margin(outputs, expected),
-        "expected": expected[:, :0] if task.kind == "tensor" else expected,
-        "features": features,
-    }
-    return record | {f"pixels{n}": unit.images[-n] for n, wanted in enumerate(copy) if wanted}
+def _examine(kept: Sequence[str], batch: Batch) -> _Examined:
+    task = batch.model.task
+    clean, features = observe_features(batch, FEATURES)
+    expected, is_seed = task.expected(clean, batch.labels), task.seeds(clean, batch.labels)
+    if batch.baseline:
+        is_seed = is_seed & task.correct(clean, batch.baseline.task.expected(batch.baseline.predict(), None))
+    return _Examined(
+        batch.indices,
+        is_seed,
+        task.margin(clean, expected),
+        None if task.bulky else expected,
+        features,
+        {name: batch.models[name].images for name in kept},
+        tally=tally(batch, clean),
+    )

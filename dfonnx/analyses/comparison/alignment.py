@@ -10,9 +10,9 @@ from scipy.optimize import linear_sum_assignment
 from dfonnx.analyses.common.neighbours import directions
 from dfonnx.analyses.common.study import Study
 from dfonnx.graph.layers import Layer
-from dfonnx.runtime.pipeline import Lane
+from dfonnx.runtime.batches import BASELINE, MODEL, Batch
+from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
-from dfonnx.runtime.units import Record, Unit
 from dfonnx.settings.shared import Settings
 from dfonnx_kernels.statistics import MEAN
 
@@ -53,17 +53,16 @@ def _places(layers: Sequence[Layer]) -> np.ndarray:
 
 
 def _fingerprints(study: Study[Settings], baseline: Subject) -> list[list[np.ndarray]]:
-    subjects = baseline, study.subject
-    lanes = [Lane(subject.station(subject.all_layers), study.data) for subject in subjects]
-    record = study.pipeline.run(_means, lanes, np.arange(min(len(study.data), SAMPLE)))
+    subjects = {BASELINE: baseline, MODEL: study.subject}
+    sources = {name: Source(each.exposing(each.all_layers), study.data) for name, each in subjects.items()}
+    means = study.executor.run(_means, sources, np.arange(min(len(study.data), SAMPLE)))
     marks = []
-    for number, subject in enumerate(subjects):
+    for name, subject in subjects.items():
         ends = np.cumsum([layer.channels for layer in subject.all_layers])[:-1]
-        parts = np.split(np.nan_to_num(record[str(number)], posinf=0, neginf=0), ends, axis=1)
+        parts = np.split(np.nan_to_num(means[name], posinf=0, neginf=0), ends, axis=1)
         marks.append([directions(part.reshape(1, -1), part.mean())[0] for part in parts])
     return marks
 
 
-def _means(unit: Unit) -> Record:
-    pairs = enumerate(zip(unit.engines, unit.images, strict=True))
-    return {str(number): engine.observe(pixels).statistics[0, :, MEAN] for number, (engine, pixels) in pairs}
+def _means(batch: Batch) -> dict[str, np.ndarray]:
+    return {name: model.observe().statistics[0, :, MEAN] for name, model in batch.models.items()}

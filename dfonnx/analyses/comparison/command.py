@@ -7,75 +7,93 @@ from typing import Any
 import numpy as np
 
 from dfonnx.analyses.common import outcomes
-from dfonnx.analyses.common.study import Study, model_file
+from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.opening import AnyModel, open_baseline, open_study
+from dfonnx.analyses.common.outcomes import Outcomes
+from dfonnx.analyses.common.portraits import portraits
+from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.comparison.origin import Divergence
 from dfonnx.analyses.health.exam import examine
-from dfonnx.graph.model import ModelSource
 from dfonnx.results.shipping import Changed, ClassComparison, Clipping, CompareResult, LayerNoise, MapNoise, Pair
-from dfonnx.runtime.units import Record
 from dfonnx.settings.commands import CompareSettings
 
 PICTURES = 48
+CLEAN, MUTATED = range(2)
 
 
-def compare(baseline: ModelSource, candidate: ModelSource, data: Any, settings: CompareSettings) -> CompareResult:
-    with Study("compare", candidate, data, settings) as study:
-        old = study.second_model(baseline, settings.baseline_options)
-        record = outcomes.measure(study, old, {"all": study.space})
-        findings = [finding for subject in (study.subject, old) for finding in examine(study, subject, record)]
-        if broken := int((~record["base_finite"][:, 0]).sum()):
-            study.warnings.append(f"The baseline gives NaN or infinity on {broken:,} inputs, which count as changed.")
-        divergence = Divergence(study, old, record)
+def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: CompareSettings) -> CompareResult:
+    with open_study("compare", candidate, data, settings) as study:
+        old = open_baseline(study, baseline, settings.baseline_options)
+        seen = outcomes.measure(study, old, [study.space])
+        assert seen.baseline and seen.comparison
+        findings = [finding for subject in (study.subject, old) for finding in examine(study, subject, seen)]
+        if broken := int((~seen.baseline.finite).sum()):
+            study.warn(f"The baseline gives NaN or infinity on {broken:,} inputs, which count as changed.")
+        divergence = Divergence(study, old, seen.comparison)
         maps, layers = [], []
         for index, (layer, partner) in divergence.pairs.items():
             ratios = divergence.noise[index].sqnr
             maps += [MapNoise(layer.name, index, channel, ratio) for channel, ratio in enumerate(ratios.tolist())]
             layers.append(LayerNoise(layer.name, index, partner.name, float(ratios.min()), float(np.median(ratios))))
-        known = study.labels.known[record["index"]] if study.labels else np.zeros(len(record["index"]), bool)
-        return study.result(
+        everyone = np.ones(len(seen.index), bool)
+        classes = [
+            ClassComparison(
+                number,
+                int(rows.sum()),
+                _agreement(study, seen, rows, CLEAN),
+                _agreement(study, seen, rows, MUTATED),
+                _accuracy(study, seen, rows, CLEAN),
+                _accuracy(study, seen, rows, MUTATED),
+            )
+            for number, rows in outcomes.members(study, seen).items()
+        ]
+        return conclude(
+            study,
             CompareResult,
             origin=divergence.origin(findings),
             findings=findings,
             quantizers=[Clipping(each.node, share, each.low, each.high) for each, share in divergence.clipping],
-            changed=_changed(study, record),
-            baseline=model_file(old.model),
-            agreement=float(record["agree"][:, 0].mean()),
-            mutated_agreement=float(record["agree"][:, 1].mean()),
-            accuracy=_accuracy(record, known, 0),
-            mutated_accuracy=_accuracy(record, known, 1),
-            classes=[
-                ClassComparison(
-                    number,
-                    int(rows.sum()),
-                    float(record["agree"][rows, 0].mean()),
-                    float(record["agree"][rows, 1].mean()),
-                    _accuracy(record, rows & known, 0),
-                    _accuracy(record, rows & known, 1),
-                )
-                for number, rows in outcomes.members(study, record).items()
-            ],
+            changed=_changed(study, seen),
+            baseline=old.file,
+            agreement=_agreement(study, seen, everyone, CLEAN),
+            mutated_agreement=_agreement(study, seen, everyone, MUTATED),
+            accuracy=_accuracy(study, seen, everyone, CLEAN),
+            mutated_accuracy=_accuracy(study, seen, everyone, MUTATED),
+            classes=classes,
             output_sqnr_db=divergence.output_sqnr,
             maps=maps,
             layers=layers,
         )
 
 
-def _accuracy(record: Record, rows: np.ndarray, column: int) -> Pair | None:
-    if not rows.any():
+def _agreement(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, view: int) -> float:
+    assert seen.comparison
+    return study.task.agreement.compute(seen.comparison.agreement[view][rows]) or 0.0
+
+
+def _accuracy(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, view: int) -> Pair | None:
+    return _measured(study, seen, rows, view, "accuracy")
+
+
+def _measured(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, view: int, name: str) -> Pair | None:
+    if not study.labels or name not in study.task.metrics:
         return None
-    return Pair(float(record["base_right"][rows, column].mean()), float(record["right"][rows, column].mean()))
+    rows, metric = rows & study.labels.known[seen.index], study.task.metrics[name]
+    old, new = (metric.compute(seen.of(baseline).measured[name][view][rows]) for baseline in (True, False))
+    return None if old is None or new is None else Pair(old, new)
 
 
-def _changed(study: Study[CompareSettings], record: Record) -> list[Changed]:
-    rows, labels, plain = np.flatnonzero(~record["agree"][:, 0]), study.labels, study.task.plain
-    indices = record["index"][rows].tolist()
-    pictures = study.portraits(indices, PICTURES)
+def _changed(study: Study[CompareSettings], seen: Outcomes) -> list[Changed]:
+    assert seen.baseline and seen.comparison
+    rows, labels, plain = np.flatnonzero(~seen.comparison.agrees), study.labels, study.task.plain
+    indices, old, new = seen.index[rows].tolist(), seen.baseline.answers, seen.candidate.answers
+    pictures = portraits(study, indices, PICTURES)
     return [
         Changed(
             study.data.id(index),
             index,
-            plain(record["base_answer"][row]) if "answer" in record else None,
-            plain(record["answer"][row]) if "answer" in record else None,
+            None if old is None else plain(old[row]),
+            None if new is None else plain(new[row]),
             plain(labels.values[index]) if labels and labels.known[index] else None,
             pictures.get(index),
         )

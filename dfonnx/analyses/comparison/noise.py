@@ -10,9 +10,10 @@ import numpy as np
 from dfonnx.analyses.common.study import Study
 from dfonnx.graph.quantizers import Quantizer, mark_clipping
 from dfonnx.graph.taps import Tap
-from dfonnx.runtime.pipeline import Lane
+from dfonnx.runtime.batches import BASELINE, MODEL, Batch
+from dfonnx.runtime.executor import Source
+from dfonnx.runtime.merging import total
 from dfonnx.runtime.subject import Subject
-from dfonnx.runtime.units import Record, Total, Unit
 from dfonnx.settings.shared import Settings
 from dfonnx_kernels.statistics import DISTANCE, MEAN, VARIANCE, reduce_pair
 
@@ -28,6 +29,11 @@ class Noise:
     rescaled: np.ndarray  # the same after the best positive factor for each channel
 
 
+@dataclass(frozen=True)
+class _Powers:
+    sums: np.ndarray = total()  # the mean squares of the baseline's maps, of the candidate's, and of their difference
+
+
 def decibels(signal: np.ndarray | float, noise: np.ndarray | float) -> np.ndarray:
     """No noise gives the cap, and noise that is not finite gives minus the cap."""
     with np.errstate(all="ignore"):
@@ -38,12 +44,11 @@ def decibels(signal: np.ndarray | float, noise: np.ndarray | float) -> np.ndarra
 def measure_noise(
     study: Study[Settings], baseline: Subject, taps: Sequence[tuple[Tap, Tap]], most: int | None
 ) -> list[Noise]:
-    subjects = baseline, study.subject
-    lanes = [
-        Lane(each.custom(each.flat, [pair[side] for pair in taps]), study.data) for side, each in enumerate(subjects)
-    ]
+    old_taps, new_taps = zip(*taps, strict=True)
+    variants = {BASELINE: baseline.rewritten(taps=old_taps), MODEL: study.subject.rewritten(taps=new_taps)}
+    sources = {name: Source(variant, study.data) for name, variant in variants.items()}
     indices = np.arange(len(study.data))[:most]
-    sums = study.pipeline.run(_powers, lanes, indices, step="Comparing maps", passes=4, keeps_maps=True)["sums"]
+    sums = study.executor.run(_powers, sources, indices, step="Comparing maps", passes=4, keeps_maps=True).sums
     noises = []
     for old, new, error in np.split(sums, np.cumsum([tap.shape[0] for tap, _ in taps])[:-1], axis=1):
         with np.errstate(all="ignore"):
@@ -58,25 +63,25 @@ def measure_noise(
 
 def measure_clipping(study: Study[Settings]) -> list[tuple[Quantizer, float]]:
     subject = study.subject
-    proto, quantizers = mark_clipping(subject.flat, subject.image.name)
+    if not subject.graph or not subject.graph.quantized:
+        return []
+    proto, quantizers = mark_clipping(subject.graph.flat, subject.feed.image.name)
     if not quantizers:
         return []
-    lane = Lane(subject.custom(proto, [quantizer.share for quantizer in quantizers]), study.data)
-    shares = study.pipeline.run(_shares, [lane], np.arange(min(len(study.data), SAMPLE)))["shares"].mean(axis=0)
+    source = Source(subject.rewritten(proto, [quantizer.share for quantizer in quantizers]), study.data)
+    shares = study.executor.run(_shares, {MODEL: source}, np.arange(min(len(study.data), SAMPLE))).mean(axis=0)
     return list(zip(quantizers, shares.tolist(), strict=True))
 
 
-def _powers(unit: Unit) -> Record:
-    # The maps of a whole unit would take hundreds of megabytes, so only one batch's are held at a time.
-    batch = max(engine.capacity for engine in unit.engines)
-    parts = (slice(start, start + batch) for start in range(0, len(unit.indices), batch))
-    return {"sums": Total(np.sum([_batch_powers(unit, part) for part in parts], axis=0))}
+def _powers(batch: Batch) -> _Powers:
+    # The maps of all the job's images would take hundreds of megabytes, so only one forward pass's are held at a time.
+    step = max(model.engine.maps.capacity for model in batch.models.values())
+    parts = (slice(start, start + step) for start in range(0, len(batch.indices), step))
+    return _Powers(np.sum([_part_powers(batch, part) for part in parts], axis=0))
 
 
-def _batch_powers(unit: Unit, part: slice) -> np.ndarray:
-    """The summed mean squares of the baseline's maps, of the candidate's, and of their difference."""
-    pairs = zip(unit.engines, unit.images, strict=True)
-    old, new = (engine.observe(pixels[part], keep_maps=True) for engine, pixels in pairs)
+def _part_powers(batch: Batch, part: slice) -> np.ndarray:
+    old, new = (batch.models[name].observe(rows=part, keep_maps=True) for name in (BASELINE, MODEL))
     error = np.hstack(
         [reduce_pair(mine[0], theirs[0])[:, DISTANCE] for mine, theirs in zip(old.maps, new.maps, strict=True)]
     )
@@ -86,5 +91,5 @@ def _batch_powers(unit: Unit, part: slice) -> np.ndarray:
     return np.asarray(np.where(np.isfinite(powers[0]), [*powers, error], 0).sum(axis=1))
 
 
-def _shares(unit: Unit) -> Record:
-    return {"shares": unit.engine.observe(unit.pixels).statistics[0, :, MEAN]}
+def _shares(batch: Batch) -> np.ndarray:
+    return batch.model.observe().statistics[0, :, MEAN]

@@ -8,15 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from dfonnx.analyses.common.outcomes import Comparison
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.comparison.alignment import align
 from dfonnx.analyses.comparison.noise import SAMPLE, decibels, measure_clipping, measure_noise
 from dfonnx.graph.layers import Layer
-from dfonnx.graph.quantizers import Quantizer, quantized_operators
+from dfonnx.graph.quantizers import Quantizer
 from dfonnx.results.base import Finding
 from dfonnx.results.shipping import Origin
 from dfonnx.runtime.subject import Subject
-from dfonnx.runtime.units import Record
 from dfonnx.settings.commands import CompareSettings
 
 # By the coarser model's precision: the SQNR under which a map is damaged, and that from which outputs agree.
@@ -27,27 +27,25 @@ CARRIED = 6.0  # dB that an error may grow by in one layer
 
 class Divergence:
     def __init__(
-        self, study: Study[CompareSettings], baseline: Subject, outcomes: Record, most: int | None = None
+        self, study: Study[CompareSettings], baseline: Subject, comparison: Comparison, most: int | None = None
     ) -> None:
         self.study, self.baseline = study, baseline
-        by_output = decibels(outcomes["signal"], outcomes["noise"])
+        by_output = decibels(*comparison.gaps)
         self.output_sqnr, self.worst_output = (
             float(by_output.min()),
-            study.subject.outputs[int(by_output.argmin())].name,
+            study.subject.task.outputs[int(by_output.argmin())].name,
         )
         self.limit, self.agreeing = LIMITS[_precision(baseline, study.subject)]
-        self.limit = study.resolved["min_sqnr"] = (
+        self.limit = study.recorder.resolved["min_sqnr"] = (
             self.limit if study.settings.min_sqnr is None else study.settings.min_sqnr
         )
         self.pairs = {old.index: (old, new) for old, new in align(study, baseline) if old in baseline.layers}
         taps = [(old.tap, new.tap) for old, new in self.pairs.values()]
         self.noise = dict(zip(self.pairs, measure_noise(study, baseline, taps, most), strict=True)) if taps else {}
-        if not taps:
-            study.warnings.append("The models' layers do not align, so only their outputs are compared.")
-        elif unpaired := len(baseline.layers) - len(taps):
-            study.warnings.append(
-                f"{unpaired} of the baseline's layers have no partner of their shape, and are left out."
-            )
+        if not taps and baseline.graph and study.subject.graph:
+            study.warn("The models' layers do not align, so only their outputs are compared.")
+        elif taps and (unpaired := len(baseline.layers) - len(taps)):
+            study.warn(f"{unpaired} of the baseline's layers have no partner of their shape, and are left out.")
 
     @functools.cached_property
     def clipping(self) -> list[tuple[Quantizer, float]]:
@@ -67,7 +65,7 @@ class Divergence:
         first = next((index for index in self.pairs if self._worst(index) < self.limit and index not in undone), None)
         if first is not None:
             found = self._trace(first)
-            if len(self.study.subject.outputs) > 1:
+            if len(self.study.subject.task.outputs) > 1:
                 return replace(
                     found, explanation=f"{found.explanation} Of the outputs, '{self.worst_output}' differs most."
                 )
@@ -128,7 +126,7 @@ class Divergence:
     def _at_input(self, index: int) -> Origin:
         early = [pair for pair in self.clipping if pair[0].before_layers]
         if not early:
-            name = self.study.subject.image.name
+            name = self.study.subject.feed.image.name
             return Origin(
                 "input",
                 name,
@@ -151,7 +149,7 @@ class Divergence:
 
 
 def _precision(*subjects: Subject) -> str:
-    if any(quantized_operators(subject.model.proto) for subject in subjects):
+    if any(subject.graph and subject.graph.quantized for subject in subjects):
         return "quantized"
     types = {layer.tap.dtype for subject in subjects for layer in subject.all_layers}
-    return "float16" if "float16" in types | {subject.image.dtype for subject in subjects} else "float32"
+    return "float16" if "float16" in types | {subject.feed.image.dtype for subject in subjects} else "float32"

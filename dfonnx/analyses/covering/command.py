@@ -3,35 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.profile import Profile
-from dfonnx.analyses.common.study import Study
-from dfonnx.analyses.common.tallies import tally
+from dfonnx.analyses.common.study import Study, Tallied, tally
 from dfonnx.analyses.covering.units import Items, observe_means
 from dfonnx.errors import SettingsError
-from dfonnx.graph.model import ModelSource
 from dfonnx.results.maps import CoverageResult
-from dfonnx.runtime.units import Record, Total, Unit
+from dfonnx.runtime.batches import Batch
+from dfonnx.runtime.merging import add_each, total
 from dfonnx.settings.commands import CoverageSettings, ReferenceSettings
 from dfonnx.settings.techniques import CRITERIA, Technique
-from dfonnx.tasks.task import Task
 
 
-def coverage(model: ModelSource, data: Any, settings: CoverageSettings) -> CoverageResult:
-    with Study("coverage", model, data, settings) as study:
+@dataclass(frozen=True)
+class _Covered(Tallied):
+    items: dict[str, np.ndarray] = total(add_each)  # by criterion. The sum of two truth values is their union
+
+
+def coverage(model: AnyModel, data: Any, settings: CoverageSettings) -> CoverageResult:
+    with open_study("coverage", model, data, settings) as study:
         names = settings.criteria or [name for name, criterion in CRITERIA.items() if not _lacks(study, criterion)]
         if left_out := [name for name in CRITERIA if name not in names and not settings.criteria]:
-            study.warnings.append(
-                f"Not measured: {', '.join(left_out)}. They need {_lacks(study, CRITERIA[left_out[0]])}."
-            )
-        study.resolved["criteria"] = list(names)
+            study.warn(f"Not measured: {', '.join(left_out)}. They need {_lacks(study, CRITERIA[left_out[0]])}.")
+        study.recorder.resolved["criteria"] = list(names)
         criteria = measure_coverage(study, names)
-        return study.result(
-            CoverageResult, criteria=criteria, units=sum(layer.channels for layer in study.subject.layers)
+        return conclude(
+            study, CoverageResult, criteria=criteria, units=sum(layer.channels for layer in study.subject.layers)
         )
 
 
@@ -49,22 +53,19 @@ def measure_coverage(study: Study[ReferenceSettings], names: Sequence[str]) -> d
     built = {name: CRITERIA[name].load()(profile) for name in names}
     by_unit = {name: items for name, items in built.items() if isinstance(items, Items)}
     if by_unit:
-        record = study.run(
-            partial(_cover, study.task, by_unit), [study.lane(profile.layers)], step="Measuring coverage"
-        )
-        built |= {name: record[name].mean() for name in by_unit}
+        covered = study.run(partial(_cover, by_unit), study.sources(profile.layers), step="Measuring coverage")
+        built |= {name: items.mean() for name, items in covered.items.items()}
     return {name: float(value) for name, value in built.items()}
 
 
 def _lacks(study: Study[ReferenceSettings], technique: Technique) -> str | None:
     if technique.needs_reference and study.settings.reference is None:
         return "known data to compare with, such as part of the training set: add --reference DATA"
-    if technique.needs_classes and not study.subject.task.classes:
-        return f"class scores, which a {study.subject.task.kind} task lacks: choose another method, or set --task"
-    return None
+    return study.task.lacks_scores() if technique.needs_classes else None
 
 
-def _cover(task: Task, criteria: dict[str, Items], unit: Unit) -> Record:
-    outputs, means = observe_means(unit)
-    covered = {name: Total(items.covered(items.of(means)), np.logical_or) for name, items in criteria.items()}
-    return covered | {"tally": tally(task, outputs, unit)}
+def _cover(criteria: dict[str, Items], batch: Batch) -> _Covered:
+    clean, means = observe_means(batch)
+    return _Covered(
+        {name: items.covered(items.of(means)) for name, items in criteria.items()}, tally=tally(batch, clean)
+    )

@@ -10,8 +10,9 @@ from functools import partial
 import numpy as np
 
 from dfonnx.analyses.common.profile import Profile
-from dfonnx.runtime.units import Unit
+from dfonnx.runtime.batches import Batch
 from dfonnx.settings.commands import ReferenceSettings
+from dfonnx.tasks.predictions import Predictions
 from dfonnx_kernels.statistics import MEAN
 
 
@@ -31,9 +32,9 @@ class Items:
         return hit[:, :-1]
 
 
-def observe_means(unit: Unit) -> tuple[np.ndarray, np.ndarray]:
-    seen = unit.engine.observe(unit.pixels)
-    return seen.outputs[0], seen.statistics[0, :, MEAN]
+def observe_means(batch: Batch) -> tuple[Predictions, np.ndarray]:
+    seen = batch.model.observe()
+    return seen.predictions[0], seen.statistics[0, :, MEAN]
 
 
 def nac(profile: Profile[ReferenceSettings]) -> Items:
@@ -45,15 +46,15 @@ def tknc(profile: Profile[ReferenceSettings]) -> Items:
 
 
 def kmnc(profile: Profile[ReferenceSettings]) -> Items:
-    return sections(*profile.extremes, profile.settings.kmnc_bins)
+    return sections(profile.extremes.low, profile.extremes.high, profile.settings.kmnc_bins)
 
 
 def nbc(profile: Profile[ReferenceSettings]) -> Items:
-    return Items(2, partial(_beyond, *profile.extremes))
+    return Items(2, partial(_beyond, profile.extremes.low, profile.extremes.high))
 
 
 def snac(profile: Profile[ReferenceSettings]) -> Items:
-    return Items(1, partial(_above, profile.extremes[1]))
+    return Items(1, partial(_above, profile.extremes.high))
 
 
 def sections(low: np.ndarray, high: np.ndarray, bins: int) -> Items:

@@ -2,45 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.analyses.covering.units import sections
-from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
+from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState, Strategy
 from dfonnx.graph.layers import Layer
-from dfonnx.runtime.units import Record, Unit
+from dfonnx.runtime.batches import Batch
 from dfonnx_kernels.statistics import MEAN
 
 BINS = 100
 PROFILE_SAMPLE = 1000
 
 
-def seed_means(seeds: Seeds, layers: list[Layer]) -> np.ndarray:
+def seed_means(seeds: Seeds, layers: Sequence[Layer]) -> np.ndarray:
     """[seed, map] for the first seeds."""
-    return np.nan_to_num(
-        seeds.run(_means, np.arange(min(len(seeds), PROFILE_SAMPLE)), layers)["means"], posinf=0, neginf=0
-    )
+    return np.nan_to_num(seeds.run(_means, np.arange(min(len(seeds), PROFILE_SAMPLE)), layers), posinf=0, neginf=0)
 
 
 class DeepHunter(Strategy):
-    def __init__(self, arena: Arena) -> None:
-        super().__init__(arena)
-        self.layers = arena.seeds.study.subject.layers
-        means = seed_means(arena.seeds, self.layers)
+    def __init__(self, state: SearchState) -> None:
+        super().__init__(state)
+        self.layers = state.seeds.study.subject.layers
+        means = seed_means(state.seeds, self.layers)
         self.criterion = sections(means.min(axis=0), means.max(axis=0), BINS)
         self.covered = np.pad(self.criterion.covered(self.criterion.of(means)), [(0, 0), (0, 1)], constant_values=True)
-        self.kept = np.zeros((len(arena.seeds), arena.space.size))
+        self.kept = np.zeros((len(state.seeds), state.space.size))
 
     def propose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        seeds = self.arena.weighted(np.maximum(1 - self.arena.tries / 5, 0.3), count)
-        return seeds, self.arena.step_from(self.kept, seeds)
+        seeds = self.state.weighted(np.maximum(1 - self.state.tries / 5, 0.3), count)
+        return seeds, self.state.step_from(self.kept, seeds)
 
-    def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Record) -> None:
+    def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Feedback) -> None:
         units = np.arange(len(self.covered))
-        for seed, point, items in zip(seeds, points, self.criterion.of(reply["maps"]), strict=True):
+        for seed, point, items in zip(seeds, points, self.criterion.of(reply.maps), strict=True):
             if not self.covered[units, items].all():
                 self.covered[units, items], self.kept[seed] = True, point
 
 
-def _means(unit: Unit) -> Record:
-    return {"means": unit.engines[-1].observe(unit.pixels).statistics[0, :, MEAN]}
+def _means(batch: Batch) -> np.ndarray:
+    return batch.watched.observe().statistics[0, :, MEAN]

@@ -10,10 +10,9 @@ import itertools
 import numpy as np
 
 from dfonnx.analyses.common.neighbours import directions, nearest
-from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
+from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState, Strategy
 from dfonnx.mutations import keyed
 from dfonnx.mutations.space import Space
-from dfonnx.runtime.units import Record
 from dfonnx_kernels.surrogate import best_candidates
 
 MOST_CORNERS = 256
@@ -27,11 +26,11 @@ RIDGE = 3.0
 class Guided(Strategy):
     uses_features = True
 
-    def __init__(self, arena: Arena) -> None:
-        super().__init__(arena)
-        seeds = arena.seeds
-        self.corners = arena.space.corners(MOST_CORNERS)
-        self.features = _features(arena.space, self.corners)
+    def __init__(self, state: SearchState) -> None:
+        super().__init__(state)
+        seeds = state.seeds
+        self.corners = state.space.corners(MOST_CORNERS)
+        self.features = _features(state.space, self.corners)
         self.neighbours = np.zeros((len(seeds), 0), np.int32)
         if seeds.features.size:
             self.neighbours = nearest(directions(seeds.features), NEIGHBOURS)
@@ -46,24 +45,24 @@ class Guided(Strategy):
         self.cursor = np.zeros((), int)
 
     def propose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        arena = self.arena
-        seeds = arena.best(self.urgency, count)
+        state = self.state
+        seeds = state.best(self.urgency, count)
         if not len(self.seen):
-            chance = keyed.uniform(arena.space.seed, "corner", arena.seeds.index[seeds])[:, 0]
+            chance = keyed.uniform(state.space.seed, "corner", state.seeds.index[seeds])[:, 0]
             return seeds, self.corners[(chance * len(self.corners)).astype(int)]
         choices = self.choices[seeds]
         points = self.corners[choices]
         if (choices < 0).any():  # every corner held, but the inside may not
-            points[choices < 0] = arena.draw(seeds[choices < 0])
+            points[choices < 0] = state.draw(seeds[choices < 0])
         return seeds, points
 
-    def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Record) -> None:
+    def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Feedback) -> None:
         matches = np.isclose(points @ self.corners.T, np.square(self.corners).sum(axis=1)) & (
             np.abs(points).sum(axis=1)[:, None] == np.abs(self.corners).sum(axis=1)
         )
         at_corner, first = matches.any(axis=1), not len(self.seen)
         logged, corners = seeds[at_corner], matches.argmax(axis=1)[at_corner]
-        seen = np.clip(reply["margin"][at_corner] / self.unit, -2, None)
+        seen = np.clip(reply.margin[at_corner] / self.unit, -2, None)
         self.earlier = np.concatenate([self.earlier, self.latest[logged]])
         self.latest[logged] = len(self.seen) + np.arange(len(logged))
         self.tried, self.seen = np.concatenate([self.tried, corners]), np.concatenate([self.seen, seen])
@@ -75,9 +74,9 @@ class Guided(Strategy):
         waiting = (self.cursor + np.arange(count if first else len(seeds))) % count
         self.cursor = np.array((waiting[-1] + 1) % count)
         stale = np.union1d(seeds, waiting)
-        stale = stale[~self.arena.broken[stale]]
+        stale = stale[~self.state.broken[stale]]
         self.choices[stale], urgency = self._assess(stale)
-        self.urgency[stale] = np.maximum(urgency, -1e6 - self.arena.tries[stale])
+        self.urgency[stale] = np.maximum(urgency, -1e6 - self.state.tries[stale])
 
     def _scales(self, margins: np.ndarray) -> np.ndarray:
         """A wide margin also moves more."""

@@ -17,7 +17,7 @@ _DECISIVE = (
     *("strategy", "queries", "seed", "bounds", "operators", "ranges", "top", "epsilon", "layers", "tap", "tap_tensor"),
     *("task", "tolerance", "bit_depth"),
     # All that says how a model is fed and read. A preset is saved as the values that it stands for.
-    *(name for name in BASELINE_KEYS if name != "preset"),
+    *(name for name in BASELINE_KEYS if name not in ("preset", "channels")),
 )
 
 

@@ -11,12 +11,11 @@ from functools import partial
 import numpy as np
 
 from dfonnx.analyses.common.seeds import CLEAR, Judge, Seeds
-from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
+from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState, Strategy
 from dfonnx.interrupts import uninterrupted
 from dfonnx.mutations.space import Space
-from dfonnx.runtime.engine import View
-from dfonnx.runtime.pipeline import OutOfTime
-from dfonnx.runtime.units import Record, Unit
+from dfonnx.runtime.batches import Batch
+from dfonnx.runtime.executor import OutOfTime
 from dfonnx.settings.commands import FuzzSettings
 from dfonnx.settings.techniques import STRATEGIES
 from dfonnx_kernels.statistics import DISTANCE, MEAN
@@ -33,8 +32,8 @@ class Search:
         self.budget = settings.queries or QUERIES_PER_SEED * count
         self.tries, self.broken = np.zeros(count, int), np.zeros(count, bool)
         self.flipped = np.zeros(count, bool)  # also by a tie or a hair, which is a changed answer but no saved failure
-        arena = Arena(seeds, space, settings, self.budget, self.tries, self.broken)
-        self.strategy: Strategy = STRATEGIES[settings.strategy].load()(arena)
+        state = SearchState(seeds, space, settings, self.budget, self.tries, self.broken)
+        self.strategy: Strategy = STRATEGIES[settings.strategy].load()(state)
         self.spent = np.zeros((), int)
         # For each broken seed: the query that broke it, counted from 1, and what that query was.
         self.found = np.zeros(count, int)
@@ -48,22 +47,22 @@ class Search:
 
     def run(self) -> None:
         """Until the queries or the time are spent."""
-        settings, pipeline = self.settings, self.seeds.study.pipeline
+        settings, executor = self.settings, self.seeds.study.executor
         started, before = time.monotonic(), int(self.spent)
-        deadline = pipeline.deadline = started + (settings.time or math.inf)
+        deadline = executor.deadline = started + (settings.time or math.inf)
         try:
-            while not self.finished and time.monotonic() < pipeline.deadline:
+            while not self.finished and time.monotonic() < executor.deadline:
                 self._round()
                 if settings.progress:
                     settings.progress("Fuzzing", int(self.spent), self.budget)
                 if settings.shrink and not self.strategy.makes_pixels:
                     pace = (time.monotonic() - started) / (self.spent - before)
                     needed = pace * SHRINK_PASSES * self.broken.sum()
-                    pipeline.deadline = deadline - min(needed, (deadline - started) / 2)
+                    executor.deadline = deadline - min(needed, (deadline - started) / 2)
         except OutOfTime:
             pass
         finally:
-            pipeline.deadline = math.inf
+            executor.deadline = math.inf
 
     def checkpoint(self) -> bytes:
         file = io.BytesIO()
@@ -80,7 +79,7 @@ class Search:
                 if key == "search.flipped" and key not in saved:  # an earlier release's checkpoint
                     own[...] = saved["search.broken"]
                 elif owner == "search":
-                    own[...] = saved[key]  # in place: the arena shares them
+                    own[...] = saved[key]  # in place: the state shares them
                 else:
                     setattr(self.strategy, name, saved[key])
         return True
@@ -91,16 +90,16 @@ class Search:
             max(len(seeds) // 10, SMALLEST_ROUND), LARGEST_ROUND, (self.budget - int(self.spent)) // strategy.cost
         )
         chosen, points = strategy.propose(size)
-        job = partial(_query, seeds.judge, self.space, bool(strategy.layers), strategy.contrast)
+        job = partial(_query, self.space, bool(strategy.layers), strategy.contrast)
         reply = seeds.run(job, chosen, strategy.layers, {"point": points, "draw": self.tries[chosen]})
         with uninterrupted():
-            failed = reply["margin"] < -CLEAR
+            failed = reply.margin < -CLEAR
             self.found[chosen[failed]] = self.spent + strategy.cost * (1 + np.flatnonzero(failed))
             self.broken[chosen[failed]], self.points[chosen[failed]] = True, points[failed]
-            self.flipped[chosen] |= reply["flipped"]
+            self.flipped[chosen] |= reply.flipped
             self.tries[chosen] += 1
             self.spent += strategy.cost * len(chosen)
-            seeds.study.pipeline.passes += (strategy.cost - 1) * len(chosen)
+            seeds.study.executor.passes += (strategy.cost - 1) * len(chosen)
             strategy.learn(chosen, points, reply)
 
     def _arrays(self) -> dict[str, np.ndarray]:
@@ -119,20 +118,17 @@ class Search:
         return np.array(digest.hexdigest())
 
 
-def view_of(space: Space, unit: Unit) -> View:
-    """The mutants that a unit's `point` and `draw` describe."""
-    points = unit.given["point"]
-    return points if points.ndim > 2 else space.mutants(points, unit.given["input"], unit.given["draw"])
-
-
-def _query(judge: Judge, space: Space, watch: bool, contrast: bool, unit: Unit) -> Record:
-    view, expected = view_of(space, unit), judge.expected(unit)
+def _query(space: Space, watch: bool, contrast: bool, batch: Batch) -> Feedback:
+    points, judge = batch.given["point"], Judge(batch)
+    view = points if points.ndim > 2 else space.mutants(points, batch.given["input"], batch.given["draw"])
     if not watch:
-        margin, outputs, right = judge(unit, view, expected)
-        return {"margin": margin, "flipped": ~judge.task.correct(outputs, right)}
-    seen = unit.engines[-1].observe(unit.pixels, [None, view] if contrast else [view])
-    margin = judge(unit, view, expected, outputs=seen.outputs[-1])[0]
+        verdicts = judge(view)
+        return Feedback(
+            verdicts.margin, ~judge.task.correct(verdicts.predictions, verdicts.expected), np.zeros((len(points), 0))
+        )
+    seen = batch.watched.observe([None, view] if contrast else [view])
+    margin = judge(view, predictions=seen.predictions[-1]).margin
     rows = np.flatnonzero(margin < -CLEAR)
-    if len(rows) and view is not None:  # exposing maps can change an answer, so the untouched model decides
-        margin[rows] = judge(unit, view[rows], expected, rows)[0]
-    return {"margin": margin, "flipped": margin < -CLEAR, "maps": seen.statistics[0, :, DISTANCE if contrast else MEAN]}
+    if len(rows):  # exposing maps can change an answer, so the untouched model decides
+        margin[rows] = judge(view[rows], rows).margin
+    return Feedback(margin, margin < -CLEAR, seen.statistics[0, :, DISTANCE if contrast else MEAN])

@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from dfonnx.analyses.common.seeds import Judge
 from dfonnx.mutations.mutants import Mutants
 from dfonnx.mutations.space import Space
-from dfonnx.runtime.units import Record, Unit
+from dfonnx.runtime.batches import Batch
 
 FIRM = 0.05  # the margin by which a shrunk failure must fail, unless it never failed by so much
 HALVINGS = 4
 
 
-def shrink(judge: Judge, space: Space, unit: Unit) -> Record:
-    """Each failure's new `row`, and for each operator how much the failure `needs` it."""
-    shrinker = _Shrinker(judge, space, unit)
+@dataclass(frozen=True)
+class Shrunk:
+    rows: np.ndarray  # each failure's new mutation
+    needs: np.ndarray  # how much it needs each operator
+
+
+def shrink(space: Space, batch: Batch) -> Shrunk:
+    shrinker = _Shrinker(space, batch)
     needs = shrinker.drop_operators()
     shrinker.weaken()
-    return {"row": shrinker.rows, "needs": needs}
+    return Shrunk(shrinker.rows, needs)
 
 
 class _Shrinker:
-    """Works on all of a unit's failures in step, so that each trial is one batch."""
+    """Works on all of a batch's failures in step, so that each trial is one batch."""
 
-    def __init__(self, judge: Judge, space: Space, unit: Unit) -> None:
-        self.judge, self.space, self.unit = judge, space, unit
-        self.expected, self.points = judge.expected(unit), unit.given["point"].copy()
+    def __init__(self, space: Space, batch: Batch) -> None:
+        self.judge, self.space, self.given = Judge(batch), space, batch.given
+        self.points = batch.given["point"].copy()
         self.everyone = np.arange(len(self.points))
         found = self._mutants(self.points, self.everyone)
         self.rows = found.rows
@@ -79,7 +86,7 @@ class _Shrinker:
         return np.asarray(fails)
 
     def _mutants(self, points: np.ndarray, who: np.ndarray) -> Mutants:
-        return self.space.mutants(points, self.unit.given["input"][who], self.unit.given["draw"][who])
+        return self.space.mutants(points, self.given["input"][who], self.given["draw"][who])
 
     def _margins(self, mutants: Mutants, who: np.ndarray) -> np.ndarray:
-        return self.judge(self.unit, mutants, self.expected, who)[0]
+        return self.judge(mutants, who).margin

@@ -11,12 +11,11 @@ from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.graph.layers import Layer
 from dfonnx.mutations import keyed
 from dfonnx.mutations.space import Space
-from dfonnx.runtime.units import Record
 from dfonnx.settings.commands import FuzzSettings
 
 
 @dataclass(frozen=True)
-class Arena:
+class SearchState:
     """What a strategy may look at. The search keeps the two arrays up to date."""
 
     seeds: Seeds
@@ -48,6 +47,15 @@ class Arena:
         return np.where(kept[seeds].any(axis=1, keepdims=True), stepped, self.draw(seeds))
 
 
+@dataclass(frozen=True)
+class Feedback:
+    """What came of each proposal."""
+
+    margin: np.ndarray
+    flipped: np.ndarray  # the answer changed, if only by a tie
+    maps: np.ndarray  # a column for each map of the strategy's layers
+
+
 class Strategy:
     """All that it has learnt must lie in attributes that are arrays, which a checkpoint saves."""
 
@@ -57,12 +65,12 @@ class Strategy:
     cost = 1  # queries for each proposal
     layers: Sequence[Layer] = ()  # whose maps the replies describe
 
-    def __init__(self, arena: Arena) -> None:
-        self.arena = arena
+    def __init__(self, state: SearchState) -> None:
+        self.state = state
 
     def propose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Up to `count` different unbroken seeds, and a point for each. It changes nothing: a round may be cut."""
         raise NotImplementedError
 
-    def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Record) -> None:
-        """`reply` has each mutant's `margin`, and its `maps` if the strategy has layers."""
+    def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Feedback) -> None:
+        """Called once the round is complete."""

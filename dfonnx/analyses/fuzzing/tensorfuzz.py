@@ -6,28 +6,27 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from dfonnx.analyses.fuzzing.deephunter import seed_means
-from dfonnx.analyses.fuzzing.strategy import Arena, Strategy
-from dfonnx.runtime.units import Record
+from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState, Strategy
 
 MOST_KEPT = 4096
 
 
 class TensorFuzz(Strategy):
-    def __init__(self, arena: Arena) -> None:
-        super().__init__(arena)
-        self.layers = arena.seeds.study.subject.layers[-1:]
-        self.corpus = seed_means(arena.seeds, self.layers)
+    def __init__(self, state: SearchState) -> None:
+        super().__init__(state)
+        self.layers = state.seeds.study.subject.feature_layers
+        self.corpus = seed_means(state.seeds, self.layers)
         apart = np.sort(cdist(self.corpus, self.corpus), axis=1)
         self.threshold = float(np.median(apart[:, min(1, len(apart) - 1)]))  # as far as seeds lie from each other
-        self.kept = np.zeros((len(arena.seeds), arena.space.size))
-        self.age = np.full(len(arena.seeds), np.inf)  # rounds since each seed's mutant was last kept
+        self.kept = np.zeros((len(state.seeds), state.space.size))
+        self.age = np.full(len(state.seeds), np.inf)  # rounds since each seed's mutant was last kept
 
     def propose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        seeds = self.arena.weighted(1 + 4 * 0.5**self.age, count)
-        return seeds, self.arena.step_from(self.kept, seeds)
+        seeds = self.state.weighted(1 + 4 * 0.5**self.age, count)
+        return seeds, self.state.step_from(self.kept, seeds)
 
-    def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Record) -> None:
-        vectors = np.nan_to_num(reply["maps"], posinf=0, neginf=0)
+    def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Feedback) -> None:
+        vectors = np.nan_to_num(reply.maps, posinf=0, neginf=0)
         new = cdist(vectors, self.corpus).min(axis=1) > self.threshold
         self.corpus = np.concatenate([self.corpus, vectors[new]])[-MOST_KEPT:]
         self.age += 1

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from dfonnx.analyses.common.seeds import Seeds
+from dfonnx.analyses.fuzzing.collecting import Collected
 from dfonnx.analyses.scanning.vulnerability import map_list, pooled_variance, relative_score
-from dfonnx.results.inputs import Failure, Group, MovedMap, Triage
-from dfonnx.runtime.units import Record, Total, Unit
+from dfonnx.results.inputs import Group, MovedMap, Triage
+from dfonnx.runtime.batches import Batch
+from dfonnx.runtime.merging import total
 from dfonnx_kernels.statistics import DISTANCE
 from dfonnx_kernels.totals import sum_moments
 
@@ -18,22 +21,22 @@ SAMPLE = 8  # of each group's failures are measured
 MAPS = 3
 
 
-def triage(
-    seeds: Seeds,
-    broken: np.ndarray,
-    pixels: np.ndarray,
-    failures: Sequence[Failure],
-    causes: Sequence[str],
-    measure: bool,
-) -> Triage:
-    study = seeds.study
-    types = [f"{study.name_of(each.expected)} → {study.name_of(each.predicted)}" for each in failures]
-    kinds = [_grouped(causes), _grouped(types if study.task.classes else ["beyond the tolerance"] * len(failures))]
+@dataclass(frozen=True)
+class _Movement:
+    distances: np.ndarray
+    moments: np.ndarray = total()
+
+
+def triage(seeds: Seeds, collected: Collected, *, measure: bool) -> Triage:
+    study, failures = seeds.study, collected.failures
+    types = [study.task.fault_type(each.expected, each.predicted, study.names) for each in failures]
+    kinds = [_grouped(collected.causes), _grouped(types)]
     layers = study.subject.layers if measure and failures else []
     sample = sorted({member for groups in kinds for members in groups.values() for member in members[:SAMPLE]})
     if layers:
-        record = seeds.run(_distances, broken[sample], layers, {"mutant": pixels[sample]}, step="Triage", passes=2)
-        variance, maps = pooled_variance(record["moments"]), map_list(layers)
+        given = {"mutant": collected.pixels[sample]}
+        movement = seeds.run(_movement, collected.seeds[sample], layers, given, step="Triage", passes=2)
+        variance, maps = pooled_variance(movement.moments), map_list(layers)
         # A few inputs understate the variance of a map that seldom fires, so its layer's is the least that counts.
         ends = np.cumsum([layer.channels for layer in layers])[:-1]
         variance = np.concatenate([np.maximum(part, part.mean()) for part in np.split(variance, ends)])
@@ -41,7 +44,7 @@ def triage(
     def moved(members: list[int]) -> list[MovedMap]:
         if not layers:
             return []
-        scores = relative_score(record["distance"][np.searchsorted(sample, members[:SAMPLE])].mean(axis=0), variance)
+        scores = relative_score(movement.distances[np.searchsorted(sample, members[:SAMPLE])].mean(axis=0), variance)
         top = [(maps[column], float(scores[column])) for column in np.argsort(-scores, kind="stable")[:MAPS]]
         return [MovedMap(layer.name, layer.index, channel, score) for (layer, channel), score in top]
 
@@ -57,6 +60,6 @@ def _grouped(names: Sequence[str]) -> dict[str, list[int]]:
     return dict(sorted(groups.items(), key=lambda item: -len(item[1])))
 
 
-def _distances(unit: Unit) -> Record:
-    statistics = unit.engines[-1].observe(unit.pixels, [None, unit.given["mutant"]]).statistics[0]
-    return {"moments": Total(sum_moments(statistics)), "distance": np.nan_to_num(statistics[:, DISTANCE], posinf=0)}
+def _movement(batch: Batch) -> _Movement:
+    statistics = batch.watched.observe([None, batch.given["mutant"]]).statistics[0]
+    return _Movement(np.nan_to_num(statistics[:, DISTANCE], posinf=0), sum_moments(statistics))

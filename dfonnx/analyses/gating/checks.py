@@ -2,93 +2,97 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.covering.command import measure_coverage
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.gating.evidence import Evidence
-from dfonnx.analyses.gating.readings import Reading, Rule, drop, percent, points, share, worst
+from dfonnx.analyses.gating.readings import Reading, Rule, fall, level, percent, points, worst
 from dfonnx.analyses.gating.validity import require_a_query_a_seed
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
 from dfonnx.errors import DataError
 from dfonnx.settings.commands import FuzzSettings
 from dfonnx.settings.options import pick
 from dfonnx.settings.shared import Settings
+from dfonnx.tasks.classifier import Classifier
+from dfonnx.tasks.metrics.accuracy import drop_of, share_of
+from dfonnx.tasks.wording import class_title
 
 _COMPARE = "To find the cause, run: dfonnx compare {baseline} {model} {data}"
 _SELECT = "To see the images that it gets wrong, run: dfonnx select {model} {data}"
 _SCAN = "To see which changes hurt it, and where, run: dfonnx scan {model} {data} --bounds mild"
 
 
-def _accuracy(evidence: Evidence, _: str) -> Reading:
-    return share(evidence.column("right"), evidence.digests, "accuracy")
+def _floor(name: str, evidence: Evidence, _: str) -> Reading:
+    metric = evidence.study.task.metrics[name]
+    return level(metric.estimate(evidence.outcomes.candidate.measured[name][0], evidence.digests), metric.title)
+
+
+def _drop(name: str, evidence: Evidence, _: str) -> Reading:
+    metric = evidence.study.task.metrics[name]
+    before, after = (evidence.outcomes.of(baseline).measured[name][0] for baseline in (True, False))
+    return fall(metric.drop(before, after, evidence.digests), metric.compute(before) or 0.0, metric.title)
 
 
 def _mutated_accuracy(evidence: Evidence, operator: str) -> Reading:
-    return share(evidence.column("right", operator), evidence.digests, f"accuracy on {_mutants(operator)}")
+    rows = evidence.outcomes.candidate.measured["accuracy"][evidence.view(operator)]
+    estimate = evidence.study.task.metrics["accuracy"].estimate(rows, evidence.digests)
+    return level(estimate, f"accuracy on {_mutants(operator)}")
 
 
 def _flip_rate(evidence: Evidence, operator: str) -> Reading:
-    subject = f"the share of {_mutants(operator)} that change the answer"
-    return share(evidence.column("flipped", operator), evidence.digests, subject)
-
-
-def _accuracy_drop(evidence: Evidence, _: str) -> Reading:
-    return drop(evidence.column("base_right"), evidence.column("right"), evidence.digests, "accuracy")
+    flipped = evidence.outcomes.candidate.flipped[evidence.view(operator)]
+    return level(share_of(flipped, evidence.digests), f"the share of {_mutants(operator)} that change the answer")
 
 
 def _agreement(evidence: Evidence, _: str) -> Reading:
-    return share(evidence.column("agree"), evidence.digests, "agreement with the baseline")
+    assert evidence.outcomes.comparison
+    estimate = evidence.study.task.agreement.estimate(evidence.outcomes.comparison.agreement[0], evidence.digests)
+    return level(estimate, "agreement with the baseline")
 
 
 def _class_accuracy(evidence: Evidence, _: str) -> Reading:
-    readings = {
-        about: share(evidence.says(number, yes)[rows], evidence.digests[rows], f"accuracy on {about}", about)
-        for about, (number, yes, rows) in _groups(evidence).items()
-    }
+    return _by_class(evidence, _classifier(evidence).groups(evidence.truth), "accuracy on")
+
+
+def _recall(evidence: Evidence, _: str) -> Reading:
+    task = _classifier(evidence)
+    groups = [(number, True, rows) for number, rows in task.members(evidence.truth).items() if number in task.positives]
+    return _by_class(evidence, groups, "recall of")
+
+
+def _specificity(evidence: Evidence, _: str) -> Reading:
+    task = _classifier(evidence)
+    groups = [(number, False, task.says(evidence.truth, number, yes=False)) for number in task.positives]
+    return _by_class(evidence, [group for group in groups if group[2].any()], "specificity on")
+
+
+def _by_class(evidence: Evidence, groups: Iterable[tuple[int, bool, np.ndarray]], measure: str) -> Reading:
+    task, readings = _classifier(evidence), {}
+    for number, yes, rows in groups:
+        about, hits = _group_name(evidence, number, yes), task.says(evidence.answers()[rows], number, yes)
+        readings[about] = level(share_of(hits, evidence.digests[rows]), f"{measure} {about}", about)
     return _worst(evidence, readings, min)
 
 
 def _class_drop(evidence: Evidence, _: str) -> Reading:
-    readings = {}
-    for about, (number, yes, rows) in _groups(evidence).items():
-        before, after = (evidence.says(number, yes, field)[rows] for field in ("base_answer", "answer"))
-        readings[about] = drop(before, after, evidence.digests[rows], f"accuracy on {about}", about)
+    task, readings = _classifier(evidence), {}
+    for number, yes, rows in task.groups(evidence.truth):
+        about = _group_name(evidence, number, yes)
+        before, after = (task.says(evidence.answers(baseline)[rows], number, yes) for baseline in (True, False))
+        estimate = drop_of(before, after, evidence.digests[rows])
+        readings[about] = fall(estimate, float(before.mean()), f"accuracy on {about}", about)
     return _worst(evidence, readings, max)
 
 
-def _groups(evidence: Evidence) -> dict[str, tuple[int, bool, np.ndarray]]:
-    """For a check by class: each class, whether the model should say it, and the rows where it should."""
-    groups = {evidence.class_name(number): (number, True, rows) for number, rows in evidence.classes.items()}
-    if evidence.study.task.kind == "multilabel":  # or a model that says yes to everything would be perfect
-        for number, rows in _negatives(evidence).items():
-            groups[f"images without {evidence.class_name(number)}"] = (number, False, rows)
-    return groups
+def _classifier(evidence: Evidence) -> Classifier:
+    return evidence.study.task.as_classifier("A check by class")
 
 
-def _recall(evidence: Evidence, _: str) -> Reading:
-    readings = {}
-    for number, rows in evidence.classes.items():
-        if number or evidence.study.task.kind != "binary":
-            about = evidence.class_name(number)
-            readings[about] = share(evidence.says(number)[rows], evidence.digests[rows], f"recall of {about}", about)
-    return _worst(evidence, readings, min)
-
-
-def _specificity(evidence: Evidence, _: str) -> Reading:
-    readings = {}
-    for number, rows in _negatives(evidence).items():
-        about, hits = evidence.class_name(number), evidence.says(number, yes=False)
-        readings[about] = share(hits[rows], evidence.digests[rows], f"specificity for {about}", about)
-    return _worst(evidence, readings, min)
-
-
-def _negatives(evidence: Evidence) -> dict[int, np.ndarray]:
-    task, nobody = evidence.study.task, np.zeros(len(evidence.digests), bool)
-    rows = {number: ~evidence.classes.get(number, nobody) for number in range(task.kind == "binary", task.classes)}
-    return {number: chosen for number, chosen in rows.items() if chosen.any()}
+def _group_name(evidence: Evidence, number: int, yes: bool) -> str:
+    return "images without " * (not yes) + class_title(number, evidence.study.names)
 
 
 def _worst(evidence: Evidence, readings: Mapping[str, Reading], choose: Callable[..., float]) -> Reading:
@@ -105,9 +109,9 @@ def _fuzz_rate(evidence: Evidence, operator: str) -> Reading:
     search = Search(seeds, evidence.space(operator), settings)
     require_a_query_a_seed(search.budget, len(seeds))
     search.run()
-    digests = evidence.digests[np.searchsorted(evidence.outcomes["index"], seeds.index)]
+    digests = evidence.digests[np.searchsorted(evidence.outcomes.index, seeds.index)]
     subject = f"the share of images that a search among {_mutants(operator)} breaks"
-    return share(search.flipped, digests, subject, f"{int(search.spent):,} queries")
+    return level(share_of(search.flipped, digests), subject, f"{int(search.spent):,} queries")
 
 
 def _relative_fvs(evidence: Evidence, operator: str) -> Reading:
@@ -122,8 +126,6 @@ def _relative_fvs(evidence: Evidence, operator: str) -> Reading:
 
 
 def _coverage(evidence: Evidence, criterion: str) -> Reading:
-    if not evidence.coverage:
-        evidence.coverage = measure_coverage(evidence.study, list(evidence.settings.min_coverage or ()))
     return Reading(evidence.coverage[criterion], f"{criterion} coverage is {percent(evidence.coverage[criterion])}")
 
 
@@ -131,14 +133,22 @@ def _mutants(operator: str) -> str:
     return "mutants" if operator == "all" else f"{operator} mutants"
 
 
+def _floor_of(metric: str) -> Rule:
+    return Rule(partial(_floor, metric), _SELECT, at_least=True, needs_labels=True, metric=metric)
+
+
+def _drop_of(metric: str) -> Rule:
+    return Rule(partial(_drop, metric), _COMPARE, False, points, needs_labels=True, needs_baseline=True, metric=metric)
+
+
 RULES = {
-    "min_accuracy": Rule(_accuracy, _SELECT, at_least=True, needs_labels=True),
+    "min_accuracy": _floor_of("accuracy"),
     "min_class_accuracy": Rule(_class_accuracy, _SELECT, at_least=True, needs_labels=True, needs_classes=True),
     "min_recall": Rule(_recall, _SELECT, at_least=True, needs_labels=True, needs_classes=True),
     "min_specificity": Rule(_specificity, _SELECT, at_least=True, needs_labels=True, needs_classes=True),
-    "min_mutated_accuracy": Rule(_mutated_accuracy, _SCAN, at_least=True, needs_labels=True),
+    "min_mutated_accuracy": Rule(_mutated_accuracy, _SCAN, at_least=True, needs_labels=True, metric="accuracy"),
     "max_flip_rate": Rule(_flip_rate, _SCAN, at_least=False),
-    "max_accuracy_drop": Rule(_accuracy_drop, _COMPARE, False, points, needs_labels=True, needs_baseline=True),
+    "max_accuracy_drop": _drop_of("accuracy"),
     "max_class_accuracy_drop": Rule(
         _class_drop, _COMPARE, False, points, needs_labels=True, needs_classes=True, needs_baseline=True
     ),

@@ -8,74 +8,84 @@ from typing import Any
 import numpy as np
 
 from dfonnx import runs
+from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.failures import Saved, load_failures
-from dfonnx.analyses.common.study import Study, model_file
+from dfonnx.analyses.common.opening import AnyModel, open_baseline, open_study
 from dfonnx.analyses.comparison.noise import SAMPLE
 from dfonnx.analyses.comparison.origin import Divergence
 from dfonnx.analyses.gating import validity
 from dfonnx.analyses.gating.checks import RULES
 from dfonnx.analyses.gating.evidence import Evidence
+from dfonnx.analyses.gating.own import own_rules
 from dfonnx.analyses.gating.readings import Reading, Rule
 from dfonnx.analyses.gating.verdict import judge, reason
 from dfonnx.analyses.health.exam import examine
 from dfonnx.analyses.replaying import judge_saved
 from dfonnx.errors import SettingsError
-from dfonnx.graph.model import ModelSource
 from dfonnx.results.shipping import Check, GateResult
 from dfonnx.settings.commands import GateSettings
-from dfonnx.settings.options import flag
+from dfonnx.settings.options import flag, pick
 
 # Options that do nothing without another.
 _SERVING = {"queries": "max_fuzz_rate", "reference": "min_coverage", "min_sqnr": "baseline"}
 
 
-def gate(model: ModelSource, data: Any, settings: GateSettings) -> GateResult:
-    rules = {name: rule for name, rule in RULES.items() if getattr(settings, name) not in (None, {})}
+def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
+    limits = [*_limits(settings), *((name, "all", rule, limit) for name, rule, limit in own_rules(settings.checks))]
+    rules = {name: rule for name, _, rule, _ in limits}
     if not rules and not settings.regressions:
         raise SettingsError("The gate has no thresholds. Give one such as --min-accuracy 0.9, or set it under [gate].")
     saved = [load_failures(run) for run in settings.regressions or ()]
-    with Study("gate", model, data, settings, bounds="mild") as study:
+    with open_study("gate", model, data, settings, bounds="mild") as study:
         study.protect([run.folder for run in saved], [runs.JUNIT, runs.SUMMARY])
         validity.require_answerable(study, rules)
         baseline = (
-            None if settings.baseline is None else study.second_model(settings.baseline, settings.baseline_options)
+            None if settings.baseline is None else open_baseline(study, settings.baseline, settings.baseline_options)
         )
-        evidence = Evidence(study, baseline)
-        evidence.caveats += validity.data_caveats(evidence)
         subjects = [study.subject, *([baseline] if baseline else [])]
+        validity.require_the_providers(subjects)
+        evidence = Evidence(study, baseline)
+        evidence.caveats += [*validity.data_caveats(evidence), *validity.model_caveats(subjects)]
         findings = [finding for subject in subjects for finding in examine(study, subject, evidence.outcomes)]
         validity.require_sound_baseline(evidence, findings, rules)
-        checks = [check for name, rule in rules.items() for check in _checks(evidence, name, rule)]
+        checks = [_check(evidence, *each) for each in limits]
         checks += [_regressions(evidence, run) for run in saved]
         for fault in validity.candidate_faults(evidence, findings, rules):
-            checks.insert(0 if fault.name == "non_finite_outputs" else len(checks), fault.as_check())
+            checks.insert(0 if fault.name == "non_finite_outputs" else len(checks), validity.as_check(fault))
         passed = all(check.passed for check in checks)
-        origin = (
-            Divergence(study, baseline, evidence.outcomes, SAMPLE).origin(findings) if baseline and not passed else None
-        )
+        comparison, origin = evidence.outcomes.comparison, None
+        if baseline and comparison and not passed:
+            origin = Divergence(study, baseline, comparison, SAMPLE).origin(findings)
         evidence.caveats += _idle_options(settings, rules)
-        study.warnings += [f"{caveat[0].upper()}{caveat[1:]}." for caveat in evidence.caveats]
-        return study.result(
+        study.recorder.warnings += [f"{caveat[0].upper()}{caveat[1:]}." for caveat in evidence.caveats]
+        return conclude(
+            study,
             GateResult,
             passed=passed,
             reason=reason(checks, evidence.caveats, origin),
             checks=checks,
-            baseline=model_file(baseline.model) if baseline else None,
+            baseline=baseline.file if baseline else None,
             origin=origin,
             findings=findings,
         )
 
 
-def _checks(evidence: Evidence, name: str, rule: Rule) -> Iterator[Check]:
-    limits = getattr(evidence.settings, name)
-    for key, limit in limits.items() if isinstance(limits, Mapping) else [("all", limits)]:
-        title = name if key == "all" else f"{name}[{key}]"
-        evidence.caveats += validity.limit_caveats(f"the check {title}", rule, limit)
-        yield judge(evidence, title, rule, limit, rule.measure(evidence, key))
+def _limits(settings: GateSettings) -> Iterator[tuple[str, str, Rule, float]]:
+    """Each limit that is set: its option, its key in that option's table, its rule and its value."""
+    given = pick(settings, GateSettings)
+    for name, rule in RULES.items():
+        limits = given[name] if isinstance(given[name], Mapping) else {"all": given[name]}
+        yield from ((name, key, rule, limit) for key, limit in limits.items() if limit is not None)
+
+
+def _check(evidence: Evidence, name: str, key: str, rule: Rule, limit: float) -> Check:
+    title = name if key == "all" else f"{name}[{key}]"
+    evidence.caveats += validity.limit_caveats(evidence, title, rule, limit)
+    return judge(evidence, title, rule, limit, rule.measure(evidence, key))
 
 
 def _regressions(evidence: Evidence, run: Saved) -> Check:
-    failing = judge_saved(evidence.study, run)["failing"]
+    failing = judge_saved(evidence.study, run).failing
     if not len(failing):
         evidence.caveats.append(f"the run {run.folder} has no saved failures, so --regressions cannot fail")
     count, about = int(np.sum(failing)), f"of the {len(failing):,} failures saved in {run.folder}"
@@ -85,7 +95,11 @@ def _regressions(evidence: Evidence, run: Saved) -> Check:
 
 
 def _idle_options(settings: GateSettings, rules: Mapping[str, Rule]) -> Iterator[str]:
-    if settings.baseline is not None and not any(rule.needs_baseline for rule in rules.values()):
+    if (
+        settings.baseline is not None
+        and not settings.checks
+        and not any(rule.needs_baseline for rule in rules.values())
+    ):
         yield "no check uses the --baseline: add --max-accuracy-drop or --min-agreement"
     for name, served in _SERVING.items():
         if getattr(settings, name) is not None and getattr(settings, served) is None:

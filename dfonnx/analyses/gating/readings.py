@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
-
-import numpy as np
 
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.results.base import Rate
-from dfonnx.results.shipping import Check
-from dfonnx.tasks.metrics import intervals
+from dfonnx.tasks.metrics.metric import Estimate
 
 
 @dataclass(frozen=True)
@@ -43,35 +39,23 @@ class Rule:
     needs_labels: bool = False
     needs_classes: bool = False
     needs_baseline: bool = False
+    metric: str | None = None  # the one of the task's that it reads
 
 
-@dataclass(frozen=True)
-class Fault:
-    """Something that makes a model's figures meaningless, whichever check reads them."""
-
-    name: str
-    value: float
-    limit: float
-    words: str
-    remedy: str
-
-    def as_check(self) -> Check:
-        at_least = self.value < self.limit
-        return Check(self.name, self.value, self.limit, False, at_least, None, None, "", self.words, self.remedy)
+def level(estimate: Estimate | None, subject: str, detail: str = "") -> Reading:
+    if estimate is None:
+        return Reading(None, f"{subject} cannot be measured on this data", detail)
+    rate = estimate.rate
+    return Reading(rate.value, f"{subject} is {percent(rate.value)}", detail, rate, estimate.interval_at)
 
 
-def share(hits: np.ndarray, digests: np.ndarray, subject: str, detail: str = "") -> Reading:
-    rate = intervals.rate(hits, digests)
-    words = f"{subject} is {percent(rate.value)}"
-    return Reading(rate.value, words, detail, rate, partial(intervals.wilson, rate.value))
-
-
-def drop(before: np.ndarray, after: np.ndarray, digests: np.ndarray, subject: str, detail: str = "") -> Reading:
-    rate = intervals.paired_drop(before, after, digests)
+def fall(estimate: Estimate | None, before: float, subject: str, detail: str = "") -> Reading:
+    if estimate is None:
+        return level(None, subject, detail)
+    rate = estimate.rate
     verb = "fell" if rate.value >= 0 else "rose"
-    words = f"{subject} {verb} {points(abs(rate.value))}, from {percent(before.mean())} to {percent(after.mean())}"
-    interval_at = partial(intervals.bonett_price, (before & ~after).mean(), (after & ~before).mean())
-    return Reading(rate.value, words, detail, rate, interval_at)
+    words = f"{subject} {verb} {points(abs(rate.value))}, from {percent(before)} to {percent(before - rate.value)}"
+    return Reading(rate.value, words, detail, rate, estimate.interval_at)
 
 
 def worst(readings: Mapping[str, Reading], pick: Callable[..., float]) -> Reading:

@@ -11,21 +11,22 @@ from functools import partial
 
 import numpy as np
 
+from dfonnx.analyses.common.pairing import unread_outputs
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.gating.evidence import Evidence
-from dfonnx.analyses.gating.misfit import misfit
-from dfonnx.analyses.gating.readings import Fault, Rule, percent
+from dfonnx.analyses.gating.readings import Rule, percent
 from dfonnx.analyses.health.exam import spread
-from dfonnx.errors import DataError, ModelError, SettingsError, some
+from dfonnx.errors import DataError, ModelError, PlatformError, SettingsError, some
 from dfonnx.mutations.space import Space
 from dfonnx.results.base import Finding
-from dfonnx.runtime.pipeline import Lane
+from dfonnx.results.shipping import Check
+from dfonnx.runtime.batches import MODEL, Batch
+from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
-from dfonnx.runtime.units import Record, Unit
 from dfonnx.settings.commands import GateSettings
 from dfonnx.settings.options import flag
 from dfonnx.tasks.metrics.intervals import wilson
-from dfonnx.tasks.task import finite
+from dfonnx.tasks.misfit import Fault
 
 MOST_TIED = 0.2  # healthy int8 models tie on a few percent of their inputs
 FEW_IMAGES = 10
@@ -35,15 +36,15 @@ MUTANT_SAMPLE = 8
 def require_answerable(study: Study[GateSettings], rules: Mapping[str, Rule]) -> None:
     """Refuse, before any work, the checks that this model and data cannot serve."""
     settings, task, data = study.settings, study.subject.task, study.data
-    if not task.classes and not settings.tolerance:
-        raise SettingsError(
-            f"A gate for a {task.kind} task needs --tolerance: how far may an output move? Or set --task."
-        )
+    task.require_gate()
     for name, rule in rules.items():
         if rule.needs_baseline and settings.baseline is None:
             raise SettingsError(f"{flag(name)} needs a model to compare with. Add --baseline MODEL.")
-        if rule.needs_classes and not task.classes:
-            raise SettingsError(f"{flag(name)} needs classes, and this is a {task.kind} task. Drop it, or set --task.")
+        if rule.needs_classes:
+            task.as_classifier(flag(name))
+        if rule.metric and rule.metric not in task.metrics:
+            measured = some(metric.title for metric in task.metrics.values())
+            raise SettingsError(f"{flag(name)} does not apply to a {task.kind} task, which has {measured}. Drop it.")
         if rule.needs_labels and not study.labels:
             raise DataError(f"{flag(name)} needs labels, and {data.name} has none that fit. Add --labels FILE.")
         if rule.needs_labels and study.labels and not study.labels.known.all():
@@ -59,6 +60,25 @@ def require_answerable(study: Study[GateSettings], rules: Mapping[str, Rule]) ->
             f"would pass. {remedy}"
         )
     _require_the_images(study)
+
+
+def require_the_providers(subjects: Sequence[Subject]) -> None:
+    for fallback in (subject.graph.fallback for subject in subjects if subject.graph):
+        if fallback and fallback.complete:
+            raise PlatformError(
+                f"{fallback.words}, so a verdict would say nothing about it. Check its options, or drop --provider."
+            )
+
+
+def model_caveats(subjects: Sequence[Subject]) -> Iterator[str]:
+    if unread := unread_outputs(subjects[0]):
+        yield f"no check covers the output {some(repr(output.name) for output in unread)}"
+    yield from (each.graph.fallback.words for each in subjects if each.graph and each.graph.fallback)
+
+
+def as_check(fault: Fault) -> Check:
+    at_least = fault.value < fault.limit
+    return Check(fault.name, fault.value, fault.limit, False, at_least, None, None, "", fault.words, fault.remedy)
 
 
 def require_a_query_a_seed(queries: int, seeds: int) -> None:
@@ -81,23 +101,30 @@ def data_caveats(evidence: Evidence) -> Iterator[str]:
         if distinct < 0.9 * len(digests):
             yield words
         else:
-            study.warnings.append(f"{words}.")
+            study.warn(f"{words}.")
     elif distinct < FEW_IMAGES:
         yield f"the data has only {distinct} image{'s' * (distinct > 1)}"
     if _label_count(study) == 1:
         yield "all the images have the same label"
-    elif (
-        study.task.classes
-        and not study.labels
-        and (evidence.outcomes["answer"] == evidence.outcomes["answer"][0]).all()
-    ):
+    elif len(study.task.distinct(evidence.answers())) == 1:
         yield "all the images get the same answer"
 
 
-def limit_caveats(name: str, rule: Rule, limit: float) -> Iterator[str]:
-    if (limit <= 0) if rule.at_least else (rule.extreme is not None and limit >= rule.extreme):
+def limit_caveats(evidence: Evidence, name: str, rule: Rule, limit: float) -> Iterator[str]:
+    """Raises where a drop cannot fail because the baseline has nothing to lose."""
+    if rule.extreme is None:
+        return
+    if limit <= 0 if rule.at_least else limit >= rule.extreme:
         hint = "" if rule.at_least else ": it is a fraction, so 1% is 0.01"
-        yield f"{name} cannot fail with the limit {limit:g}{hint}"
+        yield f"the check {name} cannot fail with the limit {limit:g}{hint}"
+    elif rule.metric and rule.needs_baseline and evidence.baseline:
+        metric = evidence.study.task.metrics[rule.metric]
+        before = metric.compute(evidence.outcomes.of(baseline=True).measured[rule.metric][0]) or 0.0
+        words = f"the check {name} cannot fail, because the baseline's {metric.title} is only {percent(before)}"
+        if before == 0 and not _picked_for_errors(evidence.study):
+            raise ModelError(f"The baseline {evidence.baseline.name} is broken: {words}. Check it, and the labels.")
+        if before <= limit:
+            yield words
 
 
 def require_sound_baseline(evidence: Evidence, findings: Sequence[Finding], rules: Mapping[str, Rule]) -> None:
@@ -107,7 +134,7 @@ def require_sound_baseline(evidence: Evidence, findings: Sequence[Finding], rule
     faults = [*_faults(evidence, baseline, findings), *_label_faults(evidence, baseline, rules)]
     for fault in faults:
         raise ModelError(
-            f"The baseline {baseline.model.name} is broken, so nothing can be judged against it: {fault.words}. "
+            f"The baseline {baseline.name} is broken, so nothing can be judged against it: {fault.words}. "
             f"{fault.remedy or 'Mend it, or give another --baseline.'}"
         )
 
@@ -120,34 +147,38 @@ def candidate_faults(evidence: Evidence, findings: Sequence[Finding], rules: Map
 
 def _require_the_images(study: Study[GateSettings]) -> int:
     """How many are left out."""
-    data = study.data
-    count = len(data.skipped) + len(data.missing)
+    data, skipped = study.data, study.executor.skipped(study.data)
+    count = len(skipped) + len(data.missing)
     if count <= study.settings.allow_skipped:
         return count
     causes = [f"{len(data.missing):,} rows of {data.label_source} have no image, such as {some(data.missing, 2)}"]
     causes = causes if data.missing else []
-    if data.skipped:
-        index, reason = min(data.skipped.items())
-        causes.append(f"{len(data.skipped):,} images of {data.name} cannot be read, such as {data.id(index)}: {reason}")
+    if skipped:
+        index, reason = min(skipped.items())
+        causes.append(f"{len(skipped):,} images of {data.name} cannot be read, such as {data.id(index)}: {reason}")
     raise DataError(f"{', and '.join(causes)}. Mend them, or allow that with --allow-skipped {count}.")
 
 
 def _label_count(study: Study[GateSettings]) -> int:
-    if not study.labels or not study.subject.task.classes:
-        return 0
-    return len(np.unique(study.labels.values[study.labels.known], axis=0))
+    return len(study.task.distinct(study.labels.values[study.labels.known])) if study.labels else 0
+
+
+def _picked_for_errors(study: Study[GateSettings]) -> bool:
+    """Saved failures and selections are answered wrongly by design."""
+    return study.data.final_labels or study.data.audit is not None
 
 
 def _faults(evidence: Evidence, subject: Subject, findings: Sequence[Finding]) -> Iterator[Fault]:
-    study, is_baseline = evidence.study, subject is evidence.baseline
-    broken = sum(study.pipeline.non_finite[station] for station in subject.stations) or _non_finite_mutants(
-        evidence, subject
-    )
-    if broken:
-        clean = int((~evidence.column("base_finite" if is_baseline else "finite")).sum())
+    is_baseline = subject is evidence.baseline
+    responses = evidence.outcomes.of(is_baseline)
+    remedy = "Look in the model for weights that are NaN, a division by zero or the log of zero."
+    if broken := evidence.study.executor.non_finite[subject.key] or _non_finite_mutants(evidence, subject):
+        clean = int((~responses.finite).sum())
         where = f"{clean:,} of {len(evidence.digests):,} clean images" if clean else f"{broken:,} mutants"
-        remedy = "Look in the model for weights that are NaN, a division by zero or the log of zero."
         yield Fault("non_finite_outputs", clean or broken, 0, f"the outputs hold NaN or infinity on {where}", remedy)
+    for output in unread_outputs(subject):
+        if not broken and not any(np.isfinite(sample).all() for sample in subject.clues.samples[output.name]):
+            yield Fault("non_finite_outputs", 1, 0, f"the output '{output.name}' holds NaN or infinity", remedy)
     for finding in findings:
         if finding.fails and (finding.model == "baseline") == is_baseline:
             if finding.kind in (evidence.settings.allow or ()):
@@ -155,9 +186,9 @@ def _faults(evidence: Evidence, subject: Subject, findings: Sequence[Finding]) -
             else:
                 effect, _, remedy = finding.message.partition(". ")
                 yield Fault(finding.kind, 1, 0, effect[0].lower() + effect[1:], remedy)
-    tied = evidence.outcomes.get("base_tied" if is_baseline else "tied")
+    tied = responses.tied
     constant = any(each.kind == "constant" and (each.model == "baseline") == is_baseline for each in findings)
-    if tied is not None and not constant and wilson(tied.mean(), len(tied))[0] > MOST_TIED:
+    if not constant and wilson(tied.mean(), len(tied))[0] > MOST_TIED:
         words = f"the top score is tied on {percent(tied.mean())} of the images, so the classes' order picks the answer"
         remedy = "The scores are clipped or too coarse. Widen the output's quantizer, or leave the output in float."
         yield Fault("tied_scores", float(tied.mean()), MOST_TIED, words, remedy)
@@ -165,28 +196,31 @@ def _faults(evidence: Evidence, subject: Subject, findings: Sequence[Finding]) -
 
 def _non_finite_mutants(evidence: Evidence, subject: Subject) -> int:
     """A few mutants, for a model that no check has given any. Like the health checks' probes, they are not counted."""
-    study, passes = evidence.study, evidence.study.pipeline.passes
-    indices = spread(evidence.outcomes["index"], MUTANT_SAMPLE)
-    record = study.pipeline.run(partial(_finite_mutants, study.space), [Lane(subject.station(), study.data)], indices)
-    study.pipeline.passes = passes
-    return int((~record["finite"]).sum())
+    study, indices = evidence.study, spread(evidence.outcomes.index, MUTANT_SAMPLE)
+    sources = {MODEL: Source(subject.untouched, study.data)}
+    return int((~study.executor.run(partial(_finite_mutants, study.space), sources, indices, counted=False)).sum())
 
 
-def _finite_mutants(space: Space, unit: Unit) -> Record:
-    return {"finite": finite(unit.engine.observe(unit.pixels, [space.random(unit.indices)]).outputs[0])}
+def _finite_mutants(space: Space, batch: Batch) -> np.ndarray:
+    return batch.model.predict(space.random(batch.indices)).finite
 
 
 def _label_faults(evidence: Evidence, subject: Subject, rules: Mapping[str, Rule]) -> Iterator[Fault]:
     """A model that does not fit the labels. Where no check reads them and no model fits them, they may be at fault."""
-    study, is_baseline = evidence.study, subject is evidence.baseline
-    # Saved failures and selections were picked for being answered wrongly.
-    if not study.labels or _label_count(study) == 1 or study.data.final_labels or study.data.audit is not None:
-        return
-    fault = misfit(evidence, "base_answer" if is_baseline else "answer")
+    is_baseline = subject is evidence.baseline
+    fault = None if _picked_for_errors(evidence.study) else _misfit(evidence, is_baseline)
     if fault is None:
         return
-    other_fits = evidence.baseline is not None and not misfit(evidence, "answer" if is_baseline else "base_answer")
+    other_fits = evidence.baseline is not None and not _misfit(evidence, not is_baseline)
     if other_fits or any(rule.needs_labels for rule in rules.values()):
         yield fault
     elif not is_baseline:
         evidence.caveats.append(fault.words)
+
+
+def _misfit(evidence: Evidence, baseline: bool) -> Fault | None:
+    study, index = evidence.study, evidence.outcomes.index
+    if not study.labels:
+        return None
+    usable = study.labels.known[index] & evidence.outcomes.of(baseline).finite
+    return study.task.misfit(study.labels.values[index][usable], evidence.answers(baseline)[usable], study.names)

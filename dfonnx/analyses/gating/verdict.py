@@ -26,7 +26,7 @@ def judge(evidence: Evidence, name: str, rule: Rule, limit: float, reading: Read
     if rate and holds(rate.low) != holds(rate.high):
         span = f"its 95% interval, {rule.unit(rate.low)} to {rule.unit(rate.high)}, holds the limit"
         more = _how_many_more(reading, limit, len(evidence.digests))
-        evidence.study.warnings.append(f"{name}: {rate.count:,} images are too few to tell, because {span}. {more}")
+        evidence.study.warn(f"{name}: {rate.count:,} images are too few to tell, because {span}. {more}")
         if passed and evidence.settings.confident:
             passed, sentence, remedy = False, f"{sentence}, but {span}", more
     ends = [rate.low, rate.high] if rate else None
@@ -58,7 +58,11 @@ def _how_many_more(reading: Reading, limit: float, images: int) -> str:
     needed = intervals.needed(reading.interval_at, limit, reading.rate.count) if reading.interval_at else None
     if needed is None:
         return "The value lies so near the limit that no number of images would settle it."
-    kind = f" of {reading.detail}" if reading.rate.count < images and reading.detail.startswith("class") else ""
+    kind = (
+        f" of {reading.detail}"
+        if reading.rate.count < images and reading.detail.startswith(("class", "images"))
+        else ""
+    )
     return f"About {needed:,} distinct images{kind} like these would settle it."
 
 
@@ -69,8 +73,8 @@ def _with_files(remedy: str, evidence: Evidence) -> str:
     if isinstance(labels, Path) and not remedy.endswith("."):
         data += f" --labels {shlex.quote(str(labels))}"
     files = {
-        "model": shlex.quote(str(study.subject.model.path or "MODEL")),
-        "baseline": shlex.quote(str((baseline and baseline.model.path) or "BASELINE")),
+        "model": shlex.quote(str(study.subject.file.path or "MODEL")),
+        "baseline": shlex.quote(str((baseline and baseline.file.path) or "BASELINE")),
         "data": data,
     }
     return re.sub(r"\{(model|baseline|data)\}", lambda match: files[match[1]], remedy)

@@ -12,8 +12,8 @@ _SQUASHING = ("Softmax", "Sigmoid")
 
 
 def check(exam: Exam) -> Iterator[Finding]:
-    made_by = makers(exam.subject.flat)
-    for output in exam.subject.outputs:
+    made_by = makers(exam.subject.graph.flat) if exam.subject.graph else {}
+    for output in exam.subject.task.outputs:
         last = source_of(made_by, output.tensor)
         if last is None or last.op_type.removeprefix("QLinear") not in (*_SQUASHING, "LogSoftmax"):
             continue

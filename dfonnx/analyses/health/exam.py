@@ -8,70 +8,68 @@ from functools import cached_property
 import numpy as np
 import onnx
 
+from dfonnx.analyses.common.outcomes import Outcomes
+from dfonnx.analyses.common.snapshots import Snapshot, predict_on, take_snapshot
 from dfonnx.analyses.common.study import Study
-from dfonnx.graph.editor import with_outputs
+from dfonnx.geometry import Fitted
 from dfonnx.graph.tracing import live_nodes
 from dfonnx.results.base import Finding
-from dfonnx.runtime.pipeline import Lane
-from dfonnx.runtime.sessions import Session, open_session, running
-from dfonnx.runtime.subject import Subject, sample_images
-from dfonnx.runtime.units import Record, Unit
+from dfonnx.runtime.feeding import sample_images
+from dfonnx.runtime.runners.runner import Runner
+from dfonnx.runtime.subject import Subject
 from dfonnx.settings.shared import ModelSettings
 from dfonnx.settings.techniques import HEALTH_CHECKS
-from dfonnx.tasks.task import Task
+from dfonnx.tasks.predictions import Predictions
 
 SAMPLE = 8
 
 
 class Exam:
-    def __init__(self, study: Study[ModelSettings], subject: Subject, outcomes: Record | None = None) -> None:
+    def __init__(self, study: Study[ModelSettings], subject: Subject, outcomes: Outcomes | None = None) -> None:
         """`outcomes` are the clean answers on the whole data, for the checks that need data."""
-        self.study, self.subject, self.outcomes = study, subject, outcomes
+        self.study, self.subject, self.task, self.outcomes = study, subject, subject.task, outcomes
         self.is_baseline = subject is not study.subject
         self.findings: list[Finding] = []  # of the checks that stand earlier in the table
 
-    @property
-    def task(self) -> Task:
-        return self.subject.task if self.is_baseline else self.study.task
-
     @cached_property
     def nodes(self) -> list[onnx.NodeProto]:
-        """Those that the model's answer depends on."""
-        return live_nodes(self.subject.flat, [output.tensor for output in self.subject.outputs])
+        """Those that the model's answer depends on. A function has none."""
+        graph = self.subject.graph
+        return live_nodes(graph.flat, [output.tensor for output in self.task.outputs]) if graph else []
 
     @cached_property
-    def session(self) -> Session:
-        model = self.subject.model
-        proto = with_outputs(model.proto, [output.tensor for output in self.subject.outputs])
-        with running(model.name):
-            return open_session(proto.SerializeToString(), model.folder)
-
-    @cached_property
-    def images(self) -> np.ndarray:
+    def sample(self) -> Snapshot:
         """A few of the data's images, from all over it. Without data, made-up ones."""
-        if self.outcomes is None:
-            return sample_images(self.subject.feed, 3)
-        return self.read(spread(self.outcomes["index"], SAMPLE))
+        if self.outcomes is not None:
+            return take_snapshot(self.study, self.subject, spread(self.outcomes.index, SAMPLE), counted=False)
+        images = Fitted.as_they_are(sample_images(self.subject.feed, 3))
+        return Snapshot(np.arange(len(images)), images, self.predict(images))
 
     @cached_property
-    def outputs(self) -> np.ndarray:
-        return self.run(self.images)
+    def as_saved(self) -> Runner:
+        return self.subject.as_saved()
 
-    def read(self, indices: np.ndarray) -> np.ndarray:
-        lane = Lane(self.subject.station(), self.study.data)
-        return np.asarray(self.study.pipeline.run(_pixels, [lane], indices)["pixels"])
+    def predict(self, images: Fitted) -> Predictions:
+        return predict_on(self.study, self.subject.untouched, images, counted=False)
 
-    def run(self, pixels: np.ndarray) -> np.ndarray:
-        """The untouched model's outputs, for each image alone."""
-        engine = self.subject.station().engine()
-        return np.concatenate([engine.observe(image[None]).outputs[0] for image in pixels])
+    def outputs(self, pixels: np.ndarray) -> list[np.ndarray]:
+        """What the task reads of one plain run, before it is decoded."""
+        values = self.as_saved.run(self.subject.feed.inputs(pixels))
+        return [values[output.tensor] for output in self.task.outputs]
+
+    def alone(self, image: np.ndarray) -> np.ndarray:
+        """A batch of this one image. A fixed batch is filled with copies of it."""
+        return np.repeat(image[None], self.subject.feed.image.batch or 1, axis=0)
 
     def found(self, *kinds: str) -> bool:
         return any(finding.kind in kinds and finding.fails for finding in self.findings)
 
 
 def examine(
-    study: Study[ModelSettings], subject: Subject, outcomes: Record | None = None, kinds: Iterable[str] = HEALTH_CHECKS
+    study: Study[ModelSettings],
+    subject: Subject,
+    outcomes: Outcomes | None = None,
+    kinds: Iterable[str] = HEALTH_CHECKS,
 ) -> list[Finding]:
     """The findings of these health checks or, without `outcomes`, of those that need no data."""
     exam = Exam(study, subject, outcomes)
@@ -89,10 +87,8 @@ def spread(indices: np.ndarray, count: int) -> np.ndarray:
 
 def relative_gap(outputs: np.ndarray, others: np.ndarray) -> float:
     """The largest difference as a share of the largest value. Values that are not finite are another check's matter."""
+    if outputs.shape != others.shape:
+        return np.inf
     usable = np.isfinite(outputs) & np.isfinite(others)
     gaps = np.abs(outputs[usable].astype(np.float64) - others[usable])
     return float(gaps.max(initial=0) / max(np.abs(outputs[usable]).max(initial=0), 1e-30))
-
-
-def _pixels(unit: Unit) -> Record:
-    return {"pixels": unit.pixels}

@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
 from dfonnx.analyses.health.exam import Exam, spread
 from dfonnx.graph.passes import half
 from dfonnx.results.base import Finding
-from dfonnx.runtime.engine import Station
-from dfonnx.runtime.pipeline import Lane
-from dfonnx.runtime.units import Record, Unit
-from dfonnx.tasks.task import Task, changed, finite
+from dfonnx.runtime.batches import MAPS, MODEL, Batch
+from dfonnx.runtime.executor import Source
 from dfonnx_kernels.statistics import MEAN
 
 MOST_IMAGES = 2000
@@ -22,26 +19,33 @@ MOST_IMAGES = 2000
 _SUMS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum"}
 
 
+@dataclass(frozen=True)
+class _Overflows:
+    first: np.ndarray  # the first tensor that overflows, or -1
+    changed: np.ndarray  # whether the answer does
+
+
 def check(exam: Exam) -> Iterator[Finding]:
-    subject, study, batch = exam.subject, exam.study, exam.subject.image.batch or 1
-    if not half.uses_half(subject.model.proto) or exam.found("random", "training_mode"):
+    subject, study, batch = exam.subject, exam.study, exam.subject.feed.image.batch or 1
+    graph = subject.graph
+    if not graph or not half.uses_half(graph.model.proto) or exam.found("random", "training_mode"):
         return
-    strict = half.with_true_overflow(subject.flat, subject.image.name, batch)
+    strict = half.with_true_overflow(graph.flat, subject.feed.image.name, batch)
     if strict is None:
         return
     assert exam.outcomes is not None
-    program = subject.custom(strict.proto, [strict.peaks]).program
-    stations = subject.station(), Station(replace(program, step=batch, batch=batch, gpu_batch=batch))
-    lanes, indices = [Lane(station, study.data) for station in stations], spread(exam.outcomes["index"], MOST_IMAGES)
-    record = study.pipeline.run(partial(_overflows, exam.task), lanes, indices, step="Checking float16's range")
-    over = record["first"] >= 0
+    variant = subject.rewritten(strict.proto, [strict.peaks]).with_program(step=batch, batch=batch, gpu_batch=batch)
+    sources = {MODEL: Source(subject.untouched, study.data), MAPS: Source(variant, study.data)}
+    indices = spread(exam.outcomes.index, MOST_IMAGES)
+    seen = study.executor.run(_overflows, sources, indices, step="Checking float16's range")
+    over = seen.first >= 0
     if not over.any():
         return
     # The strict model also rounds a little differently, so a changed answer counts only where something overflowed.
-    harmed = over & record["changed"]
-    in_sums = over & np.isin(record["first"], [at for at, (_, op) in enumerate(strict.nodes) if op in _SUMS])
+    harmed = over & seen.changed
+    in_sums = over & np.isin(seen.first, [at for at, (_, op) in enumerate(strict.nodes) if op in _SUMS])
     worst = next(rows for rows in (harmed, in_sums, over) if rows.any())
-    node = strict.nodes[np.bincount(record["first"][worst]).argmax()][0]
+    node = strict.nodes[np.bincount(seen.first[worst]).argmax()][0]
     layer = next((f" (layer {layer.index})" for layer in subject.all_layers if layer.name == node), "")
     effect = f"{harmed.sum():,} of them get another answer, or NaN" if harmed.any() else "their answers still hold"
     yield Finding(
@@ -55,11 +59,8 @@ def check(exam: Exam) -> Iterator[Finding]:
     )
 
 
-def _overflows(task: Task, unit: Unit) -> Record:
-    """For each image, the `first` tensor that overflows or -1, and whether its answer `changed`."""
-    usual, strict = (engine.observe(unit.pixels) for engine in unit.engines)
-    over = ~(strict.statistics[0, :, MEAN] <= half.LARGEST) & finite(usual.outputs[0])[:, None]
-    return {
-        "first": np.where(over.any(axis=1), over.argmax(axis=1), -1),
-        "changed": changed(task, strict.outputs[0], usual.outputs[0]),
-    }
+def _overflows(batch: Batch) -> _Overflows:
+    usual, strict = batch.model.predict(), batch.watched.observe()
+    over = ~(strict.statistics[0, :, MEAN] <= half.LARGEST) & usual.finite[:, None]
+    first = np.where(over.any(axis=1), over.argmax(axis=1), -1)
+    return _Overflows(first, batch.model.task.changed(strict.predictions[0], usual))

@@ -19,8 +19,9 @@ def check(exam: Exam) -> Iterator[Finding]:
     drawing = [node for node in (*exam.nodes, *inner) if node.op_type in DRAWING]
     if not drawing and exam.found("training_mode"):
         return
-    count = len(exam.images) if drawing else 1
-    gap = relative_gap(exam.outputs[:count], exam.run(exam.images[:count]))
+    batches = [exam.alone(image) for image in exam.sample.images.pixels[: None if drawing else 1]]
+    pairs = [pair for pixels in batches for pair in zip(exam.outputs(pixels), exam.outputs(pixels), strict=True)]
+    gap, count = max(relative_gap(*pair) for pair in pairs), len(batches)
     if drawing:
         name = name_of(drawing[0])
         cause = f"The {drawing[0].op_type} node '{name}' draws random numbers"
@@ -30,6 +31,6 @@ def check(exam: Exam) -> Iterator[Finding]:
         else:
             yield Finding("random", name, f"{cause}, though they changed no output of {count} images. {_REMEDY}")
     elif gap > ROUNDING:
-        name = exam.subject.outputs[0].name
+        name = exam.subject.task.outputs[0].name
         effect = f"The same image gave two different values of '{name}', so in deployment its answer is left to chance"
         yield Finding("random", name, f"{effect}. {_REMEDY}", fails=True)

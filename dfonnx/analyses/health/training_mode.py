@@ -42,5 +42,5 @@ def _is_training(exam: Exam, node: onnx.NodeProto) -> bool:
         return False
     # The switch and the ratio are tensors, which may be stored, computed or given with --input.
     names = [name for name in node.input[1:3] if name]
-    with_them = with_outputs(exam.subject.flat, names)
+    with_them = with_outputs(exam.subject.require_graph("a health check").flat, names)
     return all(np.any(value) for value in exam.subject.probe(with_them, names))

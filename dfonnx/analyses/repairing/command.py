@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +10,10 @@ import numpy as np
 import onnx
 
 from dfonnx.analyses.common import outcomes
+from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.failures import Saved, load_failures
 from dfonnx.analyses.common.gradients import differentiable
+from dfonnx.analyses.common.opening import open_study
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.scanning.command import rank_maps
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
@@ -22,8 +24,10 @@ from dfonnx.graph.saving import check_target, save_model
 from dfonnx.mutations import keyed
 from dfonnx.results.maps import Accuracy
 from dfonnx.results.shipping import Checkpoint, RepairResult, TargetedMap
+from dfonnx.runtime.batches import MODEL, Batch
+from dfonnx.runtime.describing import Hints, describe
+from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
-from dfonnx.runtime.units import Record, Unit
 from dfonnx.settings.commands import RepairSettings
 
 if TYPE_CHECKING:
@@ -33,16 +37,21 @@ FEWEST_INPUTS = 40
 SCAN_SAMPLE = 4000
 
 
+@dataclass(frozen=True)
+class _Read:
+    index: np.ndarray
+    pixels: dict[str, np.ndarray]
+
+
 def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairResult:
     if not settings.to:
         raise SettingsError("Name the model to write with -o OUT.onnx.")
     saved, target = [load_failures(run) for run in settings.failures or ()], Path(settings.to)
-    with Study("repair", model, data, settings) as study:
-        subject = study.subject
+    with open_study("repair", model, data, settings) as study:
+        subject, source = study.subject, study.subject.require_graph("repair").model
         study.protect([run.folder for run in saved])
-        check_target(
-            target, subject.model, [*study.data.files, *(file for run in saved for file in run.folder.rglob("*"))]
-        )
+        check_target(target, source, [*study.data.files, *(file for run in saved for file in run.folder.rglob("*"))])
+        study.task.require_trainable()
         network = differentiable(subject)
         from dfonnx.analyses.repairing.training import Trainer  # PyTorch is known to be there only now
 
@@ -53,13 +62,14 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
         )
         best, checkpoints = _choose(study, trainer, validation)
         if best is not None:
-            save_model(best, subject.model, target)
+            save_model(best, source, target)
         repaired = subject if best is None else _subject(study, load_model(target))
         before, after = _accuracies(study, repaired, test)
         if after.clean < before.clean - settings.max_accuracy_drop or (best and after.mutated <= before.mutated):
-            study.warnings.append("On the other held-out half the gain or the limit does not hold. Check on more data.")
+            study.warn("On the other held-out half the gain or the limit does not hold. Check on more data.")
         scores = zip(maps, _relative(study, subject, maps, test), _relative(study, repaired, maps, test), strict=True)
-        return study.result(
+        return conclude(
+            study,
             RepairResult,
             helped=best is not None,
             before=before,
@@ -76,8 +86,9 @@ def _choose(
 ) -> tuple[onnx.ModelProto | None, list[Checkpoint]]:
     """The most robust checkpoint within the limit, if any beats the original, and the figures of all."""
     best, record, kept, checkpoints = None, 0.0, -1, list[Checkpoint]()
+    source = study.subject.require_graph("repair").model
     for epoch, share, proto in trainer.checkpoints():
-        start, now = _accuracies(study, _subject(study, replace(study.subject.model, proto=proto)), validation)
+        start, now = _accuracies(study, _subject(study, replace(source, proto=proto)), validation)
         allowed = start.clean - now.clean <= study.settings.max_accuracy_drop + 1e-12
         if allowed and now.mutated > max(start.mutated, record):
             best, record, kept = proto, now.mutated, len(checkpoints)
@@ -109,8 +120,8 @@ def _examples(study: Study[RepairSettings], indices: np.ndarray) -> Examples:
     from dfonnx.analyses.repairing.training import Examples
 
     assert study.labels
-    record = study.run(_pixels, [study.lane()], indices, step="Reading")
-    return Examples(record["index"], record["pixels"], study.labels.values[record["index"]])
+    read = study.run(_pixels, study.sources(), indices, step="Reading")
+    return Examples(read.index, read.pixels[MODEL], study.labels.values[read.index])
 
 
 def _hard(study: Study[RepairSettings], saved: list[Saved], held_out: np.ndarray) -> Examples | None:
@@ -121,30 +132,34 @@ def _hard(study: Study[RepairSettings], saved: list[Saved], held_out: np.ndarray
     secret = {hash(image.tobytes()) for image in _examples(study, held_out).pixels} if saved else set()
     for run in (run for run in saved if run.entries):
         expected = run.expected(study.task, clean=True)
-        expected = np.array([entry["expected"] for entry in run.entries]) if expected is None else expected
-        record = study.pipeline.run(_pixels, [study.lane(data=run.images), study.lane(data=run.sources)])
-        for index, image, source in zip(record["index"], record["pixels"], record["sources"], strict=True):
+        assert expected is not None
+        sources = study.sources(data=run.images) | {"source": Source(study.subject.untouched, run.sources)}
+        read = study.executor.run(_pixels, sources)
+        for index, image, source in zip(read.index, read.pixels[MODEL], read.pixels["source"], strict=True):
             if hash(source.tobytes()) not in secret:
                 pixels.append(image)
                 labels.append(expected[index])
     return Examples(np.arange(len(pixels)), np.array(pixels), np.array(labels)) if pixels else None
 
 
-def _pixels(unit: Unit) -> Record:
-    return {"pixels": unit.pixels} | ({"sources": unit.images[1]} if len(unit.images) > 1 else {})
+def _pixels(batch: Batch) -> _Read:
+    return _Read(batch.indices, {name: model.pixels for name, model in batch.models.items()})
 
 
 def _subject(study: Study[RepairSettings], model: Model) -> Subject:
     frame = study.subject.feed.frame
-    tolerance = getattr(study.task, "tolerance", None)
-    return Subject(
-        model, replace(study.settings, task=study.task.kind, size=frame.shape[:2], tolerance=tolerance), frame.shape
+    return describe(
+        model, replace(study.settings, size=frame.shape[:2], **study.task.for_baseline()), Hints(frame.shape)
     )
 
 
 def _accuracies(study: Study[RepairSettings], repaired: Subject, indices: np.ndarray) -> tuple[Accuracy, Accuracy]:
-    record = outcomes.measure(study, repaired, {"all": study.space}, indices)
-    return Accuracy(*record["right"].mean(axis=0).tolist()), Accuracy(*record["base_right"].mean(axis=0).tolist())
+    """Of the original, and of the repaired model."""
+    seen, metric = outcomes.measure(study, repaired, [study.space], indices), study.task.metrics["accuracy"]
+    before, after = (
+        [metric.compute(rows) or 0.0 for rows in seen.of(side).measured["accuracy"]] for side in (False, True)
+    )
+    return Accuracy(*before), Accuracy(*after)
 
 
 def _relative(

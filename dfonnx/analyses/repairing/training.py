@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from dfonnx.analyses.common.study import Study
-from dfonnx.analyses.repairing import losses
 from dfonnx.autograd.network import Network, with_weights
 from dfonnx.errors import ModelError
 from dfonnx.graph.layers import Layer
@@ -48,16 +47,16 @@ class Trainer:
     ) -> None:
         self.study, self.settings, self.network, self.data, self.hard = study, study.settings, network, data, hard
         self.targets = {layer: [c for other, c in maps if other is layer] for layer, _ in maps}
-        self.weights = network.weights(study.subject.model.proto)
+        self.losses, self.original = study.task.losses(), study.subject.require_graph("repair").model.proto
+        self.weights = network.weights(self.original)
         self.masks = self._filter_masks() if self.settings.train == "maps" else {}
         if self.settings.train == "maps":
             self.weights = {name: self.weights[name] for name in self.masks}
         if not self.weights:
             raise ModelError(
-                f"{study.subject.model.name} has no such weights in its main graph. Try --train all, "
-                "or export it again."
+                f"{study.subject.name} has no such weights in its main graph. Try --train all, or export it again."
             )
-        self.batch = max(2, min(BATCH, len(data.index) // 8, BATCH_BYTES // study.subject.station().program.weight))
+        self.batch = max(2, min(BATCH, len(data.index) // 8, BATCH_BYTES // study.subject.untouched.program.weight))
         with torch.no_grad():
             parts = np.array_split(data.pixels, math.ceil(len(data.pixels) / self.batch))
             self.anchors = torch.cat([network(torch.from_numpy(part).float())[-1] for part in parts])
@@ -70,9 +69,9 @@ class Trainer:
 
         After the last epoch come blends with the original weights, which win back clean accuracy (as in WiSE-FT).
         """
-        original = self.study.subject.model.proto
+        original = self.original
         settings, steps = self.settings, math.ceil(len(self.data.index) / self.batch)
-        rate = self.study.resolved["learning_rate"] = settings.learning_rate or self._find_rate()
+        rate = self.study.recorder.resolved["learning_rate"] = settings.learning_rate or self._find_rate()
         optimiser, total = torch.optim.Adam(self.weights.values(), rate), steps * settings.epochs
         warm_up = min(TRIAL_STEPS, total / 10)
         for epoch in range(settings.epochs):
@@ -122,7 +121,7 @@ class Trainer:
             optimiser.step()
 
     def _loss(self, rows: np.ndarray, epoch: int) -> Tensor:
-        task, settings, data, count = self.study.task, self.settings, self.data, len(rows)
+        losses, settings, data, count = self.losses, self.settings, self.data, len(rows)
         pixels, labels = data.pixels[rows], data.labels[rows]
         images, answers = (
             [pixels, self.study.space.random(data.index[rows], _DRAWS + epoch).render(pixels)],
@@ -134,20 +133,19 @@ class Trainer:
             images.append(self.hard.pixels[picks])
             answers.append(self.hard.labels[picks])
         batch = torch.from_numpy(np.concatenate(images)).float()
-        self.study.pipeline.passes += len(batch)
+        self.study.executor.passes += len(batch)
         *maps, outputs = self.network(batch, [layer.tap for layer in self.targets])
         clean, mutated = slice(count), slice(count, 2 * count)
         wanted, rest = torch.from_numpy(np.concatenate(answers)), slice(count, None)
-        loss = CLEAN_WEIGHT * losses.supervised(task, outputs[clean], wanted[clean])
-        loss = loss + ANCHOR_WEIGHT * losses.consistency(task, self.anchors[rows], outputs[clean])
-        loss = loss + losses.supervised(task, outputs[rest], wanted[rest])
-        loss = loss + settings.consistency * losses.consistency(task, outputs[clean], outputs[mutated])
+        loss = CLEAN_WEIGHT * losses.supervised(outputs[clean], wanted[clean])
+        loss = loss + ANCHOR_WEIGHT * losses.consistency(self.anchors[rows], outputs[clean])
+        loss = loss + losses.supervised(outputs[rest], wanted[rest])
+        loss = loss + settings.consistency * losses.consistency(outputs[clean], outputs[mutated])
         if settings.stability and maps:
             picked = [each[:, channels] for each, channels in zip(maps, self.targets.values(), strict=True)]
             loss = (
                 loss
-                + settings.stability
-                * torch.cat([losses.instability(each[clean], each[mutated]) for each in picked]).mean()
+                + settings.stability * torch.cat([_instability(each[clean], each[mutated]) for each in picked]).mean()
             )
         return loss
 
@@ -160,3 +158,9 @@ class Trainer:
                 if name in self.weights:
                     masks.setdefault(name, torch.zeros_like(self.weights[name]))[channels] = 1
         return masks
+
+
+def _instability(clean: Tensor, mutated: Tensor) -> Tensor:
+    """The `relative` score of each map on this batch. Shrinking a map's values does not lower it."""
+    axes = [0, *range(2, clean.ndim)]
+    return (clean - mutated).square().mean(axes) / (clean.var(axes) + 1e-6)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -11,54 +12,54 @@ from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.scanning.vulnerability import Vulnerability
 from dfonnx.graph.edits.override import overridable
 from dfonnx.mutations.space import Space
-from dfonnx.runtime.pipeline import Lane
-from dfonnx.runtime.units import Record, Total, Unit
+from dfonnx.runtime.batches import MODEL, Batch
+from dfonnx.runtime.executor import Source
+from dfonnx.runtime.merging import total
 from dfonnx.settings.shared import Settings
-from dfonnx.tasks.classes import Classifier
-from dfonnx.tasks.task import Task
 
 MOST_FLIPS = 256
+OVERRIDDEN = "overridden"
+
+
+@dataclass(frozen=True)
+class _Gains:
+    lost: float = total()
+    returned: np.ndarray = total()  # by each map
 
 
 def measure_impact(study: Study[Settings], found: Vulnerability, columns: np.ndarray) -> dict[int, float]:
     """For each column, the share of the lost log-probability that returns, over the first flipped mutants."""
     if not len(found.flipped):
-        study.warnings.append("No mutant changed an answer, so there is no impact to measure. Use more inputs.")
+        study.warn("No mutant changed an answer, so there is no impact to measure. Use more inputs.")
         return {}
     impact, subject = dict[int, float](), study.subject
     for layer in found.layers:
         own = [column for column in columns.tolist() if found.maps[column][0] is layer]
         if not own:
             continue
-        proto, names = overridable(subject.flat, layer.tap)
-        lanes = [
-            Lane(subject.custom(subject.flat, [layer.tap]), study.data),
-            Lane(subject.custom(proto, []), study.data),
-        ]
-        job = partial(_restore, study.task, study.space, names, [found.maps[column][1] for column in own])
+        proto, names = overridable(subject.require_graph("the impact score").flat, layer.tap)
+        variants = {MODEL: subject.rewritten(taps=[layer.tap]), OVERRIDDEN: subject.rewritten(proto)}
+        sources = {name: Source(variant, study.data) for name, variant in variants.items()}
+        job = partial(_restore, study.space, names, [found.maps[column][1] for column in own])
         step = f"Restoring maps of layer {layer.index}"
-        record = study.pipeline.run(job, lanes, found.flipped[:MOST_FLIPS], step=step, passes=2 + len(own))
-        impact |= dict(zip(own, (record["returned"] / (record["lost"] or 1)).tolist(), strict=True))
+        gains = study.run(job, sources, found.flipped[:MOST_FLIPS], step=step, passes=2 + len(own))
+        impact |= dict(zip(own, (gains.returned / (gains.lost or 1)).tolist(), strict=True))
     return impact
 
 
-def _restore(task: Task, space: Space, names: Sequence[str], channels: Sequence[int], unit: Unit) -> Record:
-    clean = unit.engine.observe(unit.pixels, keep_maps=True)
-    mutants, maps = space.random(unit.indices).render(unit.pixels), clean.maps[0][0]
-    expected = task.answers(clean.outputs[0])
-
-    def support(outputs: np.ndarray) -> np.ndarray:
-        if isinstance(task, Classifier):
-            return np.log(np.maximum(task.confidence(outputs, expected), 1e-30))
-        return task.margin(outputs, expected)
+def _restore(space: Space, names: Sequence[str], channels: Sequence[int], batch: Batch) -> _Gains:
+    task, seen = batch.model.task, batch.model.observe(keep_maps=True)
+    clean, maps, mutants = seen.predictions[0], seen.maps[0][0], space.random(batch.indices)
+    expected = task.expected(clean, batch.labels)
 
     def restored(channel: int | None) -> np.ndarray:
         mask = np.zeros((*maps.shape[:2], *[1] * (maps.ndim - 2)), bool)
         mask[:, [] if channel is None else channel] = True
-        return support(unit.engines[1].observe(mutants, feeds={names[0]: maps, names[1]: mask}).outputs[0])
+        overridden = batch.models[OVERRIDDEN].observe([mutants], feeds={names[0]: maps, names[1]: mask})
+        return task.support(overridden.predictions[0], expected)
 
     broken = restored(None)
     with np.errstate(invalid="ignore"):
-        gains = np.stack([support(clean.outputs[0]), *map(restored, channels)]) - broken
+        gains = np.stack([task.support(clean, expected), *map(restored, channels)]) - broken
     sums = gains[:, np.isfinite(gains).all(axis=0)].sum(axis=1)
-    return {"lost": Total(sums[0]), "returned": Total(sums[1:])}
+    return _Gains(sums[0], sums[1:])

@@ -9,15 +9,18 @@ from typing import Any
 import numpy as np
 
 from dfonnx import runs
+from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.opening import AnyModel, open_study
+from dfonnx.analyses.common.portraits import portraits
 from dfonnx.analyses.common.profile import Profile, Traces
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.covering.command import require
-from dfonnx.analyses.selection import handover
+from dfonnx.analyses.selection import handover, own
 from dfonnx.analyses.selection.diverse import diversify
 from dfonnx.analyses.selection.ranking import Ranking
 from dfonnx.errors import DataError, SettingsError
-from dfonnx.graph.model import ModelSource
 from dfonnx.mutations import keyed
+from dfonnx.protocols import Selector
 from dfonnx.results.base import Rate
 from dfonnx.results.inputs import Evaluation, Selected, SelectResult
 from dfonnx.settings.commands import SelectSettings
@@ -27,26 +30,25 @@ from dfonnx.tasks.metrics.intervals import rate
 PICTURES = 96
 
 
-def select(model: ModelSource, data: Any, settings: SelectSettings) -> SelectResult:
-    with Study("select", model, data, settings) as study:
+def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult:
+    with open_study("select", model, data, settings) as study:
         study.protect(map(Path, settings.exclude or ()), [runs.SELECTED])
         if settings.copy_to:
             handover.check_copy_target(Path(settings.copy_to), study.data)
         excluded, profile = _earlier_picks(study), Profile(study)
         taught = settings.reference is not None and not settings.method and profile.reference.labels is not None
-        method = study.resolved["method"] = str(settings.method or "") or ("learned" if taught else "ensemble")
-        require(study, method, SELECTORS[method])
-        ranking: Ranking = SELECTORS[method].load()(profile)
+        ranking, method = _rank(profile, settings.method or ("learned" if taught else "ensemble"))
         traces = ranking.traces
         order = np.lexsort((-np.nan_to_num(ranking.scores, nan=np.inf, posinf=np.inf), traces.finite))
         order = order[[study.data.id(index) not in excluded for index in traces.index[order].tolist()]]
         chosen, audited = _spend(study, ranking, order)
         selected = _describe(study, ranking, chosen, audited)
-        study.attach(runs.SELECTED, handover.table(selected, study.data, bool(study.names)))
+        study.recorder.attach(runs.SELECTED, handover.table(selected, study.data, bool(study.names)))
         if settings.copy_to:
             handover.copy_images(selected, study.data, Path(settings.copy_to))
-        wrong = _wrong(study, traces)
-        return study.result(
+        wrong = np.zeros(len(traces.index), bool) if traces.errors is None else traces.errors > 0
+        return conclude(
+            study,
             SelectResult,
             method=ranking.method or method,
             selected=selected,
@@ -56,12 +58,21 @@ def select(model: ModelSource, data: Any, settings: SelectSettings) -> SelectRes
         )
 
 
+def _rank(profile: Profile[SelectSettings], method: str | Selector) -> tuple[Ranking, str]:
+    study = profile.study
+    study.recorder.resolved["method"] = method
+    if not isinstance(method, str):
+        return own.rank(profile, method), method.name
+    require(study, method, SELECTORS[method])
+    return SELECTORS[method].load()(profile), method
+
+
 def _earlier_picks(study: Study[SelectSettings]) -> set[str]:
     picks: set[str] = set()
     for run in study.settings.exclude or ():
         ids = {entry["id"] for entry in runs.load_run(run, "select")[1]["selected"]}
         if ids.isdisjoint(map(study.data.id, range(len(study.data)))):
-            study.warnings.append(f"None of the inputs that {run} picked is in {study.data.name}.")
+            study.warn(f"None of the inputs that {run} picked is in {study.data.name}.")
         picks |= ids
     return picks
 
@@ -78,9 +89,9 @@ def _spend(study: Study[SelectSettings], ranking: Ranking, order: np.ndarray) ->
             f"--audit {settings.audit} is over the budget of {count}. Raise --budget, or lower --audit."
         )
     if count > len(order):
-        study.warnings.append(f"The budget of {count:,} is over the {len(order):,} inputs left, so all are selected.")
+        study.warn(f"The budget of {count:,} is over the {len(order):,} inputs left, so all are selected.")
     if settings.audit and len(order) < pool:
-        study.warnings.append(
+        study.warn(
             "The audit is drawn from what --exclude leaves, which is easier than the whole pool. "
             "For the whole pool's accuracy, use the first round's audit."
         )
@@ -95,7 +106,7 @@ def _describe(
 ) -> list[Selected]:
     traces, task, labels = ranking.traces, study.task, study.labels
     rows = [*chosen.tolist(), *audited.tolist()]
-    pictures, selected = study.portraits(traces.index[rows].tolist(), PICTURES), []
+    pictures, selected = portraits(study, traces.index[rows].tolist(), PICTURES), []
     for position, row in enumerate(rows):
         index, audit, answer = int(traces.index[row]), position >= len(chosen), task.plain(traces.answers[row])
         score = float(ranking.scores[row])
@@ -117,15 +128,6 @@ def _describe(
     return selected
 
 
-def _wrong(study: Study[SelectSettings], traces: Traces) -> np.ndarray:
-    if not study.labels:
-        return np.zeros(len(traces.index), bool)
-    truth = study.labels.values[traces.index]
-    if not study.task.classes:
-        return ~study.task.correct(traces.answers, truth)
-    return traces.misclassified(truth)
-
-
 def _evaluate(
     study: Study[SelectSettings], traces: Traces, wrong: np.ndarray, order: np.ndarray, picked: np.ndarray
 ) -> Evaluation | None:
@@ -137,9 +139,9 @@ def _evaluate(
     if not len(picked):
         return None
     faults, ranks = picked[wrong[picked]], 1 + np.flatnonzero(wrong[order])
-    types = {(truth[row].tobytes(), traces.answers[row].tobytes()) for row in faults} if study.task.classes else set()
+    types = study.task.count_fault_types(truth[faults], traces.answers[faults])
     apfd = float(1 - ranks.mean() / len(order) + 0.5 / len(order)) if len(ranks) else None
-    return Evaluation(len(faults) / len(picked), len(types), apfd, len(faults), float(wrong[known].mean()))
+    return Evaluation(len(faults) / len(picked), types, apfd, len(faults), float(wrong[known].mean()))
 
 
 def _pool_accuracy(study: Study[SelectSettings], traces: Traces, wrong: np.ndarray, audited: np.ndarray) -> Rate | None:
@@ -149,7 +151,5 @@ def _pool_accuracy(study: Study[SelectSettings], traces: Traces, wrong: np.ndarr
     rows = audited if study.data.audit is None else np.flatnonzero(study.data.audit[traces.index])
     labelled = rows[study.labels.known[traces.index[rows]]]
     if 0 < len(labelled) < len(rows):
-        study.warnings.append(
-            f"{len(rows) - len(labelled)} audit inputs have no label, which may bias the pool's accuracy."
-        )
+        study.warn(f"{len(rows) - len(labelled)} audit inputs have no label, which may bias the pool's accuracy.")
     return rate(~wrong[labelled]) if len(labelled) else None

@@ -7,13 +7,12 @@ from functools import partial
 import numpy as np
 
 from dfonnx.analyses.selection.ranking import Pool, Ranking
-from dfonnx.analyses.selection.signals import STRENGTH, VIEWS, Signals, View, choose_views, gather
-from dfonnx.runtime.units import Record, Unit
-from dfonnx.tasks.task import Task
+from dfonnx.analyses.selection.signals import STRENGTH, VIEWS, Signals, WeakMutation, choose_views, gather
+from dfonnx.runtime.batches import Batch
 
 
 def rank(profile: Pool) -> Ranking:
-    if not profile.study.task.classes:
+    if profile.study.task.lacks_scores():
         return _by_instability(profile)
     views, safe = choose_views(profile)
     signals = gather(profile, profile.study.data, profile.tested, views)
@@ -38,18 +37,14 @@ def explain(signals: Signals, row: int) -> str:
 def _by_instability(profile: Pool) -> Ranking:
     study = profile.study
     traces = profile.trace(study.data, features=profile.settings.diverse)
-    views = [View(study.space, STRENGTH, False) for _ in range(VIEWS)]
-    job = partial(_movement, study.task, views)
-    moved = study.pipeline.run(job, [study.lane()], traces.index, step="Mutating", passes=1 + VIEWS)["moved"]
-    return Ranking(
-        traces,
-        moved,
-        lambda row: f"weak mutations move its output by {moved[row]:.2g} times the tolerance",
-        safe_operators=study.space.operators,
-    )
+    views = [WeakMutation(study.space, STRENGTH, False) for _ in range(VIEWS)]
+    job = partial(_doubt, views)
+    doubts = study.executor.run(job, study.sources(), traces.index, step="Mutating", passes=1 + VIEWS)
+    explain = study.task.explain_doubt
+    return Ranking(traces, doubts, lambda row: explain(doubts[row]), safe_operators=study.space.operators)
 
 
-def _movement(task: Task, views: list[View], unit: Unit) -> Record:
-    mutants = [view.mutants(unit.indices, draw) for draw, view in enumerate(views)]
-    clean, *others = unit.engine.observe(unit.pixels, [None, *mutants]).outputs
-    return {"moved": 1 - np.mean([task.margin(outputs, clean) for outputs in others], axis=0)}
+def _doubt(views: list[WeakMutation], batch: Batch) -> np.ndarray:
+    mutants = [view.mutants(batch.indices, draw) for draw, view in enumerate(views)]
+    clean, *mutated = batch.model.observe([None, *mutants]).predictions
+    return batch.model.task.doubt(clean, mutated)

@@ -3,31 +3,40 @@
 from __future__ import annotations
 
 import heapq
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from dfonnx.analyses.common.profile import as_traces, describe_outputs
+from dfonnx.analyses.common.profile import Traces, traces_of
 from dfonnx.analyses.covering.units import Items, observe_means
 from dfonnx.analyses.selection.ranking import Pool, Ranking
-from dfonnx.runtime.units import Record, Unit
+from dfonnx.runtime.batches import Batch
 from dfonnx.settings.techniques import CRITERIA
-from dfonnx.tasks.task import Task
 
 
-def rank(profile: Pool) -> Ranking:
+@dataclass(frozen=True)
+class _Covering:
+    traces: Traces
+    items: np.ndarray
+
+
+def rank(name: str, profile: Pool) -> Ranking:
     study = profile.study
-    name = study.resolved["method"]
     criterion: Items = CRITERIA[name].load()(profile)
-    record = study.run(partial(_items, study.task, criterion), [study.lane(profile.layers)], step="Measuring coverage")
-    gains, own = greedy_gains(record["items"], criterion.each), (record["items"] >= 0).sum(axis=1)
+    found = study.run(partial(_items, criterion), study.sources(profile.layers), step="Measuring coverage")
+    study.recorder.count(found.traces.tally)
+    gains, own = greedy_gains(found.items, criterion.each), (found.items >= 0).sum(axis=1)
     order = [*gains, *(row for row in np.argsort(-own, kind="stable").tolist() if row not in gains)]
     scores = 1 - np.argsort(order) / len(order)
 
     def reason(row: int) -> str:
         return f"covers {gains[row]} new {name} items" if row in gains else f"covers {own[row]} {name} items, none new"
 
-    return Ranking(as_traces(record), scores, reason)
+    return Ranking(found.traces, scores, reason)
+
+
+nac, kmnc, nbc, snac, tknc = (partial(rank, name) for name in ("nac", "kmnc", "nbc", "snac", "tknc"))
 
 
 def greedy_gains(items: np.ndarray, each: int) -> dict[int, int]:
@@ -47,6 +56,6 @@ def greedy_gains(items: np.ndarray, each: int) -> dict[int, int]:
     return gains
 
 
-def _items(task: Task, criterion: Items, unit: Unit) -> Record:
-    outputs, means = observe_means(unit)
-    return describe_outputs(task, outputs, unit) | {"items": criterion.of(means)}
+def _items(criterion: Items, batch: Batch) -> _Covering:
+    clean, means = observe_means(batch)
+    return _Covering(traces_of(batch, clean), criterion.of(means))

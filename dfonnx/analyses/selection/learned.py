@@ -13,6 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dfonnx.analyses.common.neighbours import directions, nearest
+from dfonnx.analyses.common.opening import read_labels
 from dfonnx.analyses.selection import ensemble
 from dfonnx.analyses.selection.ranking import Pool, Ranking
 from dfonnx.analyses.selection.signals import NEIGHBOURS, Signals, choose_views, gather
@@ -23,14 +24,14 @@ FEWEST_ERRORS = 30
 
 def rank(profile: Pool) -> Ranking:
     study = profile.study
-    if not study.task.classes:
+    if study.task.lacks_scores():
         return _fall_back(profile, f"A {study.task.kind} task has no wrong classes to learn from")
-    labels = study.read_labels(profile.reference)
+    labels, _ = read_labels(study, profile.reference)
     if labels is None:
         raise SettingsError("learned needs labels for its --reference. Add --reference-labels FILE.")
     known = profile.known
     truth, usable = labels.values[known.index], labels.known[known.index]
-    wrong = known.misclassified(truth)[usable]
+    wrong = ~study.task.as_classifier("learned").same(known.answers, truth)[usable]
     if min(wrong.sum(), (~wrong).sum()) < FEWEST_ERRORS:
         counts = f"{wrong.sum()} errors among {len(wrong):,} labelled inputs"
         return _fall_back(
@@ -39,14 +40,14 @@ def rank(profile: Pool) -> Ranking:
             "right)",
         )
     if profile.reference.audit is not None:
-        study.warnings.append("The reference was itself selected, so the error probabilities are too high.")
+        study.warn("The reference was itself selected, so the error probabilities are too high.")
     views, safe = choose_views(profile)
     pool, reference = (
         gather(profile, *pair, views) for pair in ((study.data, profile.tested), (profile.reference, known))
     )
     votes = _label_votes(pool, reference, truth, usable)
     ranker = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
-    rates = _class_error_rates(known.groups[usable], wrong, max(study.task.classes, 2))
+    rates = _class_error_rates(known.groups[usable], wrong, max(study.task.class_count, 2))
     biases = _fit_biases(_logits(reference)[usable], truth[usable]) if reference.spread.size else None
     ranker.fit(np.column_stack([_columns(reference, biases)[usable], votes[1], rates[1]]), wrong)
     columns = np.column_stack([_columns(pool, biases), votes[0], rates[0][pool.traces.groups]])
@@ -55,7 +56,7 @@ def rank(profile: Pool) -> Ranking:
 
 
 def _fall_back(profile: Pool, cause: str) -> Ranking:
-    profile.study.warnings.append(f"{cause}, so ensemble is used instead.")
+    profile.study.warn(f"{cause}, so ensemble is used instead.")
     return replace(ensemble.rank(profile), method="ensemble")
 
 

@@ -70,8 +70,8 @@ def inspect(
         session_option: An ONNX Runtime session entry (a key with a dot), or an option of the provider. A
             dictionary by key.
         input: Fix an extra input to a number, a list or a .npy file. A dictionary by name.
-        task: What counts as a changed answer; inferred by default. One of: classification, binary, multilabel,
-            regression, tensor.
+        task: What counts as a changed answer; inferred by default. One of: binary, regression, multilabel,
+            classification, tensor.
         output: The output that holds the answer.
         threshold: The probability to cross, or one a class. Default 0.5.
         tolerance: How far a regression (absolute) or a tensor (relative) may move.

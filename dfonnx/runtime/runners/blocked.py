@@ -14,24 +14,25 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from dfonnx.runtime.program import Bound, Program
-from dfonnx.runtime.sessions import Session, open_session
+from dfonnx.runtime.buffers import unblock
+from dfonnx.runtime.program import MapOutput, Program
+from dfonnx.runtime.runners.sessions import Session, open_session
 
 
-def open_blocked(program: Program) -> tuple[Session, tuple[Bound, ...]] | None:
+def open_blocked(model: bytes, program: Program) -> tuple[Session, tuple[MapOutput, ...]] | None:
     """A session and its taps, or None where this does not apply or fails its check."""
     try:
-        return _strip(program)
+        return _strip(model, program)
     except Exception:  # no scratch folder, or a graph that does not survive being saved: the plain way still works
         return None
 
 
-def _strip(program: Program) -> tuple[Session, tuple[Bound, ...]] | None:
+def _strip(model: bytes, program: Program) -> tuple[Session, tuple[MapOutput, ...]] | None:
     shape = (program.step or 1, *program.feed.frame.shape)
     inputs = program.feed.inputs(np.random.default_rng(0).integers(0, 256, shape, np.uint8))
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "optimised.onnx")
-        plain = open_session(program.model, save_to=str(path)).run([tap.name for tap in program.taps], inputs)
+        plain = open_session(model, save_to=str(path)).run([tap.name for tap in program.taps], inputs)
         proto = onnx.load(path)
     readers = Counter(name for node in proto.graph.node for name in node.input)
     outputs = {value.name: value for value in proto.graph.output}
@@ -59,9 +60,3 @@ def _strip(program: Program) -> tuple[Session, tuple[Bound, ...]] | None:
         ):
             return session, taps
     return None
-
-
-def unblock(stored: np.ndarray, tap: Bound) -> np.ndarray:
-    """[input, channel, ...] from the maps as they are stored."""
-    groups = stored.reshape(-1, tap.stored_shape[0] // tap.block, tap.size // tap.stored_shape[0], tap.block)
-    return groups.transpose(0, 1, 3, 2).reshape(-1, *tap.stored_shape)[:, : tap.shape[0]]

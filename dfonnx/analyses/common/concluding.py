@@ -1,0 +1,113 @@
+"""From a finished study to the fields that every result has."""
+
+from __future__ import annotations
+
+import dataclasses
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dfonnx.analyses.common.study import Study
+from dfonnx.errors import install_hint, some
+from dfonnx.results import base
+from dfonnx.runtime import devices
+from dfonnx.runtime.runners.function import function_name
+from dfonnx.runtime.runners.sessions import LEVEL
+from dfonnx.runtime.subject import Subject
+from dfonnx.settings.options import flag, pick
+from dfonnx.settings.shared import ModelSettings, Settings
+from dfonnx.settings.techniques import TASK_OPTIONS
+
+R = TypeVar("R", bound=base.Result)
+_SOURCES = ("labels", "reference", "reference_labels", "originals", "baseline")
+
+
+def conclude(study: Study[ModelSettings], kind: type[R], **fields: Any) -> R:
+    subject, data, executor, recorder = study.subject, study.data, study.executor, study.recorder
+    skipped, image = executor.skipped(data), subject.feed.image
+    known = np.delete(study.labels.known, list(skipped)) if study.labels else np.zeros(0)
+    optimisation = (study.settings.session_option or {}).get(LEVEL, "all")
+    return kind(
+        command=study.command,
+        model=subject.file,
+        data=base.Data(
+            len(data) - len(skipped),
+            [base.Skipped(data.id(index), reason) for index, reason in sorted(skipped.items())],
+            data.name,
+            int(known.sum()),
+        ),
+        settings=_settings(study),
+        task=study.task.kind,
+        input=base.Input(image.name, image.dtype, image.layout, list(subject.feed.shape(1)), subject.step),
+        class_names=study.names,
+        clean_accuracy=recorder.tally.accuracy,
+        device="+".join(sorted({device for device, _ in executor.places})) or "cpu",
+        runtime=base.Runtime(devices.RUNTIME_VERSION, optimisation, devices.processor()),
+        seconds=time.perf_counter() - recorder.started,
+        forward_passes=executor.passes,
+        warnings=list(dict.fromkeys(_warnings(study))),
+        attachments=recorder.attachments,
+        **fields,
+    )
+
+
+def _settings(study: Study[ModelSettings]) -> dict[str, Any]:
+    """Every option as it was used, so that a replay needs nothing else."""
+    task, executor, space = study.task, study.executor, study.space
+    values = pick(study.settings, type(study.settings))
+    values.pop("progress")
+    for name in values.keys() & _SOURCES:
+        values[name] = values[name] if values[name] is None or isinstance(values[name], Path) else "in memory"
+    values |= _feeding(study.subject) | {"task": task.kind, "threshold": None, "tolerance": None} | task.settings()
+    values["output"] = task.outputs[0].name if len(task.outputs) == 1 else None
+    values |= {"threads": executor.threads or None, "batch_size": executor.batch or None}
+    if isinstance(study.settings, Settings):
+        values |= {"bounds": space.bounds, "operators": space.operators, "ranges": space.ranges}
+    if study.subject.function:
+        values["model_function"] = study.subject.name
+    for baseline in study.recorder.baselines:
+        values["baseline_preprocessing"] = _feeding(baseline)
+        values |= {"baseline_function": baseline.name} if baseline.function else {}
+    return dict(base.plain(_named(values | study.recorder.resolved)))
+
+
+def _feeding(subject: Subject) -> dict[str, Any]:
+    frame, settings = subject.feed.frame, subject.settings
+    values = dataclasses.asdict(subject.feed.normalisation)
+    values |= {"fit": frame.fit, "resize": frame.resize, "size": frame.shape[:2], "channels": frame.channels}
+    return values | {name: getattr(settings, name) for name in ("interpolation", "preprocess", "provider")}
+
+
+def _named(value: Any) -> Any:
+    """With each of the user's functions and techniques replaced by its name."""
+    if isinstance(value, Mapping):
+        return {key: _named(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_named(entry) for entry in value]
+    if isinstance(getattr(value, "name", None), str) and not isinstance(value, Path):
+        return value.name
+    return function_name(value) if callable(value) else value
+
+
+def _warnings(study: Study[ModelSettings]) -> Iterator[str]:
+    task, recorder = study.task, study.recorder
+    yield from recorder.tally.doubts(task, study.names, selected=study.data.audit is not None)
+    for subject in (study.subject, *recorder.baselines):
+        yield from subject.notes
+    for data in (study.data, *recorder.other_data):
+        yield from data.warnings
+        if skipped := study.executor.skipped(data):
+            files = some(f"{data.id(index)} ({reason})" for index, reason in sorted(skipped.items()))
+            yield f"{len(skipped):,} unreadable images of {data.name} were skipped: {files}."
+    yield from recorder.warnings
+    for name in TASK_OPTIONS:
+        if name not in task.options and getattr(study.shared, name) not in (None, 0):
+            yield f"{flag(name)} has no effect on a {task.kind} task. Drop it, or set --task."
+    if ("cuda", "cpu") in study.executor.places:
+        yield (
+            "Inference ran on CUDA, but without numba-cuda mutation and statistics ran on the CPU, and every "
+            f"feature map was copied back to it. {install_hint('cuda')}"
+        )

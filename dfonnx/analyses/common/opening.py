@@ -1,0 +1,165 @@
+"""Loading a study's models and data, and checking that they fit each other."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dfonnx.analyses.common import pairing
+from dfonnx.analyses.common.recorder import Recorder
+from dfonnx.analyses.common.snapshots import predict
+from dfonnx.analyses.common.study import Study, protect
+from dfonnx.data.classes import read_classes
+from dfonnx.data.dataset import Dataset
+from dfonnx.data.labels import Labels, are_yes_no
+from dfonnx.data.loading import load_data
+from dfonnx.errors import DataError, ModelError, some
+from dfonnx.graph.model import Model, ModelSource, load_model
+from dfonnx.graph.signature import zipmap_names
+from dfonnx.mutations.space import Space
+from dfonnx.protocols import ModelFunction
+from dfonnx.runtime.batches import MODEL
+from dfonnx.runtime.describing import Hints, describe
+from dfonnx.runtime.executor import Executor, Source
+from dfonnx.runtime.subject import Subject
+from dfonnx.settings.config import override
+from dfonnx.settings.options import pick
+from dfonnx.settings.shared import BASELINE_KEYS, ModelSettings, Settings
+from dfonnx.tasks.predictions import Predictions
+
+S = TypeVar("S", bound=ModelSettings)
+AnyModel = ModelSource | Model | ModelFunction
+SETTLING_SAMPLE = 256
+
+
+@contextmanager
+def open_study(
+    command: str, model: AnyModel, data: Any, settings: S, *, bounds: str = "paper", labelled: bool = True
+) -> Iterator[Study[S]]:
+    """`bounds` is the command's default. Without `labelled`, the caller reads the labels itself."""
+    recorder = Recorder()
+    shared = settings if isinstance(settings, Settings) else Settings(**pick(settings, ModelSettings))
+    loaded, dataset = open_model(model), _open_data(data, shared)
+    protect(settings, [*_files(loaded), *dataset.files])
+    subject = _describe(loaded, settings, dataset, recorder)
+    operators = shared.operators or [subject.task.operators, *(shared.ranges or ())]
+    space = Space(shared.bounds or bounds, operators, shared.ranges, shared.seed)
+    with closing(Executor(settings, shared.scheduler, shared.strict)) as executor:
+        if len(dataset):
+            subject = _settled(subject, dataset, executor, recorder)
+        study = Study(
+            command, settings, shared, subject, dataset, _names(subject, dataset), None, space, executor, recorder
+        )
+        if labelled:
+            labels, names = read_labels(study, dataset)
+            study = replace(study, labels=labels, names=names)
+        yield study
+
+
+def open_model(model: AnyModel) -> Model | ModelFunction:
+    return model if isinstance(model, Model) or callable(model) else load_model(model)
+
+
+def open_baseline(study: Study[ModelSettings], source: AnyModel, own_options: Mapping[str, Any] | None) -> Subject:
+    """A second model, judged as the first is. Defaults resolve for it on its own."""
+    model, candidate = open_model(source), study.subject
+    study.protect(_files(model))
+    if unknown := set(own_options or ()) - set(BASELINE_KEYS):
+        raise DataError(f"baseline_options: {some(unknown)} cannot differ. Choose from: {some(BASELINE_KEYS, 20)}.")
+    options = pick(study.settings, ModelSettings) | study.task.for_baseline() | {"tap_tensor": None}
+    if isinstance(model, Model):
+        options["output"] = options["output"] or pairing.same_output(candidate, model)
+    else:  # a function declares nothing, and names its outputs as it likes
+        frame = candidate.feed.frame
+        options |= {"size": frame.shape[:2], "channels": frame.channels}
+        options["output"] = options["output"] if candidate.function else None
+    options = override(options, own_options or {})
+    baseline = _describe(model, ModelSettings(**options), study.data, study.recorder)
+    baseline, notes = pairing.ordered_like(baseline, candidate)
+    if not study.task.compares_with(baseline.task):
+        raise ModelError(
+            f"{baseline.name} gives {some(baseline.task.outputs)}, and {candidate.name} {some(study.task.outputs)}, "
+            "so their answers cannot be compared. Pick matching outputs with --output, and under [baseline]."
+        )
+    study.recorder.warnings += notes
+    study.recorder.baselines.append(baseline)
+    return baseline
+
+
+def open_more_data(
+    study: Study[ModelSettings], source: Any, labels: Any = None, *, unlabelled: bool = False
+) -> Dataset:
+    data = load_data(source, labels, unlabelled=unlabelled, bit_depth=study.shared.bit_depth)
+    study.protect(data.files)
+    _check_shape(data, study.subject, study.recorder)
+    study.recorder.other_data.append(data)
+    return data
+
+
+def read_labels(study: Study[ModelSettings], data: Dataset, shift: int = 0) -> tuple[Labels | None, list[str]]:
+    """The data's labels as the task's answers, and the class names. `shift` adds to --label-offset."""
+    if data.labels is None:
+        return None, study.names
+    offset = 0 if data.final_labels else study.shared.label_offset + shift
+    labels, names = study.task.read_labels(data, study.names, offset)
+    if labels is None:
+        study.warn(f"The labels of {data.name} do not fit a {study.task.kind} task, and are ignored.")
+    return labels if labels and labels.known.any() else None, names
+
+
+def _files(model: Model | ModelFunction) -> tuple[Path, ...]:
+    return model.files if isinstance(model, Model) else ()
+
+
+def _open_data(data: Any, shared: Settings) -> Dataset:
+    if data is None or isinstance(data, Dataset):
+        return Dataset("no data", []) if data is None else data
+    return load_data(
+        data,
+        shared.labels,
+        shared.limit,
+        unlabelled=shared.unlabelled,
+        sample=shared.sample,
+        seed=shared.seed,
+        bit_depth=shared.bit_depth,
+    )
+
+
+def _describe(model: Model | ModelFunction, settings: ModelSettings, data: Dataset, recorder: Recorder) -> Subject:
+    subject = describe(model, settings, Hints(data.shape, are_yes_no(data)))
+    _check_shape(data, subject, recorder)
+    return subject
+
+
+def _settled(subject: Subject, data: Dataset, executor: Executor, recorder: Recorder) -> Subject:
+    def sample() -> Predictions:
+        return executor.run(predict, {MODEL: Source(subject.untouched, data)}, np.arange(len(data))[:SETTLING_SAMPLE])
+
+    task, notes = subject.task.settled(sample)
+    recorder.warnings += notes
+    return subject if task is subject.task else replace(subject, task=task)
+
+
+def _check_shape(data: Dataset, subject: Subject, recorder: Recorder) -> None:
+    frame = subject.feed.frame
+    if not data.shape or subject.settings.fit or frame.resize:
+        return
+    sizes = ["x".join(map(str, sides)) for sides in (data.shape, frame.shape)]
+    mismatch = f"The images of {data.name} have the shape {sizes[0]}, but {subject.name} takes {sizes[1]}"
+    if min(data.shape[2], 3) != frame.channels:
+        raise DataError(f"{mismatch}: the channels differ. Check the data; to convert it, add --fit stretch.")
+    if data.shape[:2] != frame.shape[:2] and frame.fit == "stretch":
+        recorder.warnings.append(f"{mismatch}, so they are stretched. Choose how they fit with --fit.")
+
+
+def _names(subject: Subject, data: Dataset) -> list[str]:
+    count, given = subject.task.class_count, subject.settings.classes
+    if given is not None and count:
+        return read_classes(given, count)
+    own = zipmap_names(subject.graph.model.proto) if subject.graph else []
+    return next((list(names) for names in (own, data.class_names) if len(names) == count), [])

@@ -1,0 +1,104 @@
+"""From the seeds that a search broke to failures that can be saved: shrunk, rendered and confirmed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from dfonnx.analyses.common.failures import picture_paths
+from dfonnx.analyses.common.seeds import Judge
+from dfonnx.analyses.fuzzing import shrinking
+from dfonnx.analyses.fuzzing.search import Search
+from dfonnx.data.decode import encode_png
+from dfonnx.mutations.space import Space
+from dfonnx.results.base import Answer
+from dfonnx.results.inputs import Failure
+from dfonnx.runtime.batches import Batch
+from dfonnx.tasks.predictions import as_rows
+
+
+@dataclass(frozen=True)
+class Collected:
+    """Each list and array has an entry for each failure."""
+
+    failures: list[Failure] = field(default_factory=list)
+    causes: list[str] = field(default_factory=list)  # the responsible operator
+    seeds: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
+    pixels: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    shrink_passes: int = 0
+
+
+@dataclass(frozen=True)
+class _Evidence:
+    expected: Answer
+    predicted: Answer
+    clean: Answer
+    image: bytes
+    source: bytes
+
+
+@dataclass(frozen=True)
+class _Rendered:
+    pixels: np.ndarray
+    fails: np.ndarray
+    evidence: np.ndarray
+
+
+def collect(search: Search, *, shrink: bool) -> Collected:
+    seeds, space, study = search.seeds, search.space, search.seeds.study
+    broken, crafted = np.flatnonzero(search.broken), search.strategy.makes_pixels
+    if not len(broken):
+        return Collected()
+    points, draws = search.points[broken], search.tries[broken] - 1
+    found = rows = points if crafted else space.mutants(points, seeds.index[broken], draws).rows
+    needs, passes = None, study.executor.passes
+    if shrink and not crafted:
+        given = {"point": points, "draw": draws}
+        shrunk = seeds.run(partial(shrinking.shrink, space), broken, given=given, step="Shrinking", passes=8)
+        rows, needs = shrunk.rows, shrunk.needs
+    shrink_passes = study.executor.passes - passes
+    rendered = seeds.run(partial(_render, space), broken, given={"row": rows})
+    confirmed = np.flatnonzero(rendered.fails)
+    if len(confirmed) < len(broken):
+        study.warn(f"{len(broken) - len(confirmed):,} failures did not fail a second time, and are left out.")
+    failures, causes = [], []
+    for at in confirmed.tolist():
+        index, evidence = int(seeds.index[broken[at]]), rendered.evidence[at]
+        mutants = None if crafted else space.from_rows(np.stack([rows[at], found[at]]))
+        operators = mutants.operators(0) if mutants else ["gradient"]
+        if needs is not None:
+            operators.sort(key=lambda name: -needs[at, space.operators.index(name)])
+        causes.append(operators[0] if len(operators) == 1 or (operators and needs is not None) else "several")
+        image, source = map(study.recorder.attach, picture_paths(index), (evidence.image, evidence.source))
+        failures.append(
+            Failure(
+                id=study.data.id(index),
+                index=index,
+                expected=evidence.expected,
+                predicted=evidence.predicted,
+                mutation=mutants.parameters(0) if mutants else None,
+                image=image,
+                source=source,
+                description=mutants.describe(0) if mutants else f"gradient steps within {search.settings.epsilon:g}",
+                operators=operators,
+                query=int(search.found[broken[at]]),
+                found_at=mutants.parameters(1) if mutants else None,
+                clean=evidence.clean,
+            )
+        )
+    return Collected(failures, causes, broken[confirmed], rendered.pixels[confirmed], shrink_passes)
+
+
+def _render(space: Space, batch: Batch) -> _Rendered:
+    rows, model, judge = batch.given["row"], batch.model, Judge(batch)
+    view = rows if rows.ndim > 2 else space.from_rows(rows)
+    pixels = view if isinstance(view, np.ndarray) else model.engine.render(model.pixels, view)
+    verdicts, task = judge(view), model.task
+    answers, evidence = task.answers(verdicts.predictions), []
+    for row, expected in enumerate(verdicts.expected):
+        clean = None if judge.clean is None else task.plain(judge.clean[row])
+        image, source = (encode_png(each[row], fitted=True) for each in (pixels, model.pixels))
+        evidence.append(_Evidence(task.plain(expected), task.plain(answers[row]), clean, image, source))
+    return _Rendered(pixels, ~task.correct(verdicts.predictions, verdicts.expected), as_rows(evidence))

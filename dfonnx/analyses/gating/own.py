@@ -1,0 +1,40 @@
+"""A gate check of the user's own."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from functools import partial
+from typing import Any
+
+from dfonnx.analyses.gating.evidence import Evidence
+from dfonnx.analyses.gating.readings import Reading, Rule
+from dfonnx.errors import SettingsError, users_code
+from dfonnx.protocols import Answers, GateCheck
+
+
+def own_rules(checks: Any) -> list[tuple[str, Rule, float]]:
+    """Each check's name, rule and limit."""
+    rules = []
+    for check in checks if isinstance(checks, list | tuple) else [checks] if checks else ():
+        name, limit, at_least = (getattr(check, each, None) for each in ("name", "limit", "at_least"))
+        complete = isinstance(name, str) and isinstance(at_least, bool) and callable(getattr(check, "measure", None))
+        if not (complete and isinstance(limit, numbers.Real) and math.isfinite(limit)):
+            raise SettingsError(f"checks: {check!r} needs a name, a finite limit, at_least and the method measure.")
+        rule = Rule(partial(_measure, check), "That is a check of your own.", bool(at_least), "{:g}".format, None)
+        rules.append((str(name), rule, float(limit)))
+    return rules
+
+
+def _measure(check: GateCheck, evidence: Evidence, _: str) -> Reading:
+    study, index = evidence.study, evidence.outcomes.index
+    labelled = study.labels is not None and study.labels.known[index].all()
+    answers = Answers(
+        [study.data.id(each) for each in index.tolist()],
+        evidence.answers().copy(),
+        evidence.answers(baseline=True).copy() if evidence.baseline else None,
+        study.labels.values[index] if study.labels and labelled else None,
+    )
+    with users_code(f"the check {check.name}"):
+        value = float(check.measure(answers))
+    return Reading(value if math.isfinite(value) else None, f"{check.name} is {value:g}")

@@ -1,0 +1,1 @@
+"""What turns a model's input into its outputs: ONNX Runtime, or a function of the user's."""

@@ -1,0 +1,130 @@
+"""An ONNX graph in ONNX Runtime, with buffers that are bound once."""
+
+from __future__ import annotations
+
+import math
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from dfonnx.runtime import devices
+from dfonnx.runtime.backends import Array, Backend, Cuda, Host
+from dfonnx.runtime.buffers import MapBuffers
+from dfonnx.runtime.program import MapOutput, Program
+from dfonnx.runtime.runners.blocked import open_blocked
+from dfonnx.runtime.runners.providers import Placement
+from dfonnx.runtime.runners.sessions import Session, open_session, running
+
+
+@dataclass(frozen=True)
+class _Opened:
+    session: Session
+    device: str
+    taps: Sequence[MapOutput] | None = None  # where they are not stored as the program says
+
+
+@dataclass(frozen=True, eq=False)
+class OnnxRunner:
+    name: str
+    model: bytes
+    folder: str | None  # of the external weights
+    placement: Placement
+    advice: str | None = None  # for a model that does not load
+    blocked: bool = False  # worth a slower start, to read maps in the CPU's own layout
+    any_thread: bool = True
+    _opened: list[_Opened] = field(default_factory=list, init=False, repr=False)
+    _lock: Any = field(default_factory=threading.Lock, init=False, repr=False)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return OnnxRunner, tuple(getattr(self, each.name) for each in fields(self) if each.init)
+
+    def run(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        session = self.open().session
+        with running(self.name, self.advice):
+            return dict(zip((each.name for each in session.get_outputs()), session.run(None, inputs), strict=True))
+
+    def bind(self, program: Program) -> _OnnxBinding:
+        opened = self.open(program)
+        backend: Backend = Cuda() if opened.device == "cuda" and not devices.kernel_problem() else Host()
+        maps = MapBuffers(backend, opened.taps or program.taps, program.capacity(opened.device == "cuda"))
+        with running(self.name):
+            return _OnnxBinding(self.name, program, opened, maps)
+
+    def open(self, program: Program | None = None) -> _Opened:
+        with self._lock:
+            if not self._opened:
+                self._opened.append(self._open(program))
+        return self._opened[0]
+
+    def _open(self, program: Program | None) -> _Opened:
+        device, is_large = self.placement.device(), len(self.model) > devices.LARGE_MODEL_BYTES
+        if is_large:
+            devices.return_freed_memory()
+        may_block = self.blocked and device == "cpu" and not self.placement.options
+        if may_block and program and (stripped := open_blocked(self.model, program)):
+            opened = _Opened(stripped[0], device, stripped[1])
+        else:
+            with running(self.name, self.advice):
+                opened = _Opened(open_session(self.model, self.folder, self.placement.provider_choice()), device)
+        if is_large:
+            devices.return_freed_memory()
+        return opened
+
+
+class _OnnxBinding:
+    def __init__(self, name: str, program: Program, opened: _Opened, maps: MapBuffers) -> None:
+        self.name, self.feed, self.outputs = name, program.feed, program.task.outputs
+        self.session, self.device, self.maps, self.backend = opened.session, opened.device, maps, maps.backend
+        self.ragged = any(output.ragged for output in self.outputs)
+        # ONNX Runtime copies a host input to another device as it is bound, so there it is bound before each run.
+        self.copies_input = self.device != self.backend.memory
+        table = self.feed.table
+        bits = np.dtype(f"u{table.itemsize}")
+        self.table = self.backend.upload(table.view(bits))
+        self.input = self.backend.zeros(0 if self.feed.preprocess else math.prod(self.feed.shape(maps.capacity)), bits)
+        self.bindings: dict[tuple[int, int], tuple[Any, object]] = {}
+
+    def run(self, pixels: Array, size: int, slot: int, feeds: Mapping[str, np.ndarray]) -> Sequence[np.ndarray]:
+        feed = self.feed
+        if feed.preprocess:
+            padded = np.resize(self.backend.download(pixels), (size, *feed.frame.shape))
+            feeds = {**feeds, feed.image.name: feed.image_input(padded)}
+        else:  # a fixed batch is padded with earlier images
+            self.backend.normalise(pixels, self.table, feed.planar, feed.normalisation.bgr, self.input)
+        with running(self.name):
+            if (slot, size) not in self.bindings:
+                self.bindings[slot, size] = self._bind(slot, size)
+            binding = self.bindings[slot, size][0]
+            for name, rows in feeds.items():
+                binding.bind_cpu_input(name, rows)
+            if self.copies_input:
+                self._bind_image(binding, size)
+                binding.synchronize_inputs()
+            for output in self.outputs if self.ragged else ():
+                binding.bind_output(output.tensor)
+            self.session.run_with_iobinding(binding)
+            binding.synchronize_outputs()
+            results = binding.get_outputs_as_ortvaluevector()
+            return [results[number].numpy() for number in range(len(self.outputs))]
+
+    def _bind(self, slot: int, size: int) -> tuple[Any, object]:
+        """A binding, and the arrays that must live as long as it does."""
+        binding, extras = self.session.io_binding(), self.feed.extras(size)
+        self._bind_image(binding, size)
+        for name, value in extras.items():
+            binding.bind_cpu_input(name, value)
+        for output in self.outputs:
+            binding.bind_output(output.tensor)
+        for number, tap in enumerate(self.maps.taps):
+            address = self.maps.address(slot, number)
+            binding.bind_output(tap.name, self.backend.memory, 0, np.float32, (size, *tap.stored_shape), address)
+        return binding, extras
+
+    def _bind_image(self, binding: Any, size: int) -> None:
+        image, address = self.feed.image, self.backend.address(self.input)
+        if not self.feed.preprocess:
+            dtype = np.dtype(image.dtype).type
+            binding.bind_input(image.name, self.backend.memory, 0, dtype, self.feed.shape(size), address)

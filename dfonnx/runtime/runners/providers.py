@@ -1,0 +1,100 @@
+"""Which execution provider runs a model, and whether it really does."""
+
+from __future__ import annotations
+
+import json
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+
+from dfonnx.errors import ModelError, PlatformError, SettingsError, some, suggest
+from dfonnx.graph.passes.flatten import is_convolution
+from dfonnx.runtime import devices
+from dfonnx.runtime.runners.sessions import CPU, CUDA, LEVEL, LEVELS, Provider, open_session, running
+from dfonnx.settings.shared import ModelSettings
+
+_SUFFIX = "ExecutionProvider"
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where the user wants a model to run. What that comes to is decided in the process that runs it."""
+
+    wanted: str = "cpu"  # --device
+    provider: str | None = None  # --provider, as ONNX Runtime spells it
+    options: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, settings: ModelSettings) -> Placement:
+        provider = _spelt(settings.provider) if settings.provider else None
+        if provider and settings.device not in ("auto", short_name(provider)):
+            raise SettingsError(f"--device {settings.device} conflicts with --provider {settings.provider}. Drop one.")
+        options = dict(settings.session_option or {})
+        if options.get(LEVEL, "all") not in LEVELS:
+            raise SettingsError(f"--session-option {LEVEL}: {suggest(options[LEVEL], LEVELS)}")
+        if provider in (None, CPU) and (stray := Provider(CPU, options).own_options):
+            raise SettingsError(
+                f"--session-option {some(stray)}: a key without a dot is an option of the provider, and the CPU has "
+                "none. Name a --provider, or give a session entry such as session.x64quantprecision=1."
+            )
+        if provider in (CPU, CUDA):
+            return cls(short_name(provider), None, options)
+        return cls(settings.device, provider, options)
+
+    def on_cpu(self) -> Placement:
+        return Placement(options={key: value for key, value in self.options.items() if "." in key or key == LEVEL})
+
+    def device(self) -> str:
+        return short_name(self.provider) if self.provider else devices.choose_device(self.wanted)
+
+    def provider_choice(self) -> Provider:
+        if self.provider and self.provider not in (available := ort.get_available_providers()):
+            raise PlatformError(
+                f"--provider: this ONNX Runtime has no {self.provider}, only {some(available, 9)}. "
+                "Install a build that has it, in an environment of its own: the builds overwrite each other."
+            )
+        return Provider(self.provider or (CUDA if self.device() == "cuda" else CPU), self.options)
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """What a provider left to the CPU."""
+
+    words: str
+    complete: bool  # it runs no node at all
+
+
+def short_name(provider: str) -> str:
+    return provider.removesuffix(_SUFFIX).lower()
+
+
+def find_fallback(
+    name: str, model: bytes, folder: str | None, placement: Placement, inputs: Mapping[str, np.ndarray]
+) -> Fallback | None:
+    """ONNX Runtime gives the CPU whatever a provider does not take, in silence. Only a profile of a run shows it."""
+    provider = placement.provider_choice()
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            with running(f"{name} on {provider.name}", "Install the libraries that it needs, and check its options."):
+                session = open_session(model, folder, provider, profile_to=str(Path(scratch, "profile")))
+                session.run(None, inputs)
+        except ModelError as cause:  # the model has run on the CPU already
+            raise PlatformError(str(cause)) from cause
+        events = json.loads(Path(session.end_profiling()).read_bytes())
+    nodes = [event["args"] for event in events if "provider" in event.get("args", {})]
+    left = sum(node["provider"] == CPU and is_convolution(node.get("op_name", "")) for node in nodes)
+    if all(node["provider"] == CPU for node in nodes):
+        return Fallback(f"{provider.name} runs no node of {name}, and leaves all the convolutions to the CPU", True)
+    return Fallback(f"{provider.name} leaves {left} convolutions of {name} to the CPU", False) if left else None
+
+
+def _spelt(name: str) -> str:
+    known = {short_name(each): each for each in (*ort.get_all_providers(), *ort.get_available_providers())}
+    wanted = name.replace(" ", "").lower().removesuffix(_SUFFIX.lower())
+    if wanted not in known:
+        raise SettingsError(f"--provider: '{name}' is unknown. {suggest(wanted, known)}")
+    return str(known[wanted])

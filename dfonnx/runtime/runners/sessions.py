@@ -1,0 +1,88 @@
+"""Opening ONNX Runtime sessions, and turning its errors into ours."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnxruntime as ort
+
+from dfonnx.errors import DfonnxError, ModelError, PlatformError, is_users
+
+CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
+LEVEL = "graph_optimization_level"
+LEVELS = {
+    "disable": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
+    "basic": ort.GraphOptimizationLevel.ORT_ENABLE_BASIC,
+    "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
+    "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
+}
+Session = Any
+_SILENT = 4
+
+
+@dataclass(frozen=True)
+class Provider:
+    """An execution provider, and --session-option: keys with a dot are the session's, and the others its own."""
+
+    name: str = CPU
+    options: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def own_options(self) -> dict[str, str]:
+        defaults = {"use_tf32": "0"} if self.name == CUDA else {}  # TF32 would move results by about 1e-3
+        return defaults | {key: value for key, value in self.options.items() if "." not in key and key != LEVEL}
+
+
+def open_session(
+    model: bytes,
+    folder: str | None = None,
+    provider: Provider = Provider(),
+    *,
+    optimise: bool = True,
+    save_to: str = "",
+    profile_to: str = "",
+) -> Session:
+    """A session for one thread at a time per run: the pipeline gives each core its own batches instead."""
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = _SILENT
+    options.optimized_model_filepath = save_to
+    options.enable_profiling, options.profile_file_prefix = bool(profile_to), profile_to
+    options.graph_optimization_level = LEVELS[provider.options.get(LEVEL, "all") if optimise else "disable"]
+    entries = {"session.intra_op.allow_spinning": "0"}
+    if folder:
+        entries["session.model_external_initializers_file_folder_path"] = folder
+    for key, value in (entries | {key: value for key, value in provider.options.items() if "." in key}).items():
+        options.add_session_config_entry(key, value)
+    if provider.name == CPU:
+        return ort.InferenceSession(model, options, providers=[CPU], enable_fallback=False)
+    chosen = [(provider.name, provider.own_options), CPU]
+    ort.set_default_logger_severity(_SILENT)
+    with contextlib.redirect_stdout(io.StringIO()):  # it prints its failures, and stdout may be JSON
+        session = ort.InferenceSession(model, options, providers=chosen, enable_fallback=False)
+    if provider.name not in session.get_providers():
+        raise PlatformError(
+            f"ONNX Runtime lists {provider.name}, but could not load it. Install the libraries that it needs, "
+            "and check its options. For CUDA, dfonnx doctor says what is missing."
+        )
+    return session
+
+
+@contextlib.contextmanager
+def running(name: str, remedy: str | None = None) -> Iterator[None]:
+    try:
+        yield
+    except Exception as cause:  # ONNX Runtime's errors share no base class
+        if isinstance(cause, DfonnxError) or is_users(cause):
+            raise
+        reason = " ".join(str(cause).split())[-600:].rstrip(".") or type(cause).__name__
+        if isinstance(cause, MemoryError) or any(sign in reason for sign in ("allocate memory", "bad_alloc", "CUDA f")):
+            raise PlatformError(
+                f"{name} ran out of memory, or the device failed: {reason}. Lower --batch-size."
+            ) from cause
+        remedy = remedy or "Check that it runs in plain ONNX Runtime, or export it again."
+        raise ModelError(f"ONNX Runtime cannot run {name}: {reason}. {remedy}") from cause

@@ -1,0 +1,181 @@
+"""What the tasks whose answers are classes share. An output that is not finite answers -1."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from dfonnx.data.dataset import Dataset
+from dfonnx.data.labels import Labels, class_labels
+from dfonnx.errors import DataError
+from dfonnx.geometry import Geometry
+from dfonnx.results.base import Answer
+from dfonnx.tasks import misfit
+from dfonnx.tasks.predictions import Predictions, Scores
+from dfonnx.tasks.tally import Tally
+from dfonnx.tasks.task import Task
+
+if TYPE_CHECKING:
+    from dfonnx.tasks.losses import Losses
+
+TINY = 1e-30
+# Healthy classifiers' logits differ between images by one to ten times their own size, and by under a quarter of it
+# when they are fed 1/255 of what they expect.
+FLAT = 0.35
+FEWEST_INPUTS = 20  # for a doubt
+_REMEDY = "may be wrong: try dfonnx init MODEL DATA."
+
+
+@dataclass(frozen=True)
+class Classifier(Task):
+    """As it stands, for one class an image."""
+
+    operators: ClassVar[str] = "basic"
+    relative: ClassVar[bool] = False
+
+    squashed: bool  # the scores are probabilities, and not logits
+
+    @abstractmethod
+    def levels(self, predictions: Predictions) -> np.ndarray:
+        """Logits without what makes no difference to the answer, such as a shift of them all."""
+
+    @abstractmethod
+    def confidence(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        """The probability given to the expected answer."""
+
+    @property
+    def positives(self) -> range:
+        """The classes that recall and specificity are about."""
+        return range(self.class_count)
+
+    def logits(self, scores: np.ndarray) -> np.ndarray:
+        values = np.where(np.isfinite(scores), scores, 0).astype(np.float64)
+        return np.log(np.maximum(values, TINY)) if self.squashed else values
+
+    def says(self, answers: np.ndarray, number: int, yes: bool = True) -> np.ndarray:
+        """Whether each answer gives this class or, without `yes`, denies it. NaN does neither."""
+        return np.asarray(((answers == number) == yes) & (answers >= 0))
+
+    def groups(self, truth: np.ndarray) -> list[tuple[int, bool, np.ndarray]]:
+        """For accuracy by class: a class, whether the model should give it, and the rows where it should."""
+        return [(number, True, rows) for number, rows in self.members(truth).items()]
+
+    def lacks_scores(self) -> None:
+        return None
+
+    def mean_logs(self, mutated: Sequence[Predictions]) -> np.ndarray:
+        """[image, class]: the mean log probability, where classes exclude each other and are few. Else no column."""
+        return np.zeros((len(mutated[0]), 0), np.float32)
+
+    def backing(self, answers: np.ndarray, pool: np.ndarray, near: np.ndarray, probable: np.ndarray) -> np.ndarray:
+        """How far the `near` rows of the `pool`'s answers back each answer. `probable` is their probability of it."""
+        return probable
+
+    def as_classifier(self, purpose: str) -> Classifier:
+        return self
+
+    def compares_with(self, other: Task) -> bool:
+        return self.class_count == other.class_count
+
+    def decode(self, outputs: Mapping[str, np.ndarray], geometry: Geometry) -> Scores:
+        return Scores.flat(outputs.values())
+
+    def correct(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        """A tie goes to the first class, as it does in a deployed argmax."""
+        return self.same(self.answers(predictions), expected) & predictions.finite
+
+    def same(self, answers: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.asarray((answers == others).all(axis=tuple(range(1, answers.ndim))))
+
+    def seeds(self, predictions: Predictions, labels: Labels | None) -> np.ndarray:
+        if labels is None:
+            return predictions.finite
+        return np.asarray(predictions.finite & (self.correct(predictions, labels.values) | ~labels.known))
+
+    def support(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(self.confidence(predictions, expected), TINY))
+
+    def plain(self, answer: Any) -> Answer:
+        return int(answer) if answer >= 0 else None
+
+    def revive(self, answers: Sequence[Answer]) -> np.ndarray:
+        return np.array([indices[0] for indices in self._indices(answers)], int)
+
+    def gaps(self, mine: Predictions, other: Task, theirs: Predictions) -> np.ndarray:
+        assert isinstance(other, Classifier)
+        # One model may give logits and the other probabilities.
+        as_logits = not (self.squashed or other.squashed)
+        own, wanted = (
+            task.levels(each) if as_logits else task.shares(each) for task, each in ((self, mine), (other, theirs))
+        )
+        error = np.where(mine.finite[:, None], own - wanted, np.nan)[theirs.finite]
+        return np.array([[np.square(wanted[theirs.finite]).sum()], [np.square(error).sum()]])
+
+    def shares(self, predictions: Predictions) -> np.ndarray:
+        """The scores on a bounded scale."""
+        return self.probabilities(predictions)
+
+    def read_labels(self, data: Dataset, names: list[str], offset: int) -> tuple[Labels | None, list[str]]:
+        return class_labels(data, self.class_count, names, offset, several=False)
+
+    def count_fault_types(self, truth: np.ndarray, answers: np.ndarray) -> int:
+        return len({(right.tobytes(), given.tobytes()) for right, given in zip(truth, answers, strict=True)})
+
+    def members(self, answers: np.ndarray) -> dict[int, np.ndarray]:
+        rows = {number: self.says(answers, number) for number in range(self.class_count)}
+        return {number: chosen for number, chosen in rows.items() if chosen.any()}
+
+    def distinct(self, answers: np.ndarray) -> np.ndarray:
+        usable = answers[answers.reshape(len(answers), -1)[:, 0] >= 0] if len(answers) else answers
+        return np.unique(usable, axis=0, return_counts=True)[1]
+
+    def is_flat(self, predictions: Predictions) -> bool:
+        levels = self.levels(predictions)
+        middle = np.median(levels, axis=0)
+        return bool(np.linalg.norm(levels - middle, axis=1).max() <= FLAT * np.linalg.norm(middle))
+
+    def votes(self, predictions: Predictions) -> np.ndarray:
+        return np.bincount(self.answers(predictions)[predictions.finite], minlength=self.class_count)
+
+    def doubts(self, tally: Tally, names: list[str]) -> Iterator[str]:
+        if not tally.votes.size or tally.inputs < FEWEST_INPUTS:
+            return
+        accuracy, most = tally.accuracy, int(tally.votes.max())
+        if accuracy is not None and tally.labelled >= FEWEST_INPUTS and accuracy < 1 / self.class_count + 0.1:
+            cause = "The preprocessing or the order of the classes"
+            yield f"Clean accuracy is {accuracy:.1%}, which is near chance. {cause} {_REMEDY}"
+        elif not tally.labelled and most >= 0.9 * tally.inputs:
+            name = self.name(int(tally.votes.argmax()), names)
+            yield f"One class ({name}) takes {most / tally.inputs:.0%} of the predictions. The preprocessing {_REMEDY}"
+
+    def misfit(self, truth: np.ndarray, answers: np.ndarray, names: list[str]) -> misfit.Fault | None:
+        if len(self.distinct(answers)) < 2:  # one answer for all is a finding of its own
+            return None
+        return misfit.guessing(truth, answers, self.class_count) or misfit.moved_classes(truth, answers, names)
+
+    def losses(self) -> Losses:
+        from dfonnx.tasks.losses import ClassLosses
+
+        return ClassLosses(self.squashed, exclusive=True)
+
+    @classmethod
+    def name(cls, answer: Answer, names: list[str]) -> str:
+        if answer is None:
+            return "NaN"
+        indices = np.array(answer, int, ndmin=1).tolist()
+        return ";".join(names[index] if names else str(index) for index in indices) or "none"
+
+    def fault_type(self, expected: Answer, predicted: Answer, names: list[str]) -> str:
+        return f"{self.name(expected, names)} → {self.name(predicted, names)}"
+
+    def _indices(self, answers: Sequence[Answer]) -> list[np.ndarray]:
+        indices = [np.array(0 if answer is None else answer, int, ndmin=1) for answer in answers]
+        if max((int(each.max(initial=0)) for each in indices), default=0) >= self.class_count:
+            raise DataError(
+                f"The run expects classes that this model, with {self.class_count}, lacks. Check the model."
+            )
+        return indices

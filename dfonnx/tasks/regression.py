@@ -1,0 +1,85 @@
+"""A few numbers, each of which may move by an absolute tolerance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+import numpy as np
+
+from dfonnx.data.dataset import Dataset
+from dfonnx.data.labels import Labels, number_labels
+from dfonnx.errors import SettingsError, some
+from dfonnx.geometry import Geometry
+from dfonnx.results.base import Answer
+from dfonnx.tasks import misfit
+from dfonnx.tasks.clues import Clues
+from dfonnx.tasks.predictions import Predictions, Values
+from dfonnx.tasks.tolerant import DEFAULT, Tolerant, tolerance_for
+
+if TYPE_CHECKING:
+    from dfonnx.tasks.losses import Losses
+
+
+@dataclass(frozen=True)
+class Regression(Tolerant):
+    kind: ClassVar[str] = "regression"
+
+    @classmethod
+    def guess(cls, clues: Clues) -> str | None:
+        useful, scores = clues.useful, clues.likely_scores
+        if not all(output.is_vector for output in useful):
+            return None
+        size = sum(output.size for output in useful)
+        if size == 1 and not useful[0].floating:
+            return "The only output is an integer, so it is taken as a regression. Change that with --task."
+        if size == 1:
+            return "The single output is taken as a regression. If it is a logit, use --task binary."
+        if scores is None or (scores.operator in ("Concat", "Tanh") and scores.size <= 16):
+            return f"The {size} outputs look like separate values, so this is a regression. Change that with --task."
+        return None
+
+    @classmethod
+    def build(cls, clues: Clues) -> Self:
+        outputs = tuple(clues.useful)
+        if ragged := [output for output in outputs if output.ragged]:
+            raise SettingsError(f"A regression needs outputs of one size, not {some(ragged)}. Use --task tensor.")
+        return cls(outputs, *tolerance_for(clues, cls.kind, sum(output.size for output in outputs)))
+
+    def settled(self, sample: Callable[[], Predictions]) -> tuple[Self, list[str]]:
+        """Without --tolerance, a quarter of each output's spread on the data."""
+        if self.given:
+            return self, []
+        seen = sample()
+        spread = seen.rows[seen.finite].astype(float).std(axis=0) if seen.finite.any() else np.zeros(1)
+        task = replace(self, tolerance=tuple(float(f"{value / 4:.2g}") or DEFAULT for value in spread))
+        return task, [task._note("absolute")]
+
+    def decode(self, outputs: Mapping[str, np.ndarray], geometry: Geometry) -> Values:
+        return Values.flat(outputs.values())
+
+    def margin(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore", over="ignore"):
+            moved = (np.abs(predictions.rows.astype(np.float64) - expected) / self.tolerance).max(axis=1)
+        return np.where(predictions.finite & np.isfinite(expected).all(axis=1), 1 - moved, -np.inf)
+
+    def plain(self, answer: Any) -> Answer:
+        return [float(value) for value in answer] if np.isfinite(answer).all() else None
+
+    def read_labels(self, data: Dataset, names: list[str], offset: int) -> tuple[Labels | None, list[str]]:
+        return None if data.folders else number_labels(data, sum(output.size for output in self.outputs)), names
+
+    def misfit(self, truth: np.ndarray, answers: np.ndarray, names: list[str]) -> misfit.Fault | None:
+        if len(truth) < misfit.FEWEST or (answers == answers[0]).all():
+            return None
+        return misfit.unrelated(truth, answers, np.flatnonzero(np.ptp(truth, axis=0) > 0))
+
+    def losses(self) -> Losses:
+        from dfonnx.tasks.losses import DistanceLosses
+
+        return DistanceLosses(self.tolerance)
+
+    @classmethod
+    def name(cls, answer: Answer, names: list[str]) -> str:
+        return ", ".join(f"{value:.4g}" for value in answer[:8]) if isinstance(answer, list) else "NaN"

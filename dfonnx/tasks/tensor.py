@@ -1,0 +1,94 @@
+"""Outputs whose meaning is unknown, each field of which may move by a relative tolerance."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from dfonnx.geometry import Geometry
+from dfonnx.results.base import Answer
+from dfonnx.tasks.clues import Clues, Output
+from dfonnx.tasks.predictions import Predictions, Values, as_rows, finite_rows
+from dfonnx.tasks.task import Task
+from dfonnx.tasks.tolerant import Tolerant, tolerance_for
+
+MOST_FIELDS = 256
+
+
+@dataclass(frozen=True)
+class Tensor(Tolerant):
+    """An answer is a tuple with an array for each output."""
+
+    kind: ClassVar[str] = "tensor"
+    bulky: ClassVar[bool] = True
+
+    @classmethod
+    def guess(cls, clues: Clues) -> str:
+        return ""
+
+    @classmethod
+    def build(cls, clues: Clues) -> Self:
+        return cls(tuple(clues.useful), *tolerance_for(clues, cls.kind, 1))
+
+    def settled(self, sample: Callable[[], Predictions]) -> tuple[Self, list[str]]:
+        return self, [] if self.given else [self._note("relative")]
+
+    def decode(self, outputs: Mapping[str, np.ndarray], geometry: Geometry) -> Values:
+        return Values(as_rows(list(zip(*outputs.values(), strict=True))), finite_rows(outputs.values()))
+
+    def margin(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore", over="ignore"):
+            moved = np.array([self._change(*pair) for pair in zip(predictions.rows, expected, strict=True)])
+        return np.where(predictions.finite & np.isfinite(moved), 1 - moved / self.tolerance[0], -np.inf)
+
+    def gaps(self, mine: Predictions, other: Task, theirs: Predictions) -> np.ndarray:
+        sums = np.zeros((2, len(self.outputs)))
+        for own, wanted in zip(mine.rows[theirs.finite], theirs.rows[theirs.finite], strict=True):
+            for column, (after, before) in enumerate(self._aligned(own, wanted)):
+                sums[:, column] += np.square(before).sum(), np.square(after - before).sum()
+        return sums
+
+    def plain(self, answer: Any) -> Answer:
+        return None
+
+    @classmethod
+    def name(cls, answer: Answer, names: list[str]) -> str:
+        return "(a tensor)"
+
+    def _aligned(self, answer: Any, expected: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each output of both, in one shape. Rows that only one of them has stand against zeros."""
+        for output, *pair in zip(self.outputs, answer, expected, strict=True):
+            rows = [values.astype(np.float64).reshape(-1, *output.shape) for values in pair]
+            most = max(map(len, rows))
+            after, before = (np.concatenate([each, np.zeros((most - len(each), *output.shape))]) for each in rows)
+            yield (after, before) if output.ragged else (after[0], before[0])
+
+    def _change(self, answer: Any, expected: Any) -> float:
+        """The largest relative L2 change of any field of any output. One norm would let large boxes hide scores."""
+        changes = []
+        for output, (after, before) in zip(self.outputs, self._aligned(answer, expected), strict=True):
+            sides, axes = _fields(output, len(before) if output.ragged else 0)
+            power, error = np.square(before).reshape(sides), np.square(after - before).reshape(sides)
+            for axis in axes:
+                others = tuple(other for other in range(len(sides)) if other != axis)
+                changes.append(np.max(error.sum(others) / np.maximum(power.sum(others), 1e-6)))
+        return float(np.sqrt(np.max(changes)))
+
+
+def _fields(output: Output, rows: int) -> tuple[list[int], list[int | None]]:
+    """The output's sides, and the axes along which its fields may lie. None stands for the whole."""
+    if output.ragged:
+        return [rows, output.size], [1 if output.size <= MOST_FIELDS else None]
+    shape = output.shape
+    sides = [side for side in shape if side > 1] or [1]
+    if len(sides) == 1 or (len(shape) == 3 and shape[0] == 1 and sides[-1] > 16):  # a vector, or one plane
+        return sides, [None]
+    axes: list[int | None] = []
+    if sides[0] < sides[-1] or (len(sides) == 3 and sides[1] == sides[2]):  # [field, box], or [channel, y, x]
+        axes.append(0)
+    if sides[-1] <= sides[0] or len(sides) > 3 or (len(sides) == 2 and sides[-1] <= MOST_FIELDS):  # [box, field]
+        axes.append(len(sides) - 1)
+    return sides, axes or [None]
