@@ -15,7 +15,9 @@ from dfonnx.runtime.backends import Array
 from dfonnx.runtime.program import Program
 from dfonnx.runtime.runners.runner import Binding
 from dfonnx.tasks.predictions import Predictions
+from dfonnx.tasks.task import Task
 
+WAITING_VALUES = 1 << 16
 # What the model sees in the place of some images: their mutants, other pixels of their size, or the images themselves.
 View = Mutants | np.ndarray | None
 
@@ -46,7 +48,7 @@ class Engine:
         count, backend, buffers = len(images), self.backend, self.maps
         statistics = np.empty((max(len(views) - 1, 1), count, 3, buffers.map_count), np.float32)
         kept = [np.empty((len(views), count, *tap.shape), np.float32) for tap in buffers.taps if keep_maps]
-        parts: list[list[Predictions]] = [[] for _ in views]
+        decoders = [_Decoding(self.program.task, images, view) for view in views]
         ready = [v.render(images.pixels) if isinstance(v, Mutants) and not backend.mutates(v) else v for v in views]
         for start in range(0, count, buffers.capacity):
             part = slice(start, start + buffers.capacity)
@@ -58,14 +60,12 @@ class Engine:
                 else:
                     pixels = sources if view is None else backend.upload(view[part])
                 slot = min(number, 1)
-                outputs = self._run(pixels, slot, own_feeds)
+                decoders[number].add(self._run(pixels, slot, own_feeds))
                 if buffers.taps and (number or len(views) == 1):
                     buffers.reduce(slot, statistics[number - slot, part])
                 for tap, maps in enumerate(kept):
                     maps[number, part] = buffers.read(slot, tap, pixels.shape[0])
-                geometry = partial(_transform, images, views[number], start)
-                parts[number].append(self.program.task.decode(outputs, geometry))
-        predictions = [type(pieces[0]).join(pieces) for pieces in parts]
+        predictions = [decoding.finish() for decoding in decoders]
         self._passes += count * len(views)
         self._non_finite += sum(int((~each.finite).sum()) for each in predictions)
         return Observation(predictions, statistics, kept)
@@ -81,20 +81,52 @@ class Engine:
         counts, self._passes, self._non_finite = (self._passes, self._non_finite), 0, 0
         return counts
 
-    def _run(self, pixels: Array, slot: int, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    def _run(self, pixels: Array, slot: int, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         count = pixels.shape[0]
         size = self.program.step or count
         padded = {name: np.resize(rows, (size, *rows.shape[1:])) for name, rows in feeds.items()}
-        values, outputs = self.binding.run(pixels, size, slot, padded), {}
+        values, outputs = self.binding.run(pixels, size, slot, padded), []
         for output, value in zip(self.program.task.outputs, values, strict=True):
             rows, rest = divmod(value.size, size * output.size)
             if rest or (rows != 1 and not output.ragged):
                 raise ModelError(f"The output '{output.name}' changes its size. Choose another with --output.")
             shape = (size, rows, *output.shape) if output.ragged else (size, *output.shape)
-            outputs[output.name] = value.reshape(shape)[:count].copy()
+            outputs.append(value.reshape(shape)[:count].copy())
         return outputs
 
 
-def _transform(images: Fitted, view: View, start: int, row: int) -> Transform:
-    fit = images.transform(start + row)
-    return fit.then(view.transform(start + row, *fit.target)) if isinstance(view, Mutants) else fit
+class _Decoding:
+    """One view's outputs on their way to predictions.
+
+    A deep model's batches are a few images each, and a call to decode them would cost a share of their time. So small
+    outputs wait for more, and large ones are decoded at once, to be rid of them.
+    """
+
+    def __init__(self, task: Task, images: Fitted, view: View) -> None:
+        self.task, self.images, self.view = task, images, view
+        is_ragged = any(output.ragged for output in task.outputs)
+        self.most = 1 if is_ragged else WAITING_VALUES // sum(output.size for output in task.outputs)
+        self.waiting: list[list[np.ndarray]] = []
+        self.parts: list[Predictions] = []
+        self.added = self.decoded = 0
+
+    def add(self, outputs: list[np.ndarray]) -> None:
+        self.waiting.append(outputs)
+        self.added += len(outputs[0])
+        if self.added - self.decoded >= self.most:
+            self._decode()
+
+    def finish(self) -> Predictions:
+        if self.waiting:
+            self._decode()
+        return type(self.parts[0]).join(self.parts)
+
+    def _decode(self) -> None:
+        joined = (parts[0] if len(parts) == 1 else np.concatenate(parts) for parts in zip(*self.waiting, strict=True))
+        outputs = {output.name: values for output, values in zip(self.task.outputs, joined, strict=True)}
+        self.parts.append(self.task.decode(outputs, partial(self._transform, self.decoded)))
+        self.waiting, self.decoded = [], self.added
+
+    def _transform(self, start: int, row: int) -> Transform:
+        fit, view = self.images.transform(start + row), self.view
+        return fit.then(view.transform(start + row, *fit.target)) if isinstance(view, Mutants) else fit

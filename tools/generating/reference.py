@@ -14,7 +14,7 @@ from generating.sources import ERRORS, HAND_WRITTEN, PROTOCOLS
 INTRODUCTION = """# Python API
 
 Each command is one function. It prints nothing, reads no settings file, and writes no run folder without `out=`.
-[Commands](commands.md#python) has an example. `help(dfonnx.gate)` shows all of a function's arguments in one list.
+[The Python guide](python.md) has examples. `help(dfonnx.gate)` shows all of a function's arguments in one list.
 `tools/make_docs.py` writes this page from the docstrings.
 """
 # Each group is listed once. A function that takes one also takes those before it.
