@@ -18,16 +18,34 @@ class Transform:
     matrix: np.ndarray  # 3x3, on columns (x, y, 1)
     source: tuple[int, int]  # the width and height of the image that it maps from
     target: tuple[int, int]
+    mutated: bool = False  # it ends in a mutation, so what it moves out of view is not expected to be found
+    covered: np.ndarray | None = None  # [y, x] in the target: the pixels that a mutation has painted over
 
     @classmethod
     def identity(cls, width: int, height: int) -> Transform:
         return cls(np.eye(3), (width, height), (width, height))
 
     def then(self, other: Transform) -> Transform:
-        return Transform(other.matrix @ self.matrix, self.source, other.target)
+        return Transform(other.matrix @ self.matrix, self.source, other.target, other.mutated, other.covered)
 
     def inverse(self) -> Transform:
         return Transform(np.linalg.inv(self.matrix), self.target, self.source)
+
+    def boxes(self, boxes: np.ndarray) -> np.ndarray:
+        """Upright [left, top, right, bottom] boxes around the moved ones.
+
+        A turned rectangle needs a larger box than a turned ellipse does, and real objects lie between the two.
+        """
+        centres, halves = self.points((boxes[:, :2] + boxes[:, 2:]) / 2), (boxes[:, 2:] - boxes[:, :2]) / 2
+        reach = np.abs(self.matrix[:2, :2]) * halves[:, None]
+        halves = (reach.sum(axis=2) + np.sqrt(np.square(reach).sum(axis=2))) / 2
+        return np.concatenate([centres - halves, centres + halves], axis=1)
+
+    def region(self) -> np.ndarray:
+        """The box of the target that shows the source."""
+        width, height = self.source
+        corners = self.points(np.array([[0, 0], [width, 0], [0, height], [width, height]]))
+        return np.clip(np.concatenate([corners.min(axis=0), corners.max(axis=0)]), 0, self.target * 2)
 
     def points(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(points @ self.matrix[:2, :2].T + self.matrix[:2, 2])

@@ -57,6 +57,8 @@ class Dataset:
     final_labels: bool = False  # they are output indices already, as those of saved failures are
     missing: list[str] = field(default_factory=list)  # what the label table names, and the data has no image for
     uncut_labels: int = 0  # where --limit or --sample left inputs out: how many different labels there were before
+    class_map: Any = None  # --class-map: from the labels' class names to the model's
+    unmatched: list[str] = field(default_factory=list)  # the labels' class names that the model has no class for
     files: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

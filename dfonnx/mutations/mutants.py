@@ -56,7 +56,19 @@ class Mutants:
         a, b, c, d, e, f = pixel.inverse_warp(self.rows[row], height, width)
         # The kernels put pixel centres on whole coordinates.
         back = np.array([[a, b, c + (1 - a - b) / 2], [d, e, f + (1 - d - e) / 2], [0, 0, 1]], np.float64)
-        return Transform(np.linalg.inv(back), (width, height), (width, height))
+        return Transform(np.linalg.inv(back), (width, height), (width, height), True, self._covered(row, width, height))
+
+    def _covered(self, row: int, width: int, height: int) -> np.ndarray | None:
+        """The pixels that operators paint over, found by letting them paint on a blank image."""
+        severities = zip(self.layout.on_host, self.rows[row, self.layout.severities].tolist(), strict=True)
+        painters = [(operator, severity) for operator, severity in severities if severity and operator.covers]
+        if not painters:
+            return None
+        blank = np.full((height, width, 1), -1, np.float32)
+        for operator, severity in painters:
+            assert operator.render
+            operator.render(blank, severity, operator.noise_key(int(self.rows[row, KEY])))
+        return np.asarray(blank[..., 0] != -1)
 
     def parameters(self, row: int) -> dict[str, float]:
         """A row by name: always the basic operators, and the others, with their key, where they act."""
@@ -93,6 +105,3 @@ class Mutants:
                     np.clip(image, 0, 255, out=image)
             out[position] = image + 0.5
         return out
-
-
-# These four take rows of the built-in operators only.

@@ -105,6 +105,7 @@ class Result:
     seconds: float
     forward_passes: int
     partial: bool = False
+    metrics: dict[str, float] | None = None  # on the clean images, with box or mask labels: ap and ap50, or miou
     files: list[str] = field(default_factory=list)
     checksums: dict[str, str] = field(default_factory=dict)  # of files that the user may edit, so that none is lost
     warnings: list[str]

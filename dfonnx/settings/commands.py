@@ -77,6 +77,7 @@ class SelectSettings(ReferenceSettings):
         None, v.paths, "RUN", "Skip this run's picks.", repeatable=True, accepts="PathLike | Sequence[PathLike]"
     )
     copy_to: PathLike | None = option(None, v.path, "DIR", "Copy the selected images here.")
+    export: str | None = one_of(None, ("coco", "yolo"), "Also write the picks with the model's boxes, for correcting.")
     originals: Any = option(
         None, v.source, "DATA", "For fvs on a pool of mutants: their originals, in order.", accepts="DataSource"
     )
@@ -122,6 +123,9 @@ class GateSettings(CompareSettings, ReferenceSettings):
     min_class_accuracy: float | None = option(None, _share, "X", "The worst class's accuracy.")
     min_recall: float | None = option(None, _share, "X", "Recall of the positive class, or the worst class's.")
     min_specificity: float | None = option(None, _share, "X", "Specificity, or the worst class's.")
+    min_ap: float | None = option(None, _share, "X", "For detection: COCO's mean average precision.")
+    min_ap50: float | None = option(None, _share, "X", "The same at an overlap of 0.5 alone.")
+    min_miou: float | None = option(None, _share, "X", "For segmentation: the classes' mean intersection over union.")
     min_mutated_accuracy: float | Mapping[str, float] | None = option(
         None, _by_operator, "[OPERATOR=]X", "Accuracy on mutants.", repeatable=True
     )
@@ -146,7 +150,11 @@ class GateSettings(CompareSettings, ReferenceSettings):
     max_class_accuracy_drop: float | None = option(
         None, _share, "X", "Accuracy that the worst class loses against the baseline."
     )
-    min_agreement: float | None = option(None, _share, "X", "The share of answers equal to the baseline's.")
+    max_ap_drop: float | None = option(None, _share, "X", "AP lost against the baseline, absolute.")
+    max_miou_drop: float | None = option(None, _share, "X", "mIoU lost against the baseline, absolute.")
+    min_agreement: float | None = option(
+        None, _share, "X", "The share of answers equal to the baseline's. For boxes their F1, and for masks their mIoU."
+    )
     regressions: Sequence[PathLike] | None = option(
         None,
         v.paths,

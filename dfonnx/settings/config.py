@@ -53,7 +53,7 @@ def override(base: Mapping[str, Any], winning: Mapping[str, Any]) -> dict[str, A
         dropped |= {*NORMALISATION, "fit", "resize"}
     if winning.get("resize"):
         dropped.add("fit")
-    if winning.get("fit") in ("stretch", "letterbox"):
+    if winning.get("fit") in ("stretch", "letterbox", "letterbox-corner"):
         dropped.add("resize")
     if base.get("provider") and winning.get("provider") not in (None, base["provider"]):
         dropped.add("session_option")  # one provider's options mean nothing to another
@@ -85,6 +85,10 @@ def _parse(
             parsed[name] = known[name].parse(value)
         except ValueError as cause:
             raise SettingsError(f"{path}: {key}{where}: {cause}") from None
+        if name == "decoder" and values.names_code(parsed[name]):
+            raise SettingsError(
+                f"{path}: decoder{where} names code, which a settings file may not run. Give it with --decoder."
+            )
         if known[name].parse is values.paths:
             parsed[name] = tuple(_beside(path, entry) for entry in parsed[name])
         elif isinstance(parsed[name], Path):

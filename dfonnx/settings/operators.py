@@ -6,7 +6,7 @@ import math
 import pkgutil
 import zlib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from dfonnx.settings import values
@@ -41,6 +41,7 @@ class Operator:
     least: float = 0.0  # under `paper`, the smallest distance from the identity
     decimals: int = 1  # what shrinking rounds to
     geometric: bool = False
+    covers: bool = False  # it paints over parts of the image, so the objects there are not expected
     axes: tuple[str, ...] = ("",)
     unit: str = "{}"  # how an amount is written
     directions: tuple[tuple[str, str], ...] = ()  # for each axis, the words for a negative and a positive amount
@@ -112,7 +113,7 @@ OPERATORS = {
         Operator("blur", (0, 1), (0, 0.4), (0, 1), least=1, decimals=2),
         # Camera operators act after those, in this order: the scene, the lens, the sensor, the file.
         _camera("elastic", "dfonnx_kernels.lens", stream=0, geometric=True),
-        _camera("occlusion", "dfonnx_kernels.scene", stream=1),
+        replace(_camera("occlusion", "dfonnx_kernels.scene", stream=1), covers=True),
         _camera("fog", "dfonnx_kernels.scene", stream=2),
         _camera("rain", "dfonnx_kernels.scene", stream=3),
         _camera("defocus_blur", "dfonnx_kernels.lens", stream=4),

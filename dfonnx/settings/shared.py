@@ -11,7 +11,7 @@ from dfonnx.errors import SettingsError
 from dfonnx.settings import values as v
 from dfonnx.settings.operators import GROUPS, OPERATORS, operator_name
 from dfonnx.settings.options import Checked, flag, one_of, option, python_only, switch
-from dfonnx.settings.techniques import TASKS
+from dfonnx.settings.techniques import DECODERS, TASKS
 
 if TYPE_CHECKING:
     from dfonnx.protocols import Operator, Preprocess
@@ -22,7 +22,17 @@ Progress = Callable[[str, int, int], None]
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NORMALISATION = ("preset", "scale", "mean", "std", "bgr")
 PREPROCESSING = (*NORMALISATION, "fit", "resize", "pad_value", "size", "interpolation")
-BASELINE_KEYS = (*PREPROCESSING, "channels", "preprocess", "output", "input", "threshold", "provider", "session_option")
+BASELINE_KEYS = (
+    *PREPROCESSING,
+    "channels",
+    "preprocess",
+    "output",
+    "input",
+    "threshold",
+    "decoder",
+    "provider",
+    "session_option",
+)
 
 _positive = v.number(0, strictly=True)
 
@@ -65,7 +75,9 @@ class ModelSettings(RunSettings):
     )
     bgr: bool | None = switch(None, "The model takes blue, green, red.")
     preset: str | None = one_of(None, ("imagenet",), "Resize to 256 and crop, with ImageNet's mean and std.")
-    fit: str | None = one_of(None, ("stretch", "crop", "letterbox"), "How images meet the input. Default stretch.")
+    fit: str | None = one_of(
+        None, ("stretch", "crop", "letterbox", "letterbox-corner"), "How images meet the input. Default stretch."
+    )
     resize: int | None = option(None, v.integer(1, 16384), "N", "The shorter side before the centre crop.")
     pad_value: int = option(0, v.integer(0, 255), "V", "The letterbox's grey level.")
     size: Sequence[int] | None = option(
@@ -98,9 +110,16 @@ class ModelSettings(RunSettings):
         None,
         v.several(v.number(1e-9, 1 - 1e-9)),
         "T",
-        "The probability to cross, or one a class. Default 0.5.",
+        "The probability to cross, or one a class: default 0.5. For detection, the score that counts: default 0.25.",
         accepts="float | Sequence[float]",
     )
+    decoder: str | Callable[..., Any] | None = option(
+        None,
+        v.decoder(DECODERS),
+        "NAME",
+        f"How a detector's outputs become boxes: {', '.join(DECODERS)}, or FILE.py:FUNCTION. Inferred by default.",
+    )
+    nms_iou: float | None = option(None, v.number(0, 1), "X", "The overlap that suppresses a box. Default 0.65.")
     tolerance: Sequence[float] | None = option(
         None,
         v.several(_positive),
@@ -138,6 +157,9 @@ class Settings(ModelSettings):
 
     labels: Any = option(
         None, v.source, "FILE", "A table of file and label, or an array of labels.", accepts="LabelSource"
+    )
+    class_map: PathLike | Mapping[str, str] | None = option(
+        None, v.source, "FILE", "For boxes: a table from the labels' class names to the model's."
     )
     unlabelled: bool = switch(False, "Ignore the data's own labels and folder names.")
     label_offset: int = option(0, v.integer(-(10**6), 10**6), "N", "Added to each label.")

@@ -73,6 +73,20 @@ HEALTH_CHECKS = {
     "float16_overflow": Technique("health.overflow:check", needs_data=True),
 }
 
+DECODERS = {
+    name: Technique(target, package="dfonnx.tasks.decoders")
+    for name, target in {
+        "yolo": "yolo:Yolo",
+        "yolov5": "yolov5:Yolov5",
+        "yolox": "yolox:Yolox",
+        "nanodet": "nanodet:Nanodet",
+        "detr": "detr:Detr",
+        "rows": "rows:Rows",
+        "boxes-scores": "boxes_scores:BoxesScores",
+        "nms": "nms:Nms",
+    }.items()
+}
+
 # Without --task, a model gets the first that recognises it. `tensor` takes any.
 TASKS = {
     "binary": Technique("binary:Binary", package="dfonnx.tasks"),
@@ -81,4 +95,12 @@ TASKS = {
     "classification": Technique("classification:Classification", package="dfonnx.tasks"),
     "tensor": Technique("tensor:Tensor", package="dfonnx.tasks"),
 }
-TASK_OPTIONS = ("classes", "label_offset", "threshold", "tolerance")  # those that only some tasks read
+TASK_OPTIONS = (
+    "classes",
+    "label_offset",
+    "class_map",
+    "threshold",
+    "tolerance",
+    "decoder",
+    "nms_iou",
+)  # those that only some tasks read

@@ -69,9 +69,10 @@ def text(value: Any) -> str:
 def choice(names: Collection[str]) -> Parser:
     def parse(value: Any) -> str:
         name = text(value).strip().lower().replace("-", "_")
-        if name not in names:
+        spelt = {each.replace("-", "_"): each for each in names}
+        if name not in spelt:
             raise ValueError(f"{value!r} is unknown. {suggest(name, names)}")
-        return name
+        return spelt[name]
 
     return parse
 
@@ -90,6 +91,15 @@ def name_or_object(names: Collection[str], method: str) -> Parser:
         return value
 
     return parse
+
+
+def names_code(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r".+\.py:\w+", value))
+
+
+def decoder(names: Collection[str]) -> Parser:
+    """One of the names, FILE.py:FUNCTION, or the function itself."""
+    return lambda value: value if callable(value) or names_code(value) else choice(names)(value)
 
 
 def channels(value: Any) -> int:

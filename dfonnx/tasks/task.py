@@ -7,17 +7,20 @@ each image.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from dfonnx.data.classes import read_classes
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.labels import Labels
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.geometry import Geometry
 from dfonnx.results.base import Answer
+from dfonnx.tasks.breakage import Breakage, Mutated
 from dfonnx.tasks.clues import Clues, Output
 from dfonnx.tasks.metrics.accuracy import Accuracy
 from dfonnx.tasks.metrics.metric import Metric
@@ -37,6 +40,7 @@ class Task(ABC):
     operators: ClassVar[str] = "photometric"
     options: ClassVar[tuple[str, ...]] = ()  # those of TASK_OPTIONS that it reads
     bulky: ClassVar[bool] = False  # its answers are too large to keep for every image, so they are computed again
+    draws: ClassVar[bool] = False  # its answers have a place in the image
     by_position: ClassVar[bool] = True  # two models' outputs are compared one by one, in their order
     relative: ClassVar[bool] = True  # a saved failure's right answer is whatever the model says on its source
 
@@ -136,6 +140,10 @@ class Task(ABC):
         """How many class names it takes."""
         return 0
 
+    def class_names(self, given: Any) -> list[str] | None:
+        """The names that --classes gives, or that the model carries. None leaves them to the data."""
+        return read_classes(given, self.class_count) if given is not None and self.class_count else None
+
     def read_labels(self, data: Dataset, names: list[str], offset: int) -> tuple[Labels | None, list[str]]:
         """The labels as answers, or None if they do not fit, and the class names."""
         return None, names
@@ -148,6 +156,10 @@ class Task(ABC):
     def errors(self, predictions: Predictions, truth: np.ndarray) -> np.ndarray:
         """How many mistakes each image has."""
         return (~self.correct(predictions, truth)).astype(np.int32)
+
+    def error_counts(self, predictions: Predictions, expected: np.ndarray) -> Counter[tuple[int, str]]:
+        """The mistakes against labels or a baseline's answers, by class and type, where an image can have several."""
+        return Counter()
 
     def label_readings(self, data: Dataset, names: list[str]) -> Iterator[tuple[int, list[str]]]:
         """Other ways to read the labels that `init` should try: each an offset, and class names or none."""
@@ -218,6 +230,14 @@ class Task(ABC):
         """Wrong preprocessing raises no error, so look for its signs."""
         return iter(())
 
+    def barren(self, votes: np.ndarray) -> Fault | None:
+        """A sign, in the `votes` on all the images, that the model finds nothing at all."""
+        return None
+
+    def assurance(self, predictions: Predictions) -> np.ndarray | None:
+        """How sure it is of what it finds in each image, if that can tell right preprocessing from wrong."""
+        return None
+
     def misfit(self, truth: np.ndarray, answers: np.ndarray, names: list[str]) -> Fault | None:
         """A sign that the model does not belong to these labels at all."""
         return None
@@ -228,9 +248,15 @@ class Task(ABC):
     def name(cls, answer: Answer, names: list[str]) -> str:
         return "NaN" if answer is None else str(answer)
 
-    def draw(self, pixels: np.ndarray, predict: Callable[[], Predictions]) -> np.ndarray:
-        """The images with the model's answers on them, where those have a place in an image."""
+    def draw(self, pixels: np.ndarray, prediction: Any, names: list[str]) -> np.ndarray:
+        """For a task that `draws`: the image that the model saw, in colour, with one row of its predictions on it."""
         return pixels
+
+    def breakage(self, failure: Mutated, names: list[str]) -> Breakage:
+        """What a run saves and shows of one failure."""
+        expected, predicted = self.plain(failure.expected), self.plain(self.answers(failure.predictions)[0])
+        clean = None if failure.clean is None else self.plain(failure.clean)
+        return Breakage(expected, predicted, clean, self.fault_type(expected, predicted, names))
 
     def fault_type(self, expected: Answer, predicted: Answer, names: list[str]) -> str:
         return "beyond the tolerance"

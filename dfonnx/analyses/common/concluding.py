@@ -44,6 +44,7 @@ def conclude(study: Study[ModelSettings], kind: type[R], **fields: Any) -> R:
         input=base.Input(image.name, image.dtype, image.layout, list(subject.feed.shape(1)), subject.step),
         class_names=study.names,
         clean_accuracy=recorder.tally.accuracy,
+        metrics={name: value for name, value in recorder.tally.values.items() if name != "accuracy"} or None,
         device="+".join(sorted({device for device, _ in executor.places})) or "cpu",
         runtime=base.Runtime(devices.RUNTIME_VERSION, optimisation, devices.processor()),
         seconds=time.perf_counter() - recorder.started,

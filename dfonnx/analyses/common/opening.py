@@ -14,7 +14,6 @@ from dfonnx.analyses.common import pairing
 from dfonnx.analyses.common.recorder import Recorder
 from dfonnx.analyses.common.snapshots import predict
 from dfonnx.analyses.common.study import Study, protect
-from dfonnx.data.classes import read_classes
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.labels import Labels, are_yes_no
 from dfonnx.data.loading import load_data
@@ -119,7 +118,7 @@ def _files(model: Model | ModelFunction) -> tuple[Path, ...]:
 def _open_data(data: Any, shared: Settings) -> Dataset:
     if data is None or isinstance(data, Dataset):
         return Dataset("no data", []) if data is None else data
-    return load_data(
+    dataset = load_data(
         data,
         shared.labels,
         shared.limit,
@@ -128,6 +127,8 @@ def _open_data(data: Any, shared: Settings) -> Dataset:
         seed=shared.seed,
         bit_depth=shared.bit_depth,
     )
+    dataset.class_map = shared.class_map
+    return dataset
 
 
 def _describe(model: Model | ModelFunction, settings: ModelSettings, data: Dataset, recorder: Recorder) -> Subject:
@@ -158,8 +159,8 @@ def _check_shape(data: Dataset, subject: Subject, recorder: Recorder) -> None:
 
 
 def _names(subject: Subject, data: Dataset) -> list[str]:
-    count, given = subject.task.class_count, subject.settings.classes
-    if given is not None and count:
-        return read_classes(given, count)
+    count, names = subject.task.class_count, subject.task.class_names(subject.settings.classes)
+    if names is not None:
+        return names
     own = zipmap_names(subject.graph.model.proto) if subject.graph else []
     return next((list(names) for names in (own, data.class_names) if len(names) == count), [])

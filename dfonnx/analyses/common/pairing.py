@@ -54,7 +54,7 @@ def unread_outputs(subject: Subject) -> list[Output]:
 
 
 def _unjudged(baseline: Subject, candidate: Subject) -> Iterator[str]:
-    others = {output.name: output for output in unread_outputs(baseline)}
+    others = {output.name: output for output in baseline.clues.outputs}
     for own in unread_outputs(candidate):
         if own.name in others and not _apart(candidate, own, baseline, others[own.name]) < APART:
             yield f"The output '{own.name}' is not the answer, but differs between the models. Judge it with --output."

@@ -152,6 +152,11 @@ RULES = {
     "max_class_accuracy_drop": Rule(
         _class_drop, _COMPARE, False, points, needs_labels=True, needs_classes=True, needs_baseline=True
     ),
+    "min_ap": _floor_of("ap"),
+    "min_ap50": _floor_of("ap50"),
+    "max_ap_drop": _drop_of("ap"),
+    "min_miou": _floor_of("miou"),
+    "max_miou_drop": _drop_of("miou"),
     "min_agreement": Rule(_agreement, _COMPARE, at_least=True, needs_baseline=True),
     "max_fuzz_rate": Rule(_fuzz_rate, "To see the failures, run: dfonnx fuzz {model} {data}", at_least=False),
     "max_relative_fvs": Rule(_relative_fvs, _SCAN, at_least=False, unit="{:g}".format, extreme=None),

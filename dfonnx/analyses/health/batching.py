@@ -97,7 +97,9 @@ def _first_mixer(exam: Exam, pixels: np.ndarray, slack: float) -> str:
         return exam.task.outputs[0].name
     editor = Editor(graph.flat)
     varying = editor.varying(feed.image.name)
-    nodes = {node.outputs[0].name: node_name(node) for node in editor.graph.nodes if node.outputs[0].name in varying}
+    # A Cast mixes nothing, and after an integer convolution it holds sums whose scale is the batch's.
+    suspects = [node for node in editor.graph.nodes if node.outputs[0].name in varying and node.op != "Cast"]
+    nodes = {node.outputs[0].name: node_name(node) for node in suspects}
     session = open_session(with_outputs(graph.flat, nodes).SerializeToString(), graph.model.folder, optimise=False)
     pixels = pixels[: feed.image.batch or 3]
     together, alone = (session.run(list(nodes), feed.inputs(each)) for each in (pixels, exam.alone(pixels[-1])))

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dfonnx.analyses.comparison.command import compare as analysis
@@ -23,6 +23,7 @@ def compare(
     min_sqnr: float | None = None,
     baseline_options: Mapping[str, Any] | None = None,
     labels: LabelSource | None = None,
+    class_map: PathLike | Mapping[str, str] | None = None,
     unlabelled: bool = False,
     label_offset: int = 0,
     limit: int | None = None,
@@ -53,6 +54,8 @@ def compare(
     task: str | None = None,
     output: str | None = None,
     threshold: float | Sequence[float] | None = None,
+    decoder: str | Callable[..., Any] | None = None,
+    nms_iou: float | None = None,
     tolerance: float | Sequence[float] | None = None,
     layers: str | Sequence[int | str] | None = None,
     tap: str = "activation",
@@ -78,8 +81,9 @@ def compare(
         min_sqnr: A map under this is damaged. Default 40, or 15 if either model is quantized.
         baseline_options: The options that differ for the baseline, like [baseline] in dfonnx.toml. Keys:
             preset, scale, mean, std, bgr, fit, resize, pad_value, size, interpolation, channels, preprocess,
-            output, input, threshold, provider, session_option.
+            output, input, threshold, decoder, provider, session_option.
         labels: A table of file and label, or an array of labels.
+        class_map: For boxes: a table from the labels' class names to the model's.
         unlabelled: Ignore the data's own labels and folder names.
         label_offset: Added to each label.
         limit: Use the first N inputs.
@@ -100,7 +104,7 @@ def compare(
         std: Divided by after the mean, in the model's channel order.
         bgr: The model takes blue, green, red.
         preset: Resize to 256 and crop, with ImageNet's mean and std. One of: imagenet.
-        fit: How images meet the input. Default stretch. One of: stretch, crop, letterbox.
+        fit: How images meet the input. Default stretch. One of: stretch, crop, letterbox, letterbox-corner.
         resize: The shorter side before the centre crop.
         pad_value: The letterbox's grey level.
         size: The input size, where the model leaves it open.
@@ -115,7 +119,11 @@ def compare(
         task: What counts as a changed answer; inferred by default. One of: binary, regression, multilabel,
             classification, tensor.
         output: The output that holds the answer.
-        threshold: The probability to cross, or one a class. Default 0.5.
+        threshold: The probability to cross, or one a class: default 0.5. For detection, the score that counts:
+            default 0.25.
+        decoder: How a detector's outputs become boxes: yolo, yolov5, yolox, nanodet, detr, rows, boxes-scores,
+            nms, or FILE.py:FUNCTION. Inferred by default.
+        nms_iou: The overlap that suppresses a box. Default 0.65.
         tolerance: How far a regression (absolute) or a tensor (relative) may move.
         layers: Layers by index, range (2-5) or name pattern.
         tap: Take maps after the layer's own operations, or raw. One of: activation, conv. Default "activation".

@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from dfonnx.analyses.gating.command import gate as analysis
@@ -23,6 +23,9 @@ def gate(
     min_class_accuracy: float | None = None,
     min_recall: float | None = None,
     min_specificity: float | None = None,
+    min_ap: float | None = None,
+    min_ap50: float | None = None,
+    min_miou: float | None = None,
     min_mutated_accuracy: float | Mapping[str, float] | None = None,
     max_flip_rate: float | Mapping[str, float] | None = None,
     max_fuzz_rate: float | Mapping[str, float] | None = None,
@@ -31,6 +34,8 @@ def gate(
     baseline: ModelOrFunction | None = None,
     max_accuracy_drop: float | None = None,
     max_class_accuracy_drop: float | None = None,
+    max_ap_drop: float | None = None,
+    max_miou_drop: float | None = None,
     min_agreement: float | None = None,
     regressions: PathLike | Sequence[PathLike] | None = None,
     queries: int | None = None,
@@ -46,6 +51,7 @@ def gate(
     kmnc_bins: int = 100,
     tknc_top: int = 3,
     labels: LabelSource | None = None,
+    class_map: PathLike | Mapping[str, str] | None = None,
     unlabelled: bool = False,
     label_offset: int = 0,
     limit: int | None = None,
@@ -76,6 +82,8 @@ def gate(
     task: str | None = None,
     output: str | None = None,
     threshold: float | Sequence[float] | None = None,
+    decoder: str | Callable[..., Any] | None = None,
+    nms_iou: float | None = None,
     tolerance: float | Sequence[float] | None = None,
     layers: str | Sequence[int | str] | None = None,
     tap: str = "activation",
@@ -98,6 +106,9 @@ def gate(
         min_class_accuracy: The worst class's accuracy.
         min_recall: Recall of the positive class, or the worst class's.
         min_specificity: Specificity, or the worst class's.
+        min_ap: For detection: COCO's mean average precision.
+        min_ap50: The same at an overlap of 0.5 alone.
+        min_miou: For segmentation: the classes' mean intersection over union.
         min_mutated_accuracy: Accuracy on mutants. A dictionary by operator, or one number for all.
         max_flip_rate: The share of mutants that change the answer. A dictionary by operator, or one number for
             all.
@@ -107,7 +118,10 @@ def gate(
         baseline: The model to compare with.
         max_accuracy_drop: Accuracy lost against the baseline, absolute.
         max_class_accuracy_drop: Accuracy that the worst class loses against the baseline.
-        min_agreement: The share of answers equal to the baseline's.
+        max_ap_drop: AP lost against the baseline, absolute.
+        max_miou_drop: mIoU lost against the baseline, absolute.
+        min_agreement: The share of answers equal to the baseline's. For boxes their F1, and for masks their
+            mIoU.
         regressions: None of this run's saved failures may still fail.
         queries: For `max_fuzz_rate`: mutants to try. Default 5 a seed.
         confident: Require each whole 95% interval to pass.
@@ -118,13 +132,14 @@ def gate(
         min_sqnr: A map under this is damaged. Default 40, or 15 if either model is quantized.
         baseline_options: The options that differ for the baseline, like [baseline] in dfonnx.toml. Keys:
             preset, scale, mean, std, bgr, fit, resize, pad_value, size, interpolation, channels, preprocess,
-            output, input, threshold, provider, session_option.
+            output, input, threshold, decoder, provider, session_option.
         reference: Known data, apart from `data`, to profile or to learn from.
         reference_labels: The reference's labels, where it has none of its own.
         nac_threshold: NAC's activation threshold. Default 0.75.
         kmnc_bins: KMNC's bins for each unit. Default 100.
         tknc_top: TKNC's units for each layer. Default 3.
         labels: A table of file and label, or an array of labels.
+        class_map: For boxes: a table from the labels' class names to the model's.
         unlabelled: Ignore the data's own labels and folder names.
         label_offset: Added to each label.
         limit: Use the first N inputs.
@@ -145,7 +160,7 @@ def gate(
         std: Divided by after the mean, in the model's channel order.
         bgr: The model takes blue, green, red.
         preset: Resize to 256 and crop, with ImageNet's mean and std. One of: imagenet.
-        fit: How images meet the input. Default stretch. One of: stretch, crop, letterbox.
+        fit: How images meet the input. Default stretch. One of: stretch, crop, letterbox, letterbox-corner.
         resize: The shorter side before the centre crop.
         pad_value: The letterbox's grey level.
         size: The input size, where the model leaves it open.
@@ -160,7 +175,11 @@ def gate(
         task: What counts as a changed answer; inferred by default. One of: binary, regression, multilabel,
             classification, tensor.
         output: The output that holds the answer.
-        threshold: The probability to cross, or one a class. Default 0.5.
+        threshold: The probability to cross, or one a class: default 0.5. For detection, the score that counts:
+            default 0.25.
+        decoder: How a detector's outputs become boxes: yolo, yolov5, yolox, nanodet, detr, rows, boxes-scores,
+            nms, or FILE.py:FUNCTION. Inferred by default.
+        nms_iou: The overlap that suppresses a box. Default 0.65.
         tolerance: How far a regression (absolute) or a tensor (relative) may move.
         layers: Layers by index, range (2-5) or name pattern.
         tap: Take maps after the layer's own operations, or raw. One of: activation, conv. Default "activation".

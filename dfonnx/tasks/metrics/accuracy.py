@@ -35,6 +35,9 @@ class Accuracy:
         right, count = rows.sum(axis=0).tolist()
         return right / count if count else None
 
+    def by_class(self, rows: np.ndarray) -> dict[int, float]:
+        return {}
+
     def estimate(self, rows: np.ndarray, digests: np.ndarray) -> Estimate:
         return share_of(rows[:, 0] > 0, digests)
 

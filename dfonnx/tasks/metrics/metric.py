@@ -36,6 +36,9 @@ class Metric(Protocol):
     def compute(self, rows: np.ndarray) -> float | None:
         """None where the rows hold nothing to measure."""
 
+    def by_class(self, rows: np.ndarray) -> dict[int, float]:
+        """The value for each class, if it is made of such."""
+
     def estimate(self, rows: np.ndarray, digests: np.ndarray) -> Estimate | None:
         """The value with its 95% interval."""
 

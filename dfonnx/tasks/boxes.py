@@ -1,0 +1,110 @@
+"""One image's boxes, and how those of a label or another model are brought into the same pixels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from dfonnx.data.annotations import Objects
+from dfonnx.geometry import Transform
+from dfonnx.tasks.predictions import Predictions
+
+IN_VIEW = 0.7  # the share of an object that must stay in view, uncovered, for it to be expected
+
+
+@dataclass(frozen=True, eq=False)
+class Boxes:
+    """Each array has a row for each box. A model's come best first, and a label's all score 1."""
+
+    boxes: np.ndarray  # left, top, right, bottom
+    scores: np.ndarray
+    classes: np.ndarray
+    ignored: np.ndarray  # it need not be found, and finding it is no mistake
+    crowd: np.ndarray
+    frame: Transform | None  # from the source image to the pixels that the boxes are in. None: the source's own
+    region: np.ndarray | None = None  # of a saved failure: the box that shows the photo
+
+    @classmethod
+    def found(cls, boxes: np.ndarray, scores: np.ndarray, classes: np.ndarray, frame: Transform | None) -> Boxes:
+        plain = np.zeros(len(boxes), bool)
+        return cls(boxes, scores, classes, plain, plain, frame)
+
+    @classmethod
+    def labelled(cls, objects: Objects, width: int, height: int) -> Boxes:
+        boxes, ignored = objects.in_pixels(width, height), objects.crowd | objects.difficult
+        return cls(boxes, np.ones(len(boxes)), objects.classes, ignored, objects.crowd, None)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Boxes]) -> Boxes:
+        """They must be in the same pixels."""
+        columns = zip(
+            *((each.boxes, each.scores, each.classes, each.ignored, each.crowd) for each in parts), strict=True
+        )
+        boxes, scores, classes, ignored, crowd = map(np.concatenate, columns)
+        return cls(boxes, scores, classes, ignored, crowd, parts[0].frame)
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def __getitem__(self, rows: Any) -> Boxes:
+        columns = (self.boxes, self.scores, self.classes, self.ignored, self.crowd)
+        boxes, scores, classes, ignored, crowd = (each[rows] for each in columns)
+        return Boxes(boxes, scores, classes, ignored, crowd, self.frame, self.region)
+
+    def above(self, score: float) -> Boxes:
+        return self[self.scores >= score]
+
+    def clipped(self, region: np.ndarray) -> Boxes:
+        return replace(self, boxes=np.clip(self.boxes, np.tile(region[:2], 2), np.tile(region[2:], 2)))
+
+    def in_source(self) -> Boxes:
+        if self.frame is None:
+            return self
+        return replace(self, boxes=self.frame.inverse().boxes(self.boxes), frame=None)
+
+    def seen_through(self, frame: Transform) -> Boxes:
+        """In the pixels that `frame` leads to. What a mutation moves out of view or covers becomes ignored."""
+        move = frame if self.frame is None else self.frame.inverse().then(frame)
+        region = None if self.region is None else move.boxes(self.region[None])[0]
+        moved = replace(self, boxes=move.boxes(self.boxes), frame=frame, region=region)
+        if not frame.mutated:
+            return moved
+        kept = moved.clipped(frame.region())
+        visible = areas(kept.boxes) / np.maximum(areas(moved.boxes), 1e-9) * (1 - _covered(kept.boxes, frame.covered))
+        return replace(kept, ignored=kept.ignored | (visible < IN_VIEW))
+
+
+class Detections(Predictions):
+    """Each row is a `Boxes`, in the pixels that the model saw."""
+
+
+def facing(found: Boxes, expected: Boxes | Objects | None) -> tuple[Boxes, Boxes]:
+    """A model's boxes, and in the same pixels a label's or another answer's. None stands for no object."""
+    assert found.frame is not None
+    if isinstance(expected, Objects):
+        expected = Boxes.labelled(expected, *found.frame.source)
+    truth = found[:0] if expected is None else expected.seen_through(found.frame)
+    return found if truth.region is None else found.clipped(truth.region), truth
+
+
+def areas(boxes: np.ndarray) -> np.ndarray:
+    return np.asarray(np.maximum(boxes[:, 2:] - boxes[:, :2], 0).prod(axis=1))
+
+
+def overlaps(found: Boxes, truth: Boxes) -> np.ndarray:
+    """[found, truth]: intersection over union or, with a crowd, over the found box's own area."""
+    first, second = found.boxes[:, None], truth.boxes[None]
+    sides = np.minimum(first[..., 2:], second[..., 2:]) - np.maximum(first[..., :2], second[..., :2])
+    shared, own = np.maximum(sides, 0).prod(axis=2), areas(found.boxes)[:, None]
+    return np.asarray(shared / np.maximum(np.where(truth.crowd, own, own + areas(truth.boxes) - shared), 1e-12))
+
+
+def _covered(boxes: np.ndarray, covered: np.ndarray | None) -> np.ndarray:
+    if covered is None:
+        return np.zeros(len(boxes))
+    cells = np.column_stack([np.floor(boxes[:, :2]), np.ceil(boxes[:, 2:])]).astype(int)
+    parts = (covered[top:bottom, left:right] for left, top, right, bottom in cells)
+    return np.array([part.mean() if part.size else 0.0 for part in parts])
