@@ -64,13 +64,43 @@ def test_a_function_without_a_size_is_refused(model, data):
         dfonnx.select(as_function(model), [Image.fromarray(data[0][0, ..., 0])])
 
 
-def test_a_pytorch_module_left_in_training_mode_is_found():
+def test_a_pytorch_module_in_training_mode_is_refused_untouched():
     torch = pytest.importorskip("torch")
     torch.manual_seed(0)
-    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Dropout(), torch.nn.Linear(64, 5))
-    options = {"data": graphs.images(30), "max_flip_rate": 0.9}
-    assert [each.kind for each in dfonnx.gate(module, **options).findings] == ["random"]
+    module = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(64, 5), torch.nn.BatchNorm1d(5))
+    options = {"data": graphs.images(30), "max_flip_rate": 0.9, "preprocess": planar}
+    with pytest.raises(dfonnx.ModelError, match=r"eval\(\)"):
+        dfonnx.gate(module, **options)
+    assert module[2].num_batches_tracked == 0
     assert dfonnx.gate(module.eval(), **options).passed
+
+
+def into_one_buffer(values, buffer=np.zeros((256, 10), np.float32)):  # noqa: B008
+    buffer[: len(values)] = values
+    return buffer[: len(values)]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        into_one_buffer,
+        list,
+        np.ndarray.tolist,
+        lambda values: [values],
+        lambda values: (values, None, [values]),
+        lambda values: {"logits": values, "hidden_states": (values, values), "ms": 0.1},
+    ],
+)
+def test_a_function_may_return_its_scores_in_any_usual_form(model, data, wrap):
+    function = as_function(model)
+    result = dfonnx.gate(lambda batch: wrap(function(batch)), data, min_accuracy=0.1)
+    assert result.passed
+    assert result.checks[0].value == np.mean(reference.run(model, data[0]).argmax(axis=1) == data[1])
+
+
+def test_a_function_that_returns_a_padded_batch_is_refused(data):
+    with pytest.raises(dfonnx.ModelError, match="a row for each image"):
+        dfonnx.fuzz(lambda batch: np.ones((32, 10), np.float32), data)
 
 
 @pytest.mark.parametrize("calls", [0, 7])

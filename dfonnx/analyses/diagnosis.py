@@ -15,7 +15,8 @@ _REINSTALL = "Run pip uninstall onnxruntime onnxruntime-gpu, then pip install on
 
 
 def doctor() -> Diagnosis:
-    wheels = [f"{name} {version}" for name in ("onnxruntime", "onnxruntime-gpu") if (version := _version(name))]
+    builds = sorted(set(metadata.packages_distributions().get("onnxruntime", ())))
+    wheels = [f"{name} {_version(name)}" for name in builds]
     findings = [Diagnostic("dfonnx", True, f"{VERSION}, on Python {platform.python_version()}")]
     clash = f"{' and '.join(wheels)} are both installed, and overwrite each other. {_REINSTALL}"
     findings.append(Diagnostic("ONNX Runtime", len(wheels) < 2, clash if len(wheels) > 1 else "".join(wheels)))

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 import onnx
 
-from dfonnx.errors import ModelError, SettingsError
+from dfonnx.errors import ModelError, PlatformError, SettingsError
 from dfonnx.graph import signature
 from dfonnx.graph.conversion import conversion_advice
 from dfonnx.graph.editor import with_outputs
@@ -24,7 +24,7 @@ from dfonnx.protocols import ModelFunction
 from dfonnx.results.base import ModelFile
 from dfonnx.runtime.feeding import Feed, make_feed, sample_images
 from dfonnx.runtime.metadata import feed_with_metadata
-from dfonnx.runtime.runners.function import INPUT, FunctionRunner, function_name
+from dfonnx.runtime.runners.function import INPUT, FunctionRunner, function_name, require_inference_mode
 from dfonnx.runtime.runners.onnx_runner import OnnxRunner
 from dfonnx.runtime.runners.providers import Placement, find_fallback
 from dfonnx.runtime.runners.runner import Runner
@@ -70,6 +70,10 @@ def _describe_graph(model: Model, settings: ModelSettings, hints: Hints) -> Subj
     step, rebatched = _find_step(runner, base, feed, clues, task.outputs)
     inputs = feed.inputs(sample_images(feed, image.batch or 1))
     fallback = find_fallback(model.name, runner.model, model.folder, placement, inputs) if placement.provider else None
+    if fallback and fallback.complete:
+        raise PlatformError(
+            f"{fallback.words}, so a result would say nothing about it. Check its options, or drop --provider."
+        )
     del runner  # its session would double the memory that the probes below take
     run_probe, raw = partial(probe, model, feed), settings.tap == "conv"
     with running(model.name, advice):
@@ -93,6 +97,7 @@ def _describe_graph(model: Model, settings: ModelSettings, hints: Hints) -> Subj
 
 def _describe_function(function: ModelFunction, settings: ModelSettings, hints: Hints) -> Subject:
     name = function_name(function)
+    require_inference_mode(function)
     size = settings.size or hints.shape[:2]
     if not size:
         raise SettingsError(f"{name} is a function, so its input size is unknown. Give it as size=(height, width).")
@@ -102,6 +107,13 @@ def _describe_function(function: ModelFunction, settings: ModelSettings, hints: 
     runner = FunctionRunner(function, any_thread=(settings.threads or 1) > 1)
     clues = replace(_gather_clues(runner, feed, settings, FUNCTION_PROBES), yes_no_labels=hints.yes_no_labels)
     task, notes = infer_task(clues)
+    lone = runner.run(feed.inputs(sample_images(feed, 1)))
+    for output in task.outputs:
+        if not output.ragged and len(shape := lone[output.tensor].shape) > 1 and shape[0] != 1:
+            raise ModelError(
+                f"For one image, {name} returned {list(shape)}. Return a row for each image. If your engine has a "
+                "fixed batch, fill the batch in the function, and cut the result to the images given."
+            )
     count = min(settings.batch_size or 3, 3)
     batches = (
         count > 1

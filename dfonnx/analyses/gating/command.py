@@ -43,7 +43,6 @@ def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
             None if settings.baseline is None else open_baseline(study, settings.baseline, settings.baseline_options)
         )
         subjects = [study.subject, *([baseline] if baseline else [])]
-        validity.require_the_providers(subjects)
         evidence = Evidence(study, baseline)
         evidence.caveats += [*validity.data_caveats(evidence), *validity.model_caveats(subjects)]
         findings = [finding for subject in subjects for finding in examine(study, subject, evidence.outcomes)]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dfonnx.runtime.feeding import as_array
+
 import math
 import numbers
 from functools import partial
@@ -36,5 +38,8 @@ def _measure(check: GateCheck, evidence: Evidence, _: str) -> Reading:
         study.labels.values[index] if study.labels and labelled else None,
     )
     with users_code(f"the check {check.name}"):
-        value = float(check.measure(answers))
+        given = as_array(check.measure(answers))
+    if given is None or given.size != 1:
+        raise SettingsError(f"checks: the method measure of {check.name} must return one number.")
+    value = float(given.item())
     return Reading(value if math.isfinite(value) else None, f"{check.name} is {value:g}")

@@ -62,14 +62,6 @@ def require_answerable(study: Study[GateSettings], rules: Mapping[str, Rule]) ->
     _require_the_images(study)
 
 
-def require_the_providers(subjects: Sequence[Subject]) -> None:
-    for fallback in (subject.graph.fallback for subject in subjects if subject.graph):
-        if fallback and fallback.complete:
-            raise PlatformError(
-                f"{fallback.words}, so a verdict would say nothing about it. Check its options, or drop --provider."
-            )
-
-
 def model_caveats(subjects: Sequence[Subject]) -> Iterator[str]:
     if unread := unread_outputs(subjects[0]):
         yield f"no check covers the output {some(repr(output.name) for output in unread)}"

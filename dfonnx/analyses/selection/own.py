@@ -17,6 +17,8 @@ def rank(profile: Pool, selector: protocols.Selector) -> Ranking:
     with users_code(f"the selector {selector.name}"):
         given = as_array(selector.score(pool))
     if given is None or given.shape != (len(ids),) or np.isnan(given).any():
-        raise SettingsError(f"The selector {selector.name} must return one number for each of the {len(ids):,} inputs.")
+        raise SettingsError(
+            f"The selector {selector.name} must return one number for each of the {len(ids):,} inputs, and no NaN."
+        )
     scores = given.astype(np.float64)
     return Ranking(traces, scores, lambda row: f"{selector.name} scores it {scores[row]:.3g}")

@@ -62,12 +62,13 @@ def open_session(
         return ort.InferenceSession(model, options, providers=[CPU], enable_fallback=False)
     chosen = [(provider.name, provider.own_options), CPU]
     ort.set_default_logger_severity(_SILENT)
-    with contextlib.redirect_stdout(io.StringIO()):  # it prints its failures, and stdout may be JSON
+    with contextlib.redirect_stdout(io.StringIO()) as said:  # it prints its failures, and stdout may be JSON
         session = ort.InferenceSession(model, options, providers=chosen, enable_fallback=False)
     if provider.name not in session.get_providers():
+        cause = next((line for line in said.getvalue().splitlines() if line.startswith("EP Error")), "")
         raise PlatformError(
-            f"ONNX Runtime lists {provider.name}, but could not load it. Install the libraries that it needs, "
-            "and check its options. For CUDA, dfonnx doctor says what is missing."
+            f"ONNX Runtime lists {provider.name}, but could not load it. Check its options, and install the "
+            f"libraries that it needs. For CUDA, dfonnx doctor says what is missing. {cause}".rstrip()
         )
     return session
 
