@@ -44,7 +44,7 @@ class Boxes:
             *((each.boxes, each.scores, each.classes, each.ignored, each.crowd) for each in parts), strict=True
         )
         boxes, scores, classes, ignored, crowd = map(np.concatenate, columns)
-        return cls(boxes, scores, classes, ignored, crowd, parts[0].frame)
+        return cls(boxes, scores, classes, ignored, crowd, parts[0].frame, parts[0].region)
 
     def __len__(self) -> int:
         return len(self.boxes)
@@ -63,18 +63,25 @@ class Boxes:
     def in_source(self) -> Boxes:
         if self.frame is None:
             return self
-        return replace(self, boxes=self.frame.inverse().boxes(self.boxes), frame=None)
+        return self._moved(self.frame.inverse(), None)
 
     def seen_through(self, frame: Transform) -> Boxes:
-        """In the pixels that `frame` leads to. What a mutation moves out of view or covers becomes ignored."""
+        """In the pixels that `frame` leads to. What a mutation moves out of view or covers becomes ignored.
+
+        Boxes that were found on a mutant are only moved: they are taken to be another answer for the same mutant.
+        """
         move = frame if self.frame is None else self.frame.inverse().then(frame)
-        region = None if self.region is None else move.boxes(self.region[None])[0]
-        moved = replace(self, boxes=move.boxes(self.boxes), frame=frame, region=region)
-        if not frame.mutated:
+        moved = self._moved(move, frame)
+        found_on_mutant = self.frame is not None and self.frame.mutated
+        if found_on_mutant or not frame.mutated:
             return moved
         kept = moved.clipped(frame.region())
         visible = areas(kept.boxes) / np.maximum(areas(moved.boxes), 1e-9) * (1 - _covered(kept.boxes, frame.covered))
         return replace(kept, ignored=kept.ignored | (visible < IN_VIEW))
+
+    def _moved(self, move: Transform, frame: Transform | None) -> Boxes:
+        region = None if self.region is None else move.boxes(self.region[None])[0]
+        return replace(self, boxes=move.boxes(self.boxes), frame=frame, region=region)
 
 
 class Detections(Predictions):
