@@ -1,0 +1,61 @@
+"""What kinds of mistake a detector makes on an image, after TIDE (Bolya and others, 2020)."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import numpy as np
+
+from dfonnx.data.annotations import Objects
+from dfonnx.tasks.boxes import Boxes, facing, overlaps
+from dfonnx.tasks.metrics.matching import Matches, match
+
+ON = 0.5  # the IoU from which a box is on an object
+NEAR = 0.1  # and from which it is near one
+
+
+def mistakes(found: Boxes, expected: Boxes | Objects | None, threshold: float) -> tuple[int, int, int]:
+    """The right, false and missed boxes at IoU 0.5. On either side, only boxes that score `threshold` or more count."""
+    _, _, matches = _matched(found, expected, threshold)
+    return matches.counts(0)
+
+
+def box_errors(found: Boxes, expected: Boxes | Objects | None, threshold: float) -> Counter[tuple[int, str]]:
+    """Count errors by class and type. The class is the box's own, or the object's if it is "missed".
+
+    An object that a "misplaced" or "wrong class" box explains is not counted again as missed.
+    """
+    found, truth, matches = _matched(found, expected, threshold)
+    false = found[matches.false(0)]
+    # A crowd is no single object that a box could have been meant for.
+    all_overlaps = np.where(truth.crowd, 0.0, overlaps(false, truth))
+    unexplained = matches.missed[0].copy()
+    errors: Counter[tuple[int, str]] = Counter()
+    for label, overlap in zip(false.classes.tolist(), all_overlaps, strict=True):
+        kind, explained = _error_type(overlap, truth.classes == label)
+        errors[label, kind] += 1
+        if explained is not None:
+            unexplained[explained] = False
+    errors.update((label, "missed") for label in truth.classes[unexplained].tolist())
+    return errors
+
+
+def _matched(found: Boxes, expected: Boxes | Objects | None, threshold: float) -> tuple[Boxes, Boxes, Matches]:
+    found, truth = facing(found.above(threshold), expected)
+    truth = truth.above(threshold)
+    return found, truth, match(found, truth, (ON,))
+
+
+def _error_type(overlap: np.ndarray, alike: np.ndarray) -> tuple[str, int | None]:
+    """The type of a false box and the object that it explains, from its IoU with each and whether the classes agree."""
+    own, other = np.where(alike, overlap, 0.0), np.where(alike, 0.0, overlap)
+    best_own = own.max(initial=0.0)
+    if NEAR <= best_own < ON:
+        return "misplaced", int(own.argmax())
+    if other.max(initial=0.0) >= ON:
+        return "wrong class", int(other.argmax())
+    if best_own >= ON:
+        return "duplicate", None
+    # This includes a box that is only near an object of another class, which TIDE calls "both". With neither the place
+    # nor the class right, it has not found that object, so it is background and the object is still missed.
+    return "background", None
