@@ -1,0 +1,33 @@
+"""From one image's outputs to its final boxes, by the protocol that COCO's figures are measured with."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dfonnx.tasks.decoders.checking import check_corners, misread
+from dfonnx.tasks.decoders.decoder import Arrays, Decoder, Found
+
+MOST_CANDIDATES = 1000
+MOST_BOXES = 100
+
+
+def detect(decoder: Decoder, outputs: Arrays, floor: float, nms_iou: float) -> Found:
+    """Boxes [n, 4] as left, top, right, bottom in input pixels, their scores and their classes, best first."""
+    boxes, scores, classes = decoder.candidates(outputs, floor)
+    # A stable sort, because a quantized model's scores often tie.
+    order = np.argsort(-scores, kind="stable")[: MOST_CANDIDATES if decoder.needs_nms else MOST_BOXES]
+    boxes = np.ascontiguousarray(boxes[order], np.float64)
+    scores = np.minimum(scores[order].astype(np.float64), 1)  # a coarse quantizer rounds a score to over 1
+    classes = classes[order].astype(np.int64)
+    check_corners(decoder.name, boxes, scores)
+    if len(classes) and 0 < decoder.class_count <= classes.max():
+        raise misread(decoder.name, f"it gives class {classes.max()}, but names only {decoder.class_count} classes")
+    np.maximum(boxes[:, 2:], boxes[:, :2], out=boxes[:, 2:])
+    if not decoder.needs_nms:
+        return boxes, scores, classes
+
+    from dfonnx_kernels.boxes import suppress  # Numba is slow to import, and choosing a decoder does not need it
+
+    kept = np.empty(MOST_BOXES, np.int64)
+    kept = kept[: suppress(boxes, classes, float(nms_iou), kept)]
+    return boxes[kept], scores[kept], classes[kept]

@@ -1,0 +1,70 @@
+"""Hugging Face's DETR and YOLOS: `logits` with the background last, and `pred_boxes` as centre and size from 0 to 1."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from dfonnx.tasks.clues import Clues
+from dfonnx.tasks.decoders import evidence
+from dfonnx.tasks.decoders.candidates import best_classes, corners, softmax
+from dfonnx.tasks.decoders.checking import misread
+from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
+from dfonnx.tasks.decoders.ultralytics import class_names
+
+COCO_IDS = 91  # from 0, which no category has
+
+
+@dataclass(frozen=True, kw_only=True)
+class Detr(Head):
+    has_background: bool  # RT-DETR and Deformable DETR have the same outputs, with a sigmoid for each class instead
+
+    name: ClassVar[str] = "detr"
+    needs_nms: ClassVar[bool] = False
+
+    @classmethod
+    def read(cls, clues: Clues, named: bool) -> Detr | None:
+        matrices = [output for output in clues.useful if len(output.shape) == 2 and not output.ragged]
+        by_name = {output.name: output for output in matrices}
+        if {"logits", "pred_boxes"} <= by_name.keys():
+            logits, boxes = by_name["logits"], by_name["pred_boxes"]
+        elif named and len(matrices) == 2:
+            logits, boxes = sorted(matrices, key=lambda output: output.shape[1] == 4)
+        else:
+            return None
+        queries, columns = logits.shape
+        if boxes.shape != (queries, 4):
+            return None
+        values = evidence.rows_of(clues, logits, columns)
+        # Most queries find nothing. Then the background wins or, where there is none, every sigmoid is low.
+        last_wins = columns > 1 and np.mean(values.argmax(axis=1) == columns - 1) >= 0.5
+        all_low = np.median(values.max(axis=1)) < 0
+        if not named and not (last_wins and not all_low and evidence.are_scores(clues.values(boxes))):
+            return None
+        has_background = bool(columns > 1 and not all_low)
+        count, names = columns - has_background, class_names(clues.metadata)
+        names = names if len(names) == count else ()
+        counts_gaps = count == COCO_IDS and not names and not clues.settings.classes
+        return cls(
+            outputs=(logits, boxes),
+            size=clues.size,
+            class_count=count - counts_gaps,
+            names=names,
+            counts_gaps=counts_gaps,
+            normalised=True,
+            has_background=has_background,
+        )
+
+    def candidates(self, outputs: Arrays, floor: float) -> Found:
+        logits, boxes = (outputs[output.name] for output in self.outputs)
+        if np.abs(boxes).max() > evidence.NORMALISED_REACH:
+            raise misread(self.name, "its boxes do not run from 0 to 1")
+        chances = softmax(logits)[:, :-1] if self.has_background else _sigmoid(logits)
+        rows, scores, classes = best_classes(self.name, chances[:, int(self.counts_gaps) :], floor)
+        return corners(self.in_pixels(boxes[rows])), scores, classes
+
+
+def _sigmoid(logits: np.ndarray) -> np.ndarray:
+    return np.asarray(0.5 + 0.5 * np.tanh(logits.astype(np.float64) / 2))  # this form cannot overflow
