@@ -23,7 +23,7 @@ from dfonnx.graph.passes.flatten import flatten
 from dfonnx.protocols import ModelFunction
 from dfonnx.results.base import ModelFile
 from dfonnx.runtime.feeding import Feed, make_feed, sample_images
-from dfonnx.runtime.metadata import feed_with_metadata
+from dfonnx.runtime.metadata import declared_size, feed_with_metadata
 from dfonnx.runtime.runners.function import INPUT, FunctionRunner, function_name, require_inference_mode
 from dfonnx.runtime.runners.onnx_runner import OnnxRunner
 from dfonnx.runtime.runners.providers import Placement, find_fallback
@@ -146,6 +146,8 @@ def _find_feed(
         raise SettingsError(f"--channels: {model.name} takes only {channels}. Drop --channels.")
     natural = tuple(hints.shape[:2]) if hints.shape and not settings.preset else (DEFAULT_SIDE,) * 2
     sizes = [size] if size else [natural, tuple(-(-side // 32) * 32 for side in natural), (DEFAULT_SIDE,) * 2]
+    if declared := declared_size(model, settings):
+        sizes.insert(0, declared)
     depths = [channels] if channels else [1, 3] if tuple(hints.shape[2:]) == (1,) else [3, 1]
     shapes = [(image.height or height, image.width or width, depth) for height, width in sizes for depth in depths]
     is_open, failures = not (image.height and image.width), []
@@ -160,7 +162,8 @@ def _find_feed(
             failures.append(failure)
             continue
         if is_open and not size:
-            notes.insert(0, f"The input size is open, so {shape[0]}x{shape[1]} is used. Set it with --size HxW.")
+            used = f"{shape[0]}x{shape[1]}" + (", from the metadata," if shape[:2] == declared else "")
+            notes.insert(0, f"The input size is open, so {used} is used. Set it with --size HxW.")
         return feed, notes
     raise failures[0]
 

@@ -1,4 +1,4 @@
-"""The preprocessing that a model declares in ONNX's `Image.*` metadata."""
+"""The preprocessing that a model declares in ONNX's `Image.*` metadata, or in Ultralytics'."""
 
 from __future__ import annotations
 
@@ -11,6 +11,9 @@ from dfonnx.graph.model import Model
 from dfonnx.graph.signature import ImageInput
 from dfonnx.runtime.feeding import Feed, make_feed
 from dfonnx.settings.shared import PREPROCESSING, ModelSettings
+from dfonnx.tasks.decoders import ultralytics
+
+_ULTRALYTICS_FIT = {"fit": "letterbox", "pad_value": 114}
 
 # The standard makes both keys and values case-insensitive.
 _RANGE = "image.nominalpixelrange"
@@ -54,6 +57,17 @@ def feed_with_metadata(
     return plain, warnings
 
 
+def declared_size(model: Model, settings: ModelSettings) -> tuple[int, int] | None:
+    """The input size that the metadata gives, if the user gives no preprocessing at all."""
+    if settings.preprocess or _gives_preprocessing(settings):
+        return None
+    return ultralytics.input_size(_entries(model))
+
+
+def _entries(model: Model) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.proto.metadata_props}
+
+
 def _read(model: Model, image: ImageInput, channels: int) -> tuple[dict[str, Any], list[str], list[str]]:
     """The options that the metadata stands for, the entries that give them, and the entries that cannot be applied."""
     options: dict[str, Any] = {}
@@ -70,6 +84,10 @@ def _read(model: Model, image: ImageInput, channels: int) -> tuple[dict[str, Any
         elif meaning:
             understood.append(f"{entry.key} {entry.value}")
             options |= meaning
+    entries = _entries(model)
+    if entries.get("task") in ultralytics.BOX_TASKS and "names" in entries:
+        understood.append(f"Ultralytics' task {entries['task']}: a letterbox padded with 114")
+        options |= _ULTRALYTICS_FIT
     return options, understood, unusable
 
 
@@ -79,6 +97,9 @@ def _gives_preprocessing(settings: ModelSettings) -> bool:
 
 
 def _contradicts(feed: Feed, options: dict[str, Any]) -> bool:
+    if any(getattr(feed.frame, name) != options[name] for name in _ULTRALYTICS_FIT if name in options):
+        return True
+    options = {name: value for name, value in options.items() if name not in _ULTRALYTICS_FIT}
     used, channels = feed.normalisation, feed.frame.channels
     declared = replace(used, mean=(0.0,), std=(1.0,)) if "scale" in options else used
     declared = replace(declared, **options)
@@ -89,4 +110,6 @@ def _as_flags(options: dict[str, Any]) -> str:
     flags = [f"--{name} {np.ravel(options[name])[0]:.8g}" for name in ("scale", "mean") if name in options]
     if "bgr" in options:
         flags.append("--bgr" if options["bgr"] else "--no-bgr")
+    if "fit" in options:
+        flags.append(f"--fit {options['fit']} --pad-value {options['pad_value']}")
     return " ".join(flags)
