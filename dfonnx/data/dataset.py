@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dfonnx.data.annotations import Annotations
 from dfonnx.geometry import Fitted
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class Dataset:
     name: str
     images: np.ndarray | Fitted | list[Path] | list[bytes] | Items  # an array is [input, height, width, channel]
     ids: list[str] | None = None  # None: the row number is the id
-    labels: RawLabels | None = None
+    labels: RawLabels | Annotations | None = None
     label_source: str = ""
     folders: list[str] = field(default_factory=list)  # the class folders, if the labels are their names
     class_names: list[str] = field(default_factory=list)
@@ -64,6 +65,11 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.images)
+
+    def warn(self, warning: str) -> None:
+        """Once, because labels may be matched to a model many times."""
+        if warning not in self.warnings:
+            self.warnings.append(warning)
 
     def id(self, index: int) -> str:
         if self.ids is not None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dfonnx.data.annotations import Annotations
 from dfonnx.data.cells import as_number, clean
 from dfonnx.data.dataset import Dataset
 from dfonnx.errors import DataError, some, suggest
@@ -23,6 +24,8 @@ class Labels:
 
 def are_yes_no(dataset: Dataset) -> bool:
     """Whether the labels suggest a binary task."""
+    if isinstance(dataset.labels, Annotations):
+        return False
     if isinstance(dataset.labels, np.ndarray):
         return bool(np.isin(dataset.labels[~np.isnan(dataset.labels)], (0, 1)).all())
     texts = {text for text in dataset.labels or () if text}
@@ -36,6 +39,11 @@ def class_labels(
     """Output indices, or with `several` multi-hot rows, and the class names where those are known."""
     raw, source = dataset.labels, dataset.label_source
     assert raw is not None
+    if isinstance(raw, Annotations):
+        raise DataError(
+            f"{source} holds {raw.kind}, but the model is read as a classifier. Give a class for each image with "
+            "--labels TABLE, ignore the labels with --unlabelled, or set --task."
+        )
     order = _order_by_name(dataset, names, offset)
     if not names and isinstance(raw, np.ndarray) and 0 < len(dataset.label_names) < classes - offset:
         dataset.warnings.append(
@@ -77,6 +85,8 @@ def class_labels(
 def number_labels(dataset: Dataset, count: int) -> Labels | None:
     """A regression's targets, or None if the labels are not `count` numbers each."""
     raw = dataset.labels
+    if isinstance(raw, Annotations):
+        return None
     if not isinstance(raw, np.ndarray):
         numbers = [np.nan if text is None else as_number(text) for text in raw or ()]
         if None in numbers:
@@ -88,7 +98,7 @@ def number_labels(dataset: Dataset, count: int) -> Labels | None:
 
 def text_order(dataset: Dataset, classes: int) -> list[str]:
     """Numbered classes as torchvision and Keras order them (1, 10, 2), or nothing if that is no other order."""
-    texts = [] if isinstance(dataset.labels, np.ndarray) else dataset.labels or []
+    texts = [] if isinstance(dataset.labels, np.ndarray | Annotations) else dataset.labels or []
     words = sorted(dataset.folders or set(filter(None, texts)))
     if dataset.final_labels or len(words) != classes or not all(word.isdecimal() for word in words):
         return []
@@ -110,7 +120,7 @@ def _order_by_name(dataset: Dataset, names: list[str], offset: int) -> np.ndarra
     own, source = dataset.label_names, dataset.label_source
     if not own or not names:
         return None
-    found = _find(own, names)
+    found = find_names(own, names)
     unmatched = [word for word in own if not found[word]]
     # One list may have longer forms of some names. That is no reason to doubt an order that the others confirm.
     if all(position + offset in found[word] for position, word in enumerate(own) if found[word]):
@@ -136,13 +146,13 @@ def _reorder_columns(rows: np.ndarray, order: np.ndarray, classes: int, several:
     return placed
 
 
-def _find(words: list[str], names: list[str]) -> dict[str, set[int]]:
+def find_names(words: list[str], names: list[str]) -> dict[str, set[int]]:
     """The places in `names` that each word could mean."""
     places: dict[str, set[int]] = {}
     for index, name in enumerate(names):
-        for form in (name, _fold(name), _fold(name.partition(" ")[0]) if re.match(r"n\d{8} ", name) else name):
+        for form in (name, fold(name), fold(name.partition(" ")[0]) if re.match(r"n\d{8} ", name) else name):
             places.setdefault(form, set()).add(index)
-    return {word: places.get(word) or places.get(_fold(word), set()) for word in words}
+    return {word: places.get(word) or places.get(fold(word), set()) for word in words}
 
 
 def _check_found(word: str, places: set[int], names: list[str], source: str) -> None:
@@ -183,7 +193,7 @@ def _index_words(
     words: list[str], dataset: Dataset, classes: int, names: list[str], offset: int
 ) -> tuple[dict[str, int], list[str]]:
     source, numbers = dataset.label_source, [as_number(word) for word in words]
-    found = _find(words, names)
+    found = find_names(words, names)
     if None not in numbers and (dataset.final_labels or not all(found.values())):
         doubt = text_order_doubt(dataset, classes)
         try:
@@ -204,7 +214,7 @@ def _index_words(
     if classes == 2 and all(word.lower() in _TRUTH for word in words):
         return {word: _TRUTH[word.lower()] for word in words}, names
     # A filled-in selection may lack classes, and a stray word among numbers is a typing error, not a class.
-    sure = dataset.folders or (set(numbers) == {None} and len({_fold(word) for word in words}) == len(words))
+    sure = dataset.folders or (set(numbers) == {None} and len({fold(word) for word in words}) == len(words))
     if len(words) + max(offset, 0) != classes or not sure:
         texts = [word for word, number in zip(words, numbers, strict=True) if number is None]
         what = f"{len(words)} class folders" if dataset.folders else f"labels that are names ({some(texts)})"
@@ -220,5 +230,5 @@ def _index_words(
     return {word: first + index for index, word in enumerate(words)}, [*map(str, range(first)), *words]
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
     return re.sub(r"[\s_/-]+", " ", clean(name)).casefold()

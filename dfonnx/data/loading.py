@@ -15,10 +15,11 @@ from dfonnx.data.cells import TABLE_SUFFIXES
 from dfonnx.data.codecs import IMAGE_SUFFIXES
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.depth import find_scale
-from dfonnx.data.formats import arrays, idx, tables
-from dfonnx.data.formats.folders import FAILURES_MARK, read_folder
+from dfonnx.data.formats import arrays, coco, idx, masks, tables, voc, yolo, yolo_yaml
+from dfonnx.data.formats.folders import FAILURES_MARK, list_files, read_folder
 from dfonnx.data.formats.listing import listed_images
 from dfonnx.data.formats.memory import read_memory
+from dfonnx.data.formats.pairing import count_partners
 from dfonnx.data.formats.parquet import read_parquet
 from dfonnx.data.sampling import cut
 from dfonnx.data.sheets import WORKBOOK_SUFFIXES
@@ -26,7 +27,10 @@ from dfonnx.data.splits import check_file_splits, check_folder_splits
 from dfonnx.errors import DataError
 
 DataSource = str | os.PathLike[str] | np.ndarray | tuple[Any, Any] | protocols.Dataset
-_KINDS = "Give a folder of images, an .npz, .npy, IDX or Parquet file, or a table that lists images."
+_KINDS = (
+    "Give a folder of images, an .npz, .npy, IDX or Parquet file, a table that lists images, "
+    "a COCO JSON file or a YOLO data.yaml."
+)
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".bz2", ".xz", ".zst", ".7z", ".rar")
 _USUAL_TABLES = ("labels.csv", "labels.xlsx", "metadata.csv", "metadata.jsonl")
 
@@ -39,6 +43,7 @@ class _Wanted:
     own_labels: bool
     unlabelled: bool
     bit_depth: int | None
+    label_folder: Path | None
 
 
 def load_data(
@@ -54,7 +59,9 @@ def load_data(
     """The first `limit` inputs, and of those `sample` at random. Ids stay what they are in the whole data."""
     own_labels = labels is None and not unlabelled
     if isinstance(source, str | os.PathLike):
-        dataset = _open(Path(source), _Wanted(limit if labels is None else None, own_labels, unlabelled, bit_depth))
+        label_folder = labels if isinstance(labels, Path) and os.path.isdir(labels) else None
+        wanted = _Wanted(limit if labels is None else None, own_labels, unlabelled, bit_depth, label_folder)
+        dataset = _open(Path(source), wanted)
         dataset.files.append(Path(source))
     else:
         dataset = read_memory(source, limit, labelled=own_labels, bit_depth=bit_depth)
@@ -100,6 +107,10 @@ def _open(path: Path, wanted: _Wanted) -> Dataset:
         return read_parquet(path, [path], wanted.limit)
     if suffix in IMAGE_SUFFIXES:
         return Dataset(str(path), [path], [path.name])
+    if suffix == ".json":
+        return coco.read_coco(path, labelled=wanted.own_labels)
+    if suffix in yolo.YAML_SUFFIXES:
+        return yolo_yaml.read_yolo_yaml(path, labelled=wanted.own_labels)
     if suffix in TABLE_SUFFIXES:
         return listed_images(path, labelled=wanted.own_labels)
     if idx.is_idx(start) or "ubyte" in path.name:
@@ -119,7 +130,9 @@ def _open_shards(name: Path, shards: list[Path], wanted: _Wanted) -> Dataset:
 
 
 def _open_folder(path: Path, wanted: _Wanted) -> Dataset:
-    dataset = read_folder(path, labelled=wanted.own_labels)
+    if photos := voc.photo_folder(path):
+        return voc.read_voc(path, photos, labelled=wanted.own_labels)
+    dataset = read_folder(path, labelled=wanted.own_labels, mask_folder=wanted.label_folder)
     if not len(dataset) and (shards := _matching(path / "*.parquet")):
         return _open_shards(path, shards, wanted)
     dataset.warnings += check_folder_splits(path, dataset.ids or [], refuse=wanted.own_labels)
@@ -134,8 +147,16 @@ def _open_folder(path: Path, wanted: _Wanted) -> Dataset:
 
 def _attach(dataset: Dataset, labels: Any) -> None:
     name = "--labels"
+    if isinstance(labels, Path) and os.path.isdir(labels):
+        _attach_folder(dataset, labels)
+        return
     if isinstance(labels, Path):
         start, name = _start(labels), str(labels)
+        if labels.suffix.lower() == ".json":
+            coco.attach(dataset, labels)
+            return
+        if labels.suffix.lower() in (".xml", *yolo.YAML_SUFFIXES):
+            raise DataError(f"{labels} cannot serve as --labels. Give the folder that has a label file for each image.")
         if start.startswith(b"PK\3\4") and labels.suffix.lower() not in WORKBOOK_SUFFIXES:
             raise DataError(f"{labels} is an archive. Save the labels as CSV or .xlsx, or as one .npy array.")
         if not start.startswith(b"\x93NUMPY") and not idx.is_idx(start):
@@ -144,3 +165,24 @@ def _attach(dataset: Dataset, labels: Any) -> None:
         dataset.files.append(labels)
         labels = idx.read_idx(labels) if idx.is_idx(start) else arrays.read_npy(labels)
     dataset.labels, dataset.label_source = arrays.as_labels(name, labels, len(dataset)), name
+
+
+def _attach_folder(dataset: Dataset, folder: Path) -> None:
+    if voc.photo_folder(folder):
+        voc.attach_root(dataset, folder)
+        return
+    kinds = {
+        "VOC XML files": (voc.attach, list_files(folder, [".xml"])),
+        "YOLO text files": (yolo.attach, yolo.label_files(folder)),
+        "masks": (masks.attach, masks.mask_files(dataset, folder)),
+    }
+    counts = {kind: count_partners(dataset, files) for kind, (_, files) in kinds.items() if files}
+    if not counts:
+        raise DataError(
+            f"{folder} holds no YOLO text files, VOC XML files or masks. Give their folder, a COCO file or a table."
+        )
+    paired = [kind for kind, count in counts.items() if count]
+    if len(paired) > 1:
+        raise DataError(f"{folder} holds both {' and '.join(paired)}. Give a folder with one kind of label.")
+    attach, files = kinds[(paired or list(counts))[0]]
+    attach(dataset, folder, files)

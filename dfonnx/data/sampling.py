@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from dfonnx.data.annotations import Annotations
 from dfonnx.data.cells import as_number
 from dfonnx.data.dataset import Dataset, Files, RawLabels
 
@@ -16,7 +17,10 @@ def cut(dataset: Dataset, limit: int | None, sample: int | None, seed: int) -> N
     count = min(sample or first, first)
     if count == len(dataset):
         return
-    groups = np.full(len(dataset), _NO_LABEL) if dataset.labels is None else _groups(dataset.labels)
+    if dataset.labels is None or isinstance(dataset.labels, Annotations):
+        groups = np.full(len(dataset), _NO_LABEL)
+    else:
+        groups = _groups(dataset.labels)
     dataset.uncut_labels = max(dataset.uncut_labels, int(groups.max()) + 1)
     if count == first:
         kept = np.arange(count)
@@ -33,6 +37,8 @@ def cut(dataset: Dataset, limit: int | None, sample: int | None, seed: int) -> N
     dataset.audit = None if dataset.audit is None else dataset.audit[kept]
     if isinstance(dataset.labels, np.ndarray):
         dataset.labels = dataset.labels[kept]
+    elif isinstance(dataset.labels, Annotations):
+        dataset.labels = dataset.labels.take(kept)
     elif dataset.labels is not None:
         dataset.labels = [dataset.labels[index] for index in kept]
 

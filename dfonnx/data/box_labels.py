@@ -1,0 +1,107 @@
+"""Matching the classes of a data set's boxes to a model's."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from dfonnx.data.annotations import Annotations, Objects, as_objects
+from dfonnx.data.class_map import read_class_map
+from dfonnx.data.dataset import Dataset
+from dfonnx.data.known_classes import SYNONYMS, is_gap
+from dfonnx.data.labels import Labels, find_names, fold
+from dfonnx.errors import DataError, some, suggest
+
+_SYNONYMS = SYNONYMS | {coco: voc for voc, coco in SYNONYMS.items()}
+
+
+def box_labels(data: Dataset, names: list[str], offset: int) -> tuple[Labels | None, list[str]]:
+    """Each image's `Objects`, with the model's class indices, and the class names. `data.unmatched` is set."""
+    annotations = data.labels
+    if not isinstance(annotations, Annotations) or annotations.objects is None:
+        return None, names
+    own, targets = list(annotations.names), read_class_map(data.class_map)
+    used = sorted({index for objects in annotations.objects if objects for index in objects.classes.tolist()})
+    by_order = bool(own) and not names
+    if by_order:
+        names = _assumed_names(data, own, targets, offset)
+    indices, unmatched = {}, []
+    for index in used:
+        word = own[index] if own else str(index)
+        if fold(word) in targets:
+            if target := targets[fold(word)]:
+                indices[index] = _target_index(data, target, names)
+        elif by_order or not own:
+            indices[index] = _checked(data, index + offset, names)
+        elif (found := _by_name(data, word, names)) is not None:
+            indices[index] = found
+        else:
+            unmatched.append(word)
+    data.unmatched = unmatched
+    if unmatched:
+        data.warn(
+            f"{data.label_source} has classes that the model lacks, whose objects are left out: {some(unmatched, 80)}. "
+            "Match them to the model's classes, or to ignore, with --class-map FILE."
+        )
+    values = np.empty(len(data), object)
+    values[:] = [_renumbered(objects or as_objects([], None), indices) for objects in annotations.objects]
+    return Labels(values, np.array([objects is not None for objects in annotations.objects])), names
+
+
+def _assumed_names(data: Dataset, own: list[str], targets: dict[str, str], offset: int) -> list[str]:
+    data.warn(
+        f"The model does not name its classes, so they are taken to be those of {data.label_source}, in order "
+        f"({some(own, 3)}). If that is wrong, list the model's classes with --classes FILE."
+    )
+    names: list[str] = []
+    taken = {fold(name) for name in own}
+    for name in own:
+        target = targets.get(fold(name), "")
+        is_renamed = bool(target) and not target.isdecimal() and fold(target) not in taken
+        names.append(target if is_renamed else name)
+        taken.add(fold(names[-1]))
+    return [""] * offset + names[max(-offset, 0) :]
+
+
+def _by_name(data: Dataset, word: str, names: list[str]) -> int | None:
+    for places in find_names([word, _SYNONYMS.get(fold(word), word)], names).values():
+        real = [place for place in places if not is_gap(names[place])]
+        if len(real) > 1:
+            raise DataError(
+                f"The class '{word}' of {data.label_source} stands twice among the model's. "
+                "Give its index with --class-map FILE."
+            )
+        if real:
+            return real[0]
+    return None
+
+
+def _target_index(data: Dataset, target: str, names: list[str]) -> int:
+    if (index := _by_name(data, target, names)) is not None:
+        return index
+    if target.isdecimal():
+        return _checked(data, int(target), names)
+    remedy = suggest(target, names) if names else "List the model's classes with --classes FILE."
+    raise DataError(f"--class-map names '{target}', which is not one of the model's classes. {remedy}")
+
+
+def _checked(data: Dataset, index: int, names: list[str]) -> int:
+    if index < 0 or (names and (index >= len(names) or is_gap(names[index]))):
+        raise DataError(
+            f"{data.label_source} has objects that come out as class {index}, which the model does not have. "
+            "Name the labels' classes in a classes.txt, or check --label-offset and --class-map."
+        )
+    return index
+
+
+def _renumbered(objects: Objects, indices: dict[int, int]) -> Objects:
+    classes = np.array([indices.get(index, -1) for index in objects.classes.tolist()], np.int64)
+    kept = classes >= 0
+    return replace(
+        objects,
+        boxes=objects.boxes[kept],
+        classes=classes[kept],
+        crowd=objects.crowd[kept],
+        difficult=objects.difficult[kept],
+    )

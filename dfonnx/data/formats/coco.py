@@ -1,0 +1,133 @@
+"""COCO JSON files."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from dfonnx.data.annotations import Annotations, Box, as_objects
+from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats.pairing import pair_by_name, report_missing, set_labels
+from dfonnx.data.names import tidy
+from dfonnx.errors import DataError, some
+from dfonnx.files import read_text
+
+Entry = dict[str, Any]
+
+
+def read_coco(path: Path, *, labelled: bool) -> Dataset:
+    """The images that the file lists, sorted by name."""
+    content = _load(path)
+    images = _by_id(path, content, "images", "file_name")
+    names = [tidy(image["file_name"]) for image in images.values()]
+    folder, found = _find_images(path, names)
+    ids = sorted(set(found.values()), key=lambda id: id.split("/"))
+    dataset = Dataset(str(path), [folder / id for id in ids], ids)
+    if labelled and "annotations" in content:
+        _attach(dataset, path, content)
+    else:
+        report_missing(dataset, path, [name for name in names if name not in found])
+    return dataset
+
+
+def attach(dataset: Dataset, path: Path) -> None:
+    _attach(dataset, path, _load(path))
+
+
+def _attach(dataset: Dataset, path: Path, content: Entry) -> None:
+    images = _by_id(path, content, "images", "file_name")
+    categories = _by_id(path, content, "categories", "name")
+    order = sorted(categories, key=lambda id: (len(id), id))  # by value, where the ids are numbers
+    indices = {id: index for index, id in enumerate(order)}
+    boxes: dict[str, list[Box]] = {id: [] for id in images}
+    for position, entry in enumerate(_entries(path, content, "annotations"), 1):
+        where = f"{path}: annotation " + (f"id {entry['id']}" if "id" in entry else f"number {position}")
+        for key, table, title in (("image_id", images, "images"), ("category_id", categories, "categories")):
+            if str(entry.get(key)) not in table:
+                raise DataError(f"{where} has the {key} {entry.get(key)}, which is not among the {title}. Mend it.")
+        boxes[str(entry["image_id"])].append(_box(where, entry, indices[str(entry["category_id"])]))
+    objects = [as_objects(boxes[id], _size(image)) for id, image in images.items()]
+    places = pair_by_name(dataset, path, [image["file_name"] for image in images.values()])
+    names = [categories[id]["name"] for id in order]
+    set_labels(dataset, path, Annotations([None if at is None else objects[at] for at in places], names))
+
+
+def _load(path: Path) -> Entry:
+    try:
+        content = json.loads(read_text(path))
+    except json.JSONDecodeError as cause:
+        raise DataError(f"{path}: line {cause.lineno} is not valid JSON ({cause.msg}). Mend the file.") from None
+    except (ValueError, RecursionError):
+        content = None
+    if not isinstance(content, dict) or not content.get("images"):
+        raise DataError(f"{path} is no COCO file that lists images. Give one with images, annotations and categories.")
+    return content
+
+
+def _entries(path: Path, content: Entry, title: str) -> list[Entry]:
+    entries = content.get(title)
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise DataError(f'{path} has no list of objects under "{title}". Export it again in COCO format.')
+    return entries
+
+
+def _by_id(path: Path, content: Entry, title: str, name_key: str) -> dict[str, Entry]:
+    """Ids are text here, because some tools write 3 in one list and "3" in another."""
+    table: dict[str, Entry] = {}
+    for position, entry in enumerate(_entries(path, content, title), 1):
+        if "id" not in entry:
+            raise DataError(f'{path}: entry number {position} of "{title}" has no id. Give it one.')
+        if not isinstance(entry.get(name_key), str) or not entry[name_key]:
+            raise DataError(f'{path}: id {entry["id"]} of "{title}" has no {name_key}. Give it one, as text.')
+        if table.setdefault(str(entry["id"]), entry) is not entry:
+            raise DataError(f'{path}: id {entry["id"]} stands twice in "{title}". Give each entry its own.')
+    return table
+
+
+def _box(where: str, entry: Entry, index: int) -> Box:
+    bbox, crowd = entry.get("bbox"), entry.get("iscrowd") or 0
+    if not isinstance(bbox, list) or len(bbox) != 4 or not all(map(_is_number, bbox)) or min(bbox[2:]) < 0:
+        raise DataError(f"{where} has the bbox {bbox}. Give [left, top, width, height], with no negative size.")
+    if crowd not in (0, 1, "0", "1"):
+        raise DataError(f"{where} has the iscrowd {crowd}. Give 0 or 1.")
+    left, top, width, height = bbox
+    return Box((left, top, left + width, top + height), index, crowd=bool(int(crowd)))
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e9 and math.isfinite(value)
+
+
+def _size(image: Entry) -> tuple[float, float] | None:
+    is_given = all(_is_number(image.get(side)) and image[side] > 0 for side in ("width", "height"))
+    return (image["width"], image["height"]) if is_given else None
+
+
+def _find_images(path: Path, names: list[str]) -> tuple[Path, dict[str, str]]:
+    """The usual folder that has most of the images, and each one's path there."""
+    here = path.parent
+    above = Path(os.path.normpath(here / ".."))
+    # instances_val2017.json belongs to val2017/, which goes first because other splits may use the same names.
+    splits = dict.fromkeys([path.stem, path.stem.partition("_")[2], re.split(r"[_.-]", path.stem)[-1]])
+    bases = [here, here / "images", above, above / "images"]
+    folders = [base / split for split in splits if split for base in bases]
+    folders += [here, here / "images", here / "data", here / "JPEGImages", above / "images", above]
+    folders += sorted(above.glob("val*")) + sorted(here.glob("val*"))
+    best: tuple[Path, dict[str, str]] = here, {}
+    for spellings in (names, [PurePosixPath(name).name for name in names]):
+        for folder in filter(os.path.isdir, folders):
+            found = {name: id for name, id in zip(names, spellings, strict=True) if os.path.isfile(folder / id)}
+            if len(found) == len(names):
+                return folder, found
+            if len(found) > len(best[1]):
+                best = folder, found
+        if best[1]:
+            return best
+    raise DataError(
+        f"The images of {path} ({some(names, 2)}) are not beside it, in images/ or in a folder named after its split. "
+        f"Give their folder as DATA, with --labels {path}."
+    )

@@ -1,0 +1,78 @@
+"""Finding the image that each annotation belongs to, and reporting what has no partner."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from dfonnx.data.annotations import Annotations
+from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats.beside import MASK_ENDING, stem_of
+from dfonnx.data.names import match_files
+from dfonnx.errors import DataError, some
+
+
+def count_partners(dataset: Dataset, files: Sequence[str]) -> int:
+    """Roughly how many of these files are named after an image."""
+    stems = {PurePosixPath(id).stem.casefold() for id in _ids(dataset)}
+    names = (PurePosixPath(file).stem.casefold() for file in files)
+    return sum(name in stems or MASK_ENDING.sub("", name) in stems for name in names)
+
+
+def pair_by_name(dataset: Dataset, source: Path, names: Sequence[str]) -> list[int | None]:
+    """For each image, its place in `names`. Names with no image are added to `dataset.missing`."""
+    return _by_image(dataset, source, names, match_files(_ids(dataset), names, source))
+
+
+def pair_by_stem(dataset: Dataset, folder: Path, files: Sequence[str], *, endings: bool = False) -> list[Path | None]:
+    """For each image, its file in `folder`. With `endings`, a_mask.png also belongs to a.jpg."""
+    # One suffix on both sides, so that no dot inside a stem is taken for the start of one.
+    stems = [f"{stem_of(id)}.*" for id in _ids(dataset)]
+    known = {PurePosixPath(id).stem for id in _ids(dataset)}
+    keys = []
+    for stem in map(stem_of, files):
+        has_ending = endings and PurePosixPath(stem).name not in known
+        keys.append(f"{MASK_ENDING.sub('', stem) if has_ending else stem}.*")
+    matches = match_files(stems, keys, folder)
+    counts = Counter(stems)
+    for file, index in zip(files, matches, strict=True):
+        if index is not None and counts[stems[index]] > 1:
+            twins = [dataset.id(at) for at, stem in enumerate(stems) if stem == stems[index]]
+            raise DataError(f"{folder / file} could belong to any of {some(twins)}. Give each image its own name.")
+    return [None if at is None else folder / files[at] for at in _by_image(dataset, folder, files, matches)]
+
+
+def set_labels(dataset: Dataset, source: Path, annotations: Annotations) -> None:
+    dataset.labels, dataset.label_source, dataset.folders = annotations, str(source), []
+    dataset.files.append(source)
+    for kind, labels in (("boxes", annotations.objects), ("masks", annotations.masks)):
+        if bare := [dataset.id(index) for index, label in enumerate(labels or ()) if label is None]:
+            dataset.warn(f"{source} has no {kind} for {len(bare):,} images, which are unlabelled: {some(bare)}.")
+
+
+def report_missing(dataset: Dataset, source: Path, names: Sequence[str]) -> None:
+    if names:
+        dataset.missing = list(dict.fromkeys([*dataset.missing, *names]))
+        dataset.warn(f"{source}: {len(names):,} entries have no image: {some(names)}.")
+
+
+def _ids(dataset: Dataset) -> list[str]:
+    return [dataset.id(index) for index in range(len(dataset))]
+
+
+def _by_image(dataset: Dataset, source: Path, names: Sequence[str], matches: list[int | None]) -> list[int | None]:
+    places: dict[int, int] = {}
+    for place, index in enumerate(matches):
+        if index is not None and places.setdefault(index, place) != place:
+            raise DataError(
+                f"{source} annotates {dataset.id(index)} twice, as {names[places[index]]} and {names[place]}. "
+                "Keep one, or give the labels of one split."
+            )
+    if not places:
+        raise DataError(
+            f"Nothing in {source} matches an image of {dataset.name}: it has {some(names, 2)}, and the images are "
+            f"named like {dataset.id(0)}. Check that they belong together."
+        )
+    report_missing(dataset, source, [name for name, index in zip(names, matches, strict=True) if index is None])
+    return [places.get(index) for index in range(len(dataset))]

@@ -1,0 +1,126 @@
+"""YOLO text files: one for each image, with a line for each object."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from dfonnx.data.annotations import Annotations, Box, Objects, as_objects
+from dfonnx.data.cells import as_number, clean
+from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats.folders import list_files
+from dfonnx.data.formats.pairing import pair_by_stem, set_labels
+from dfonnx.errors import DataError
+from dfonnx.files import read_text
+
+YAML_SUFFIXES = (".yaml", ".yml")
+UNIT_SIZE = (1.0, 1.0)  # coordinates are shares of the image's width and height
+_NAME_FILES = ("classes.txt", "obj.names", "classes.names")
+_NOT_LABELS = ("classes", "labels", "train", "val", "valid", "test", "license", "readme")
+_OVERHANG = 0.5  # boxes may reach past the edge, but much larger numbers are pixels
+_MOST_CLASSES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Classes:
+    """What a data set says about its rows."""
+
+    source: Path | None = None
+    names: Sequence[str] = ()
+    keypoints: bool = False  # they follow the box, and would otherwise pass for a polygon
+
+
+def label_files(folder: Path) -> list[str]:
+    files = list_files(folder, [".txt"])
+    return [file for file in files if PurePosixPath(file).name.lower().partition(".")[0] not in _NOT_LABELS]
+
+
+def attach(dataset: Dataset, folder: Path, files: Sequence[str]) -> None:
+    attach_files(dataset, folder, pair_by_stem(dataset, folder, files), _classes_near(folder))
+
+
+def attach_files(dataset: Dataset, source: Path, files: Sequence[Path | None], classes: Classes) -> None:
+    """An image without a file has no objects."""
+    objects = [_read_objects(file, classes) if file else as_objects([], UNIT_SIZE) for file in files]
+    set_labels(dataset, source, Annotations(objects, classes.names))
+    dataset.files += [classes.source] if classes.source else []
+    if 2 * (absent := files.count(None)) > len(files):
+        dataset.warn(f"{absent:,} of {len(files):,} images have no text file in {source}, so they count as empty.")
+
+
+def load_yaml(path: Path) -> dict[str, Any]:
+    import yaml  # slow to import, and seldom needed
+
+    try:
+        content = yaml.safe_load(read_text(path))
+    except (yaml.YAMLError, RecursionError, ValueError) as cause:
+        mark = getattr(cause, "problem_mark", None)
+        where = f"{path}: line {mark.line + 1}" if mark else path
+        raise DataError(f"{where} is not plain YAML ({getattr(cause, 'problem', cause)}). Mend the file.") from None
+    return content if isinstance(content, dict) else {}
+
+
+def yaml_classes(path: Path, content: dict[str, Any]) -> Classes:
+    names = content.get("names") or []
+    if isinstance(names, dict) and all(str(key).isdecimal() and int(key) < _MOST_CLASSES for key in names):
+        by_index = {int(key): name for key, name in names.items()}
+        names = [by_index.get(index, "") for index in range(max(by_index) + 1)]
+    if not isinstance(names, list) or not all(type(name) in (str, int) for name in names):
+        raise DataError(
+            f"{path}: names is no list of names, nor a mapping from index to name. "
+            "Mend it, and put names such as no and on in quotes."
+        )
+    return Classes(path, [str(name) for name in names], "kpt_shape" in content)
+
+
+def _classes_near(folder: Path) -> Classes:
+    folder = Path(os.path.abspath(folder))
+    places = [folder, folder.parent]
+    if "labels" in (folder.name, folder.parent.name):  # labels/val and valid/labels lie two below the YAML file
+        places.append(folder.parent.parent)
+    for place in places:
+        for path in (place / name for name in _NAME_FILES):
+            if path.is_file():
+                return Classes(path, [clean(line) for line in read_text(path).rstrip().splitlines()])
+        paths = sorted(path for path in place.glob("[!.]*") if path.suffix in YAML_SUFFIXES and path.is_file())
+        found = [yaml_classes(path, load_yaml(path)) for path in paths if "names" in read_text(path)]
+        named = [classes for classes in found if classes.names]
+        if other := next((classes for classes in named if classes.names != named[0].names), None):
+            raise DataError(
+                f"{named[0].source} and {other.source} name different classes. "
+                f"Give the right one as DATA, or list the names in {folder / 'classes.txt'}."
+            )
+        if named:
+            return named[0]
+    return Classes()
+
+
+def _read_objects(path: Path, classes: Classes) -> Objects:
+    lines = enumerate(read_text(path).split("\n"), 1)
+    boxes = [_box(f"{path}: line {number}", line.split(), classes) for number, line in lines if line.strip()]
+    return as_objects(boxes, UNIT_SIZE)
+
+
+def _box(where: str, words: list[str], classes: Classes) -> Box:
+    words = words[:5] if classes.keypoints else words
+    numbers = [number for number in map(as_number, words) if number is not None]
+    is_polygon = len(words) >= 7 and len(words) % 2 == 1
+    if len(numbers) < len(words) or not (len(words) == 5 or is_polygon):
+        raise DataError(f"{where} is no box or polygon. Write five numbers: class, centre x and y, width and height.")
+    index, *values = numbers
+    if not index.is_integer() or not 0 <= index < _MOST_CLASSES:
+        raise DataError(f"{where} has the class {words[0]}. Give a whole number from 0.")
+    if classes.names and (index >= len(classes.names) or not classes.names[int(index)]):
+        raise DataError(f"{where} has the class {words[0]}, which {classes.source} does not name. Mend one of them.")
+    if min(values) < -_OVERHANG or max(values) > 1 + _OVERHANG:
+        raise DataError(f"{where} has coordinates outside 0 to 1. Divide pixels by the image's width and height.")
+    if is_polygon:
+        across, down = values[::2], values[1::2]
+        return Box((min(across), min(down), max(across), max(down)), int(index))
+    x, y, width, height = values
+    if min(width, height) < 0:
+        raise DataError(f"{where} has a negative width or height. Mend it.")
+    return Box((x - width / 2, y - height / 2, x + width / 2, y + height / 2), int(index))

@@ -1,0 +1,81 @@
+"""Masks as a model's class indices, read from their files when they are needed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from dfonnx.data.annotations import Annotations
+from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats.masks import VOID, read_values
+from dfonnx.data.labels import Labels
+from dfonnx.errors import DataError, some
+
+IGNORE = -1
+_SURVEYED = 64
+
+
+@dataclass(frozen=True)
+class MaskFile:
+    path: Path
+    class_count: int
+    offset: int
+    binary: bool  # 255 is the foreground
+
+    def read(self) -> np.ndarray:
+        """int16 [height, width] of class indices, with -1 where a pixel is not judged."""
+        values = read_values(self.path)
+        if self.binary:
+            if (others := values[(values != 0) & (values != VOID)]).size:
+                raise DataError(
+                    f"The mask {self.path} holds the value {others[0]}, but the others hold only 0 and 255. "
+                    "Save all masks in one way."
+                )
+            return (values == VOID).astype(np.int16)
+        # Only a model with that many classes can have a class 255.
+        ignored = values == (VOID if self.class_count + min(-self.offset, 0) <= VOID else 65535)
+        indices = values + self.offset
+        outside = ~ignored & ((indices < 0) | (indices >= self.class_count))
+        if outside.any():
+            shifted = f" and --label-offset is {self.offset}" if self.offset else ""
+            raise DataError(
+                f"The mask {self.path} holds the values {some(np.unique(values[outside]))}{shifted}, but the model "
+                f"has the classes 0 to {self.class_count - 1}. Save class indices with 255 for pixels to ignore, "
+                "or set --label-offset."
+            )
+        return np.where(ignored, IGNORE, indices).astype(np.int16)
+
+
+def mask_labels(data: Dataset, class_count: int, offset: int) -> Labels | None:
+    """A `MaskFile` for each image that has a mask."""
+    annotations = data.labels
+    if not isinstance(annotations, Annotations) or annotations.masks is None:
+        return None
+    black_and_white = _are_black_and_white(annotations.all_masks)
+    if black_and_white and class_count != 2:
+        data.warn(
+            f"The masks of {data.label_source} hold only 0 and 255, but the model has {class_count} classes, so 255 "
+            "is ignored. If it marks a class, save that class's index instead."
+        )
+    binary = black_and_white and class_count == 2
+    values = np.empty(len(data), object)
+    values[:] = [MaskFile(path, class_count, offset, binary) if path else None for path in annotations.masks]
+    return Labels(values, np.array([path is not None for path in annotations.masks]))
+
+
+def _are_black_and_white(paths: Sequence[Path]) -> bool:
+    step = -(-len(paths) // _SURVEYED)
+    # Empty masks say nothing, so the next sample is read if one has no others.
+    for start in range(step):
+        has_white = False
+        for path in paths[start::step]:
+            values = read_values(path)
+            if ((values != 0) & (values != VOID)).any():
+                return False
+            has_white = has_white or bool(values.any())
+        if has_white:
+            return True
+    return False

@@ -1,0 +1,159 @@
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import dfonnx
+from dfonnx.data.box_labels import box_labels
+from dfonnx.data.formats.exports import Exported, export_boxes
+from dfonnx.data.known_classes import COCO_80, COCO_91
+from dfonnx.data.loading import load_data
+from dfonnx.data.mask_labels import mask_labels
+from dfonnx.errors import DataError
+
+NOISE = np.random.default_rng(0).integers(0, 256, (20, 40, 3), np.uint8)
+BNDBOX = "<bndbox><xmin>1</xmin><ymin>2</ymin><xmax>9</xmax><ymax>8</ymax></bndbox>"
+
+
+@pytest.fixture(autouse=True)
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(files):
+    for name, content in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, np.ndarray):
+            Image.fromarray(content).save(name)
+        else:
+            Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def halves(left, right):
+    return np.array([[left] * 20 + [right] * 20] * 20, np.uint8)
+
+
+def coco(**changes):
+    annotation = {"id": 7, "image_id": 1, "category_id": 10, "bbox": [1, 2, 3, 4], "iscrowd": 1} | changes
+    images = [{"id": id, "file_name": f"{name}.jpg"} for id, name in enumerate("abz", 1)]
+    categories = [{"id": 10, "name": "Sofa"}, {"id": 2, "name": "cat"}]
+    return json.dumps({"images": images, "annotations": [annotation], "categories": categories})
+
+
+def test_coco_keeps_crowds_and_tells_empty_from_unlabelled():
+    write({f"val2017/{name}.jpg": NOISE for name in "abc"} | {"annotations/instances_val2017.json": coco()})
+    path = Path("annotations/instances_val2017.json")
+    assert load_data(path).ids == ["a.jpg", "b.jpg"]
+    data = load_data("val2017", path)
+    labels, _ = box_labels(data, COCO_91, 5)
+    first = labels.values[0]
+    assert (first.boxes.tolist(), first.classes.tolist(), first.crowd.tolist()) == ([[1, 2, 4, 6]], [63], [True])
+    assert (labels.known.tolist(), data.missing) == ([True, True, False], ["z.jpg"])
+    assert box_labels(data, [], 1)[1] == ["", "cat", "Sofa"]
+
+
+@pytest.mark.parametrize(
+    ("class_map", "classes", "unmatched"), [(None, [], ["Sofa"]), ("sofa,seat", [1], []), ("sofa,ignore", [], [])]
+)
+def test_class_map(class_map, classes, unmatched):
+    write({"a.jpg": NOISE, "c.json": coco(), "map.csv": class_map or ""})
+    data = load_data("c.json")
+    data.class_map = class_map and Path("map.csv")
+    assert box_labels(data, ["cat", "seat"], 0)[0].values[0].classes.tolist() == classes
+    assert data.unmatched == unmatched
+
+
+@pytest.mark.parametrize("val", ["images/val", "[../images/val]", "val.txt"])
+def test_yolo_yaml(val):
+    write({f"set/images/val/{name}.jpg": NOISE for name in "ab"})
+    write({"set/labels/val/a.txt": "1 .1 .2 .5 .2 .3 .9", "set/val.txt": "./images/val/a.jpg\nimages/val/b.jpg"})
+    write({"data.yaml": f"path: set\nval: {val}\nnames: {{0: cat, 1: dog}}"})
+    labels, _ = box_labels(load_data("data.yaml"), ["dog", "cat"], 0)
+    assert labels.values[0].in_pixels(40, 20).tolist() == [[4, 4, 20, 18]]
+    assert [objects.classes.tolist() for objects in labels.values] == [[0], []]
+    assert labels.known.all()
+
+
+def test_voc_folder_has_boxes_without_parts_and_masks(model):
+    person = f"<object><part><name>hand</name>{BNDBOX}</part><name>person</name><difficult>1</difficult>{BNDBOX}"
+    write({"v/JPEGImages/a.jpg": NOISE, "v/Annotations/a.xml": f"<annotation>{person}</object></annotation>"})
+    write({"v/JPEGImages/b.jpg": NOISE, "v/SegmentationClass/a.png": halves((192, 128, 128), (224, 224, 192))})
+    data = load_data("v", limit=1)
+    labels, names = box_labels(data, [], 0)
+    assert (names, labels.values[0].difficult.tolist(), data.uncut_labels) == (["person"], [True], 0)
+    assert mask_labels(data, 21, 0).values[0].read()[0, [0, -1]].tolist() == [15, -1]
+    assert load_data("v", unlabelled=True).labels is None
+    with pytest.raises(DataError, match="holds boxes, but the model is read as a classifier"):
+        dfonnx.scan(model, "v/JPEGImages", labels="v/Annotations")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("l/a.txt", "0 .5 .5 .1 .1\n\n0 20 10 4 4", "a.txt: line 3 has coordinates"),
+        ("l/a.txt", "0 .5 .5 .1 .1 .9", "line 1 is no box"),
+        ("l/a.xml", "<annotation>\n<object>\n</annotation>", "a.xml: line 3"),
+        ("l/a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation/>', "DOCTYPE"),
+        ("l.json", '{\n"images": ]', "line 2"),
+        ("l.json", coco(bbox=[1, 2, -3, 4]), "id 7 has the bbox"),
+        ("l.json", coco(category_id=3), "id 7 has the category_id 3"),
+    ],
+)
+def test_broken_annotations_are_located(name, text, message):
+    write({"p/a.jpg": NOISE, name: text})
+    with pytest.raises(DataError, match=message):
+        load_data("p", Path(name.partition("/")[0]))
+
+
+@pytest.mark.parametrize(("other", "meaning"), [(0, 1), (1, -1)])
+def test_the_whole_data_set_decides_what_255_means(other, meaning):
+    write({"p/a.jpg": NOISE, "p/b.jpg": NOISE, "p/a_mask.png": halves(0, 255), "p/b_mask.png": halves(0, other)})
+    (mask,) = mask_labels(load_data("p", Path("p"), limit=1), 2, 0).values
+    assert pickle.loads(pickle.dumps(mask)).read()[0, [0, -1]].tolist() == [0, meaning]
+
+
+@pytest.mark.parametrize("mask", [halves(0, 3), halves((0, 0, 0), (255, 0, 0))])
+def test_masks_outside_the_classes_are_named(mask):
+    write({"p/a.jpg": NOISE, "m/a.png": mask})
+    with pytest.raises(DataError, match=r"a\.png"):
+        mask_labels(load_data("p", Path("m")), 3, 0).values[0].read()
+
+
+def test_masks_are_no_photos_but_photos_of_masks_are():
+    write({"r/images/1.jpg": NOISE, "r/masks/1.png": halves(0, 1), "f/mask/1.png": NOISE, "f/bare/1.png": NOISE})
+    data = load_data("r")
+    assert (data.ids, data.labels) == (["images/1.jpg"], None)
+    assert load_data("f").labels == ["bare", "mask"]
+
+
+@pytest.mark.parametrize(("kind", "labels"), [("coco", "annotations.json"), ("yolo", "labels")])
+def test_exports_read_back(kind, labels):
+    boxes = np.array([[1.5, 2, 30, 19.25]], np.float32)
+    images = [Exported(id, 40, 20, boxes, np.ones(1), np.array([13])) for id in ("a.1.jpg", "x/a.1.jpg")]
+    write({f"p/{image.id}": NOISE for image in images} | export_boxes(kind, images, COCO_91))
+    for objects in box_labels(load_data("p", Path(labels)), COCO_80, 0)[0].values:
+        np.testing.assert_allclose(objects.in_pixels(40, 20), boxes, atol=1e-3)
+        assert objects.classes.tolist() == [11]
+
+
+def test_real_voc_photos_have_the_same_boxes_in_every_format(shared):
+    root = shared / "data/voc"
+    expected = box_labels(load_data(root), COCO_80, 0)[0].values
+    for source in ("coco_format_v1/instances_default.json", "yolo_format/obj_train_data", "yolo_format"):
+        data = load_data(root, root / "same_boxes" / source)
+        assert (len(data), data.missing) == (100, [])
+        for ours, theirs in zip(box_labels(data, COCO_80, 0)[0].values, expected, strict=True):
+            rows = [np.c_[one.classes, one.in_pixels(*theirs.size)].round(1).tolist() for one in (ours, theirs)]
+            assert sorted(rows[0]) == sorted(rows[1])
+        assert not data.unmatched
+
+
+def test_real_coco_root(shared):
+    root = shared / "data/coco"
+    assert (len(load_data(root)), load_data(root).labels) == (153, None)
+    assert len(box_labels(load_data(root / "instances.json", sample=9), COCO_80, 0)[0].values) == 9
+    masks = mask_labels(load_data(root, root / "masks_person"), 2, 0).values
+    assert max(mask.read().max() for mask in masks) == 1
