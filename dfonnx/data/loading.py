@@ -21,6 +21,7 @@ from dfonnx.data.formats.listing import listed_images
 from dfonnx.data.formats.memory import read_memory
 from dfonnx.data.formats.pairing import count_partners
 from dfonnx.data.formats.parquet import read_parquet
+from dfonnx.data.label_sizes import check_sizes
 from dfonnx.data.sampling import cut
 from dfonnx.data.sheets import WORKBOOK_SUFFIXES
 from dfonnx.data.splits import check_file_splits, check_folder_splits
@@ -76,6 +77,7 @@ def load_data(
         dataset.scale, warnings = find_scale(dataset.name, dataset.images, bit_depth)
         dataset.warnings += warnings
     cut(dataset, limit, sample, seed)
+    check_sizes(dataset)
     return dataset
 
 
@@ -173,7 +175,7 @@ def _attach_folder(dataset: Dataset, folder: Path) -> None:
         return
     kinds = {
         "VOC XML files": (voc.attach, list_files(folder, [".xml"])),
-        "YOLO text files": (yolo.attach, yolo.label_files(folder)),
+        "YOLO text files": (yolo.attach, yolo.label_files(dataset, folder)),
         "masks": (masks.attach, masks.mask_files(dataset, folder)),
     }
     counts = {kind: count_partners(dataset, files) for kind, (_, files) in kinds.items() if files}

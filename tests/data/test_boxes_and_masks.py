@@ -157,3 +157,20 @@ def test_real_coco_root(shared):
     assert len(box_labels(load_data(root / "instances.json", sample=9), COCO_80, 0)[0].values) == 9
     masks = mask_labels(load_data(root, root / "masks_person"), 2, 0).values
     assert max(mask.read().max() for mask in masks) == 1
+
+
+def test_class_folders_named_like_images_and_masks_stay_classes():
+    write({f"f/{name}/1.png": NOISE for name in ("image", "mask", "real")})
+    assert load_data("f").labels == ["image", "mask", "real"]
+
+
+def test_a_photo_named_like_a_split_keeps_its_boxes():
+    write({"p/train.jpg": NOISE, "l/train.txt": "6 .5 .5 .2 .2", "l/val.txt": "p/train.jpg"})
+    labels, names = box_labels(load_data("p", Path("l")), [], 1)
+    assert (labels.values[0].classes.tolist(), names) == ([7], [])
+
+
+def test_labels_of_other_proportions_get_a_warning():
+    write({"p/a.jpg": NOISE, "p/b.jpg": NOISE, "m/a.png": halves(0, 1)[::2, ::2], "m/b.png": halves(0, 1).T})
+    (warning,) = load_data("p", Path("m")).warnings
+    assert "other proportions than b.jpg," in warning

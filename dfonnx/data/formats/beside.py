@@ -11,13 +11,14 @@ import numpy as np
 
 from dfonnx.data.codecs import open_image
 
-PHOTO_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?|photos?)|(val|train|test)20\d\d", re.IGNORECASE)
+PHOTO_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?|photos)|(val|train|test)20\d\d", re.IGNORECASE)
 MASK_ENDING = re.compile(r"[_.-](masks?|seg|segmentation|gt|labels?|labelids|anno|annotation)$", re.IGNORECASE)
 _LABEL_FOLDER = re.compile(
     r"(.*[_ -])?(masks?|labels?|annotations?|segs?|gt|gtfine|ground[_ -]?truth|trimaps?|segmentation[a-z]*)([_ -].*)?",
     re.IGNORECASE,
 )
 _LOOKED_AT = 8
+_FEW_VALUES = 24  # a grey photo has more, however small it is
 
 
 def stem_of(id: str) -> str:
@@ -58,7 +59,7 @@ def _in_mask_folders(root: Path, ids: Sequence[str]) -> set[str]:
         files = folders[folder]
         partners = [photos[stem] for stem in map(_photo_stem, files) if stem in photos]
         if for_photos and folder in named:
-            are_masks = bool(partners) or _look_like_masks(root, files)
+            are_masks = _look_like_masks(root, files)
         else:
             are_masks = bool(partners) and _are_masks_of(root, files, partners)
         if are_masks:
@@ -91,12 +92,14 @@ def _look_like_masks(root: Path, ids: list[str]) -> bool:
 
 
 def _looks_like_mask(path: Path) -> bool:
-    """A mask has few colours, in flat regions."""
+    """A mask has very few values, or few colours in flat regions."""
     try:
         with open_image(path) as image:
             pixels = np.atleast_3d(np.asarray(image))
             if image.format == "JPEG":  # compression blurs the edges of black and white
                 return bool(((pixels < 16) | (pixels > 239)).mean() > 0.97)
+            if pixels.shape[2] == 1 and len(np.unique(pixels)) <= _FEW_VALUES:
+                return True
             has_few_colours = pixels.shape[2] == 1 or image.getcolors(256) is not None
     except Exception:  # a damaged file stays among the photos, where it is reported
         return False

@@ -33,9 +33,15 @@ class Classes:
     keypoints: bool = False  # they follow the box, and would otherwise pass for a polygon
 
 
-def label_files(folder: Path) -> list[str]:
-    files = list_files(folder, [".txt"])
-    return [file for file in files if PurePosixPath(file).name.lower().partition(".")[0] not in _NOT_LABELS]
+def label_files(dataset: Dataset, folder: Path) -> list[str]:
+    """The text files, without lists and notes. But train.txt is a label file where there is a train.jpg."""
+    stems = {PurePosixPath(id).stem for id in dataset.ids or ()}
+    files = []
+    for file in list_files(folder, [".txt"]):
+        stem = PurePosixPath(file).stem
+        if stem in stems or stem.lower().partition(".")[0] not in _NOT_LABELS:
+            files.append(file)
+    return files
 
 
 def attach(dataset: Dataset, folder: Path, files: Sequence[str]) -> None:

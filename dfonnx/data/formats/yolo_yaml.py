@@ -45,7 +45,7 @@ def _attach(dataset: Dataset, images: list[Path], folders: list[Path], classes: 
         )
     yolo.attach_files(dataset, path, files, classes)
     label_folders = filter(Path.is_dir, map(_label_folder, folders))
-    present = {folder / file for folder in label_folders for file in yolo.label_files(folder)}
+    present = {folder / file for folder in label_folders for file in yolo.label_files(dataset, folder)}
     report_missing(dataset, path, sorted(str(file) for file in present.difference(files)))
 
 
