@@ -41,7 +41,7 @@ class BoxesScores(Head):
                 normalised=_are_mostly_normalised(corners),
                 has_background=has_background,
             )
-            fits = _values_fit(corners, chances, has_background) and boxes.name != "pred_boxes"
+            fits = _values_fit(corners, chances, has_background) and "pred_boxes" not in (boxes.name, scores.name)
             readings.append((fits, "box" in boxes.name.lower(), decoder))
         if not readings:
             return None

@@ -7,13 +7,14 @@ import numpy as np
 from dfonnx.tasks.decoders.checking import check_scores
 from dfonnx.tasks.decoders.decoder import Found
 
+_TO_CORNERS = np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
+
 
 def best_classes(name: str, scores: np.ndarray, floor: float) -> Found:
     """From scores [candidate, class]: the candidates whose best class is over `floor`, its score, and that class."""
     from dfonnx_kernels.boxes import best_rows  # Numba is slow to import, and choosing a decoder does not need it
 
     scores = scores.astype(np.float32, copy=False)
-    check_scores(name, scores)
     if scores.T.flags.c_contiguous:
         # NumPy would transpose the whole head to find these.
         best, classes = np.empty(len(scores), np.float32), np.empty(len(scores), np.int32)
@@ -21,6 +22,7 @@ def best_classes(name: str, scores: np.ndarray, floor: float) -> Found:
     else:
         classes = scores.argmax(axis=1)
         best = scores[np.arange(len(scores)), classes]
+    check_scores(name, best)
     rows = np.flatnonzero(best > floor)
     return rows, best[rows], classes[rows]
 
@@ -38,8 +40,7 @@ def best_objects(name: str, objectness: np.ndarray, scores: np.ndarray, floor: f
 
 def corners(boxes: np.ndarray) -> np.ndarray:
     """From centre x, centre y, width and height."""
-    centres, halves = boxes[:, :2], boxes[:, 2:] / 2
-    return np.concatenate([centres - halves, centres + halves], axis=1)
+    return np.asarray(boxes @ _TO_CORNERS)
 
 
 def softmax(logits: np.ndarray) -> np.ndarray:

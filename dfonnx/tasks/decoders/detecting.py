@@ -16,13 +16,14 @@ def detect(decoder: Decoder, outputs: Arrays, floor: float, nms_iou: float) -> F
     boxes, scores, classes = decoder.candidates(outputs, floor)
     # A stable sort, because a quantized model's scores often tie.
     order = np.argsort(-scores, kind="stable")[: MOST_CANDIDATES if decoder.needs_nms else MOST_BOXES]
-    boxes = np.ascontiguousarray(boxes[order], np.float64)
+    boxes = np.ascontiguousarray(boxes.take(order, axis=0), np.float64)
     scores = np.minimum(scores[order].astype(np.float64), 1)  # a coarse quantizer rounds a score to over 1
     classes = classes[order].astype(np.int64)
     check_corners(decoder.name, boxes, scores)
     if len(classes) and 0 < decoder.class_count <= classes.max():
         raise misread(decoder.name, f"it gives class {classes.max()}, but names only {decoder.class_count} classes")
-    np.maximum(boxes[:, 2:], boxes[:, :2], out=boxes[:, 2:])
+    for axis in (0, 1):  # a poor guess that is inside out becomes an empty box
+        np.maximum(boxes[:, axis + 2], boxes[:, axis], out=boxes[:, axis + 2])
     if not decoder.needs_nms:
         return boxes, scores, classes
 

@@ -56,8 +56,8 @@ class Nms(Head):
         )
 
     def candidates(self, outputs: Arrays, floor: float) -> Found:
-        boxes, scores, labels, *count = (np.ravel(outputs[output.name]) for output in self.outputs)
-        boxes = boxes.reshape(-1, 4)
+        boxes: np.ndarray = outputs[self.outputs[0].name].reshape(-1, 4)
+        scores, labels, *count = (np.ravel(outputs[output.name]) for output in self.outputs[1:])
         if not len(boxes) == len(scores) == len(labels):
             raise checking.misread(self.name, "its boxes, scores and labels differ in number")
         is_real = labels >= 0  # some exporters pad with -1

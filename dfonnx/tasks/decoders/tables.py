@@ -11,6 +11,7 @@ from dfonnx.tasks.decoders import evidence, grids, ultralytics
 
 QUIET = 0.02  # most candidates are background, where a class's own score stays under this
 ANCHORS_PER_CELL = 3
+LONGEST_FINAL_ROW = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,9 @@ def tables(clues: Clues, least_scores: int) -> list[Table]:
         count, width = output.shape[::-1] if transposed else output.shape
         if width - masks < 4 + least_scores:
             continue
+        # Read sideways, a few finished boxes over rows of padding would pass for candidates with scores of 0.
+        if transposed and count - masks in range(4, LONGEST_FINAL_ROW + 1) and count < width:
+            continue
         images = [sample.T if transposed else sample for sample in clues.samples[output.name]]
         rows = np.concatenate(images).astype(np.float32)
         found.append(Table(output, transposed, count, rows[:, :4], rows[:, 4 : width - masks], clues.size))
@@ -90,7 +94,7 @@ def has_objectness(table: Table, names: tuple[str, ...]) -> bool | None:
         return True
     # Under an objectness, a class's score is never trained on the background, and an object raises both.
     confident = table.scores > evidence.CONFIDENT
-    first, other = confident[:, 0], confident[:, 1:].any(axis=1)
+    first, other = confident[:, 0], np.asarray(confident[:, 1:].any(axis=1))
     is_quiet = np.median(table.scores.max(axis=1)) < QUIET
     if is_quiet and not (first & other).any() and (table.anchor_free or confident.any()):
         return False

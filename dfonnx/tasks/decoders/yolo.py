@@ -43,4 +43,5 @@ class Yolo(Head):
         table = outputs[self.outputs[0].name]
         table = table.T if self.transposed else table
         rows, scores, classes = best_classes(self.name, table[:, 4 : 4 + self.class_count], floor)
-        return corners(self.in_pixels(table[rows, :4])), scores, classes
+        boxes = table.T[:4].take(rows, axis=1).T
+        return corners(self.in_pixels(boxes)), scores, classes
