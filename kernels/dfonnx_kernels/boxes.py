@@ -10,15 +10,14 @@ from dfonnx_kernels.jit import kernel
 @kernel
 def best_rows(scores: np.ndarray, best: np.ndarray, rows: np.ndarray) -> None:
     """Fill `best` with each column's largest score, and `rows` with its row. The earlier row wins a tie."""
-    for column in range(scores.shape[1]):
-        best[column], rows[column] = scores[0, column], 0
+    best[:] = scores[0]
+    rows[:] = 0
     for row in range(1, len(scores)):
-        line, number = scores[row], np.int32(row)
-        for column in range(len(line)):
-            # Rows only grow, so the maximum records a winner without a branch, and the loop vectorises.
-            wins = line[column] > best[column]
-            rows[column] = max(rows[column], number if wins else np.int32(0))
-            best[column] = max(best[column], line[column])
+        for column in range(scores.shape[1]):
+            score = scores[row, column]
+            if score > best[column]:
+                best[column] = score
+                rows[column] = row
 
 
 @kernel

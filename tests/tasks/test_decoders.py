@@ -69,6 +69,14 @@ def test_finished_rows_are_not_read_sideways():
     assert [decoder.name for decoder in fitting(heads.clues(outputs))] == ["rows"]
 
 
+def test_boxes_come_best_first_and_ties_keep_their_order():
+    outputs = heads.rows6()
+    scores = np.random.default_rng(0).integers(1, 9, 300) / 8
+    outputs["output0"][:] = [(0, 0, 50, 50, score, row) for row, score in enumerate(scores)]
+    classes = detect(chosen(heads.clues(outputs)), outputs, 0.01, 0.65)[2]
+    np.testing.assert_array_equal(classes, np.argsort(-scores, kind="stable")[:100])
+
+
 def test_where_two_fit_the_user_or_the_names_decide():
     outputs = heads.yolov5(per_cell=1)
     with pytest.raises(SettingsError, match="--decoder yolo or --decoder yolov5"):

@@ -14,8 +14,7 @@ MOST_BOXES = 100
 def detect(decoder: Decoder, outputs: Arrays, floor: float, nms_iou: float) -> Found:
     """Boxes [n, 4] as left, top, right, bottom in input pixels, their scores and their classes, best first."""
     boxes, scores, classes = decoder.candidates(outputs, floor)
-    # A stable sort, because a quantized model's scores often tie.
-    order = np.argsort(-scores, kind="stable")[: MOST_CANDIDATES if decoder.needs_nms else MOST_BOXES]
+    order = _best_first(scores)[: MOST_CANDIDATES if decoder.needs_nms else MOST_BOXES]
     boxes = np.ascontiguousarray(boxes.take(order, axis=0), np.float64)
     scores = np.minimum(scores[order].astype(np.float64), 1)  # a coarse quantizer rounds a score to over 1
     classes = classes[order].astype(np.int64)
@@ -32,3 +31,12 @@ def detect(decoder: Decoder, outputs: Arrays, floor: float, nms_iou: float) -> F
     kept = np.empty(MOST_BOXES, np.int64)
     kept = kept[: suppress(boxes, classes, float(nms_iou), kept)]
     return boxes[kept], scores[kept], classes[kept]
+
+
+def _best_first(scores: np.ndarray) -> np.ndarray:
+    """The order of positive scores. The earlier wins a tie, which a quantized model has many of."""
+    if scores.dtype != np.float32:
+        return np.argsort(-scores, kind="stable")
+    # Positive floats sort as their bits do. With the position in the low half, the fast, unstable sort will serve.
+    keys = (-scores.view(np.int32).astype(np.int64) << 32) + np.arange(len(scores))
+    return np.sort(keys) & 0xFFFFFFFF
