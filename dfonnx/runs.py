@@ -21,7 +21,7 @@ from dfonnx.version import FORMAT
 
 RESULT, REPORT = "result.json", "report.html"
 JUNIT, SUMMARY, SELECTED = "junit.xml", "summary.md", "selected.csv"
-EDITABLE = (SELECTED,)
+EDITABLE = (SELECTED, "annotations.json", "labels/")  # how the names start of files that users fill in
 PARTIAL = "partial"  # the folder, inside a complete run, of an interrupted one that would have replaced it
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tests import graphs, reference
+from tests import graphs, reference, scenes
 
 COUNT = 120
 # The top right pixel of every clean image is white and its neighbours black, which no mutation leaves as it is.
@@ -30,6 +30,11 @@ class Subject:
             values = VALUE_FAULTS[fault](net, values, self.width)
         return net.model(net.op("Reshape", values, [0, 2, -1]) if self.options["task"] == "tensor" else values)
 
+    def data(self, folder):
+        """As a gate's arguments."""
+        labels = self.labels()
+        return {"data": PIXELS if labels is None else (PIXELS, labels)}
+
     def labels(self):
         values, task = reference.run(self.build(), PIXELS), self.options["task"]
         if task == "classification":
@@ -50,7 +55,28 @@ class Subject:
         return np.median(self._features() @ self._weights(), axis=0)
 
 
+@dataclass(frozen=True)
+class SceneSubject:
+    """It finds the red and the green patch of each scene."""
+
+    options: dict
+
+    def build(self, fault=None):
+        net = graphs.Net(("N", 3, scenes.SIDE, scenes.SIDE))
+        logits = scenes.logits(net)
+        logits = SCENE_FAULTS[fault](net, logits) if fault else logits
+        return net.model(*scenes.box_head(net, logits)) if self.options["task"] == "detection" else net.model(logits)
+
+    def data(self, folder):
+        pixels, masks = scenes.scenes(24)
+        pixels[:, :2, -2:], pixels[:, 0, -1] = 0, 200
+        images, labels = scenes.write(folder, pixels, masks)
+        return {"data": images, "labels": scenes.coco(folder, masks) if self.options["task"] == "detection" else labels}
+
+
 SUBJECTS = {
+    "detection": SceneSubject({"task": "detection", "decoder": "boxes-scores", "classes": scenes.NAMES[1:]}),
+    "segmentation": SceneSubject({"task": "segmentation"}),
     "classification": Subject(4, {"task": "classification"}),
     "binary": Subject(1, {"task": "binary"}),
     "multilabel": Subject(3, {"task": "multilabel"}),
@@ -64,10 +90,11 @@ def _random(net, maps):
     return net.op("Mul", maps, net.op("Cast", keep, to=1))
 
 
-def _nan_on_mutants(net, values, _):
-    corner = net.op("Slice", "x", [0, 6], [1, 8], [2, 3])
+def _nan_on_mutants(net, values, width=None):
+    corner = net.op("Slice", "x", [0, 0, -2], [1, 1, 99], [1, 2, 3])
     gap = net.op("Abs", net.op("Sub", net.op("Flatten", corner), np.float32([0, 200 / 255])))
     root = net.op("Sqrt", net.op("Sub", np.float32(1e-3), net.op("ReduceMax", gap, axes=[1])))
+    root = root if width else net.op("Reshape", root, [-1, 1, 1, 1])
     return net.op("Add", values, net.op("Mul", root, np.float32(0)))
 
 
@@ -88,5 +115,18 @@ VALUE_FAULTS = {
     "permuted": lambda net, values, width: (
         net.op("Gather", values, np.roll(np.arange(width), 1), axis=1) if width > 1 else net.op("Neg", values)
     ),
+}
+SCENE_FAULTS = {
+    "random": _random,
+    "batch-mixing": lambda net, maps: net.op(
+        "Reshape", net.op("Transpose", maps, perm=[1, 0, 2, 3]), [-1, 3, scenes.SIDE, scenes.SIDE], into="mix"
+    ),
+    "nan": lambda net, maps: net.op("Mul", maps, np.float32(np.nan)),
+    "nan on mutants": _nan_on_mutants,
+    "constant": lambda net, maps: net.op(
+        "Add", net.op("Mul", maps, np.float32(0)), 20 * np.eye(3)[scenes.scenes(1)[1][0]].transpose(2, 0, 1) - 10
+    ),
+    "tied": lambda net, maps: net.op("Min", maps, np.float32(-1e3)),
+    "permuted": lambda net, maps: net.op("Gather", maps, [0, 2, 1], axis=1),
 }
 FAULTS = [*VALUE_FAULTS, *MAP_FAULTS]

@@ -1,7 +1,6 @@
 """Users' own models, preprocessing, providers and techniques."""
 
 import gc
-import json
 import threading
 import traceback
 import weakref
@@ -216,8 +215,7 @@ def test_a_provider_that_leaves_everything_to_the_cpu_gives_no_verdict(run, mode
     done = run("gate", model, npz, "--min-accuracy", 0.5, "--provider", "coreml")
     assert (done.returncode, "leaves all the convolutions to the CPU" in done.stderr) == (3, True)
     Path("dfonnx.toml").write_text('provider = "coreml"\n[baseline]\nprovider = "cpu"')
-    result = json.loads(run("compare", model, model, npz, "--json").stdout)
-    assert sum("leaves all the convolutions" in warning for warning in result["warnings"]) == 1
+    assert run("compare", model, model, npz).returncode == 3
 
 
 class Inverted:

@@ -3,13 +3,15 @@
     python tools/bench.py scan lenet5.onnx resnet20.onnx resnet50.onnx
     python tools/bench.py kernels
     python tools/bench.py release OTHER_CHECKOUT lenet5.onnx resnet20.onnx
+    python tools/bench.py detector yolov8n.onnx instances.json
 
-Models are float NCHW classifiers, and the images are generated. Every time is a median of interleaved rounds.
+Unless data is given, models are float NCHW classifiers, and the images are generated.
+Every time is a median of interleaved rounds.
 """
 
 import argparse
 
-from benchmarks import kernels, release, scaling, scan, variants
+from benchmarks import detection, kernels, release, scaling, scan, variants
 
 BENCHMARKS = {
     "scan": scan.run,
@@ -20,6 +22,8 @@ BENCHMARKS = {
     "fuzz": scaling.fuzz,
     "startup": scaling.startup,
     "huge": scaling.huge,
+    "detector": detection.speed,
+    "gate-memory": detection.memory,
     "variants": variants.run,
     "release": release.run,
 }

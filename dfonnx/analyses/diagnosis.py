@@ -15,8 +15,9 @@ _REINSTALL = "Run pip uninstall onnxruntime onnxruntime-gpu, then pip install on
 
 
 def doctor() -> Diagnosis:
-    builds = sorted(set(metadata.packages_distributions().get("onnxruntime", ())))
-    wheels = [f"{name} {_version(name)}" for name in builds]
+    others = importlib.metadata.packages_distributions().get("onnxruntime", ())
+    builds = dict.fromkeys(["onnxruntime", "onnxruntime-gpu", *(name.replace("_", "-") for name in others)])
+    wheels = [f"{name} {version}" for name in builds if (version := _version(name))]
     findings = [Diagnostic("dfonnx", True, f"{VERSION}, on Python {platform.python_version()}")]
     clash = f"{' and '.join(wheels)} are both installed, and overwrite each other. {_REINSTALL}"
     findings.append(Diagnostic("ONNX Runtime", len(wheels) < 2, clash if len(wheels) > 1 else "".join(wheels)))

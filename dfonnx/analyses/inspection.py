@@ -53,5 +53,6 @@ def _describe(study: Study[ModelSettings], names: Sequence[str | None], written:
         feature_maps=sum(layer.channels for layer in layers),
         layers=layers,
         written=written,
+        decoder=study.task.settings().get("decoder"),
         findings=examine(study, study.subject),
     )

@@ -22,6 +22,7 @@ from dfonnx.runtime.batches import Batch
 from dfonnx.runtime.executor import Source
 from dfonnx.settings.options import pick
 from dfonnx.settings.shared import ModelSettings
+from dfonnx.settings.techniques import DECODERS
 from dfonnx.tasks.predictions import as_rows
 
 PICTURES = 48
@@ -39,7 +40,9 @@ def replay(model: AnyModel, run: str | os.PathLike[str], settings: ModelSettings
     given = {name: value for name, value in pick(settings, ModelSettings).items() if value is not None}
     settings = ModelSettings(**_inherited(saved, loaded, settings) | given)
     with open_study("replay", loaded, saved.images, settings) as opened:
-        study = replace(opened, names=opened.names or list(saved.result["class_names"])[: opened.task.class_count])
+        study = replace(
+            opened, names=opened.names or list(saved.result["class_names"])[: opened.task.class_count or None]
+        )
         judged = judge_saved(study, saved)
         failing = np.flatnonzero(judged.failing).tolist()
         pictures = portraits(study, failing, PICTURES)
@@ -80,7 +83,15 @@ def _inherited(saved: Saved, model: Model | ModelFunction, settings: ModelSettin
             f"The run in {saved.folder} used the function {old['preprocess']} as preprocess, and no code is saved. "
             "Give it again, as dfonnx.replay(model, run, preprocess=...), or give --scale, --mean and --std."
         )
-    options = {name: old.get(name) for name in ("task", "threshold", "tolerance")}
+    options = {name: old.get(name) for name in ("task", "threshold", "tolerance", "nms_iou")}
+    if old.get("decoder") not in (None, *DECODERS) and not settings.decoder:
+        raise SettingsError(
+            f"The run in {saved.folder} used your own decoder, {old['decoder']}, and a saved run may not load code. "
+            "Give it again with --decoder."
+        )
+    # Another model may have another head of the same shape, which the run's decoder would misread.
+    same_head = not isinstance(model, Model) or model.sha256 == saved.result["model"]["sha256"]
+    options["decoder"] = old.get("decoder") if same_head and old.get("decoder") in DECODERS else None
     is_integer, is_open, outputs = False, True, [old.get("output")] if old.get("model_function") else []
     if isinstance(model, Model):
         extras = {port.name for port in inputs_of(model.proto)}

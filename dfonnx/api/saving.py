@@ -18,7 +18,7 @@ def save(result: Result, out: Path | None) -> None:
     folder = out / runs.PARTIAL if result.partial and runs.is_complete(out) else out
     files = result.attachments | report.documents(result, folder)
     result.files = sorted([*files, runs.RESULT])
-    result.checksums = {name: runs.checksum(files[name]) for name in runs.EDITABLE if name in files}
+    result.checksums = {name: runs.checksum(files[name]) for name in files if name.startswith(runs.EDITABLE)}
     runs.save_run(folder, files | {runs.RESULT: result.to_json().encode()})
     result.folder = folder
     if result.command == "fuzz" and not result.partial:

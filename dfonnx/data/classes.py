@@ -17,7 +17,10 @@ _HEADER = re.compile(r"(class|classes|label|labels|name|names|category|(class|la
 
 
 def read_classes(source: Any, count: int) -> list[str]:
-    """`count` names in output order: one a line, one line of them, a table of index and name, or JSON."""
+    """`count` names in output order: one a line, one line of them, a table of index and name, or JSON.
+
+    A count of 0 takes as many as there are.
+    """
     name = str(source) if isinstance(source, Path) else "--classes"
     if not isinstance(source, Path):
         readings = [[str(entry) for entry in source]] if isinstance(source, Sequence) else [[]]
@@ -25,6 +28,7 @@ def read_classes(source: Any, count: int) -> list[str]:
         readings = [_from_json(source)]
     else:
         readings = _from_text(source, count)
+    count = count or len(readings[0])
     names = next((names for names in readings if len(names) == count and all(names)), None)
     if names is None and len(readings[0]) == count:
         raise DataError(f"{name} has no name for class {readings[0].index('')}. Give every class one.")
@@ -46,7 +50,7 @@ def _from_text(path: Path, count: int) -> list[list[str]]:
     numbered = _numbered(rows)
     if numbered and len(numbered) >= len(rows) - 4:
         return [numbered]
-    if len(lines) == 1 and count > 1:
+    if len(lines) == 1 and count != 1:
         return [rows[0]]
     names = [_unquoted(line.strip(",;\t")) for line in lines]
     headers = [at for at, name in enumerate(names[:3]) if _HEADER.fullmatch(name)]

@@ -12,7 +12,7 @@ from dfonnx import runs
 from dfonnx.results.base import Result
 
 BUDGET = 2_500_000
-SIDE = 224
+SIDE = 320
 LOSSLESS_BYTES = 12_000
 
 
@@ -29,7 +29,7 @@ class Pictures:
             content = result.attachments.get(name) or (path.read_bytes() if path else b"")
             image, kind = Image.open(io.BytesIO(content), formats=["PNG"]), "png"
             if len(content) > LOSSLESS_BYTES:
-                image.thumbnail((SIDE, SIDE))
+                image.thumbnail((2 * SIDE + 8, SIDE))
                 image.convert("RGB").save(file := io.BytesIO(), kind := "jpeg", quality=82)
                 content = file.getvalue()
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):

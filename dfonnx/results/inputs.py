@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dfonnx.results.base import Answer, ModelFile, Rate, Result
 
@@ -28,6 +28,9 @@ class Evaluation:
     apfd: float | None
     faults: int
     pool_error_rate: float
+    # For an image, such as its missed and false boxes. Where it can have only one, these equal the two rates.
+    mistakes: float | None = None
+    pool_mistakes: float | None = None
 
 
 @dataclass(kw_only=True)
@@ -57,6 +60,11 @@ class Failure:
     # The answer on the source, which is its label if it has one. With a baseline, `expected` is what that says on the
     # mutant, and may be another.
     clean: Answer = None
+    # For boxes and masks, whose `expected` and `predicted` are in the pixels of `image`:
+    kind: str | None = None  # lost, spurious, class or region
+    class_index: int | None = None  # of that object or region
+    size: str | None = None  # small, medium or large
+    pictures: list[str] = field(default_factory=list)  # the source and the mutant, with the answers drawn on them
 
     @property
     def right_answer(self) -> Answer:
@@ -83,6 +91,9 @@ class Group:
 class Triage:
     by_operator: list[Group]
     by_fault_type: list[Group]
+    by_kind: list[Group] = field(default_factory=list)
+    by_class: list[Group] = field(default_factory=list)
+    by_size: list[Group] = field(default_factory=list)
 
 
 @dataclass(kw_only=True)

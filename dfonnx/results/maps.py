@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dfonnx.results.base import Result
 
@@ -30,6 +30,7 @@ class Slice:
     mutants: int
     flip_rate: float | None
     accuracy: float | None
+    metrics: dict[str, float] | None = field(default=None, kw_only=True)  # with box or mask labels
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class ScanResult(Result):
     operators: dict[str, OperatorScore]
     non_finite: int  # inputs and mutants whose output held NaN or infinity
     examples: list[MapExample]
+    mutated_metrics: dict[str, float] | None = None  # `metrics` on the mutants
 
 
 @dataclass(kw_only=True)

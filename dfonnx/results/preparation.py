@@ -27,6 +27,7 @@ class InspectResult(Result):
     feature_maps: int
     layers: list[LayerInfo]
     written: str | None = None  # the exposed model's path
+    decoder: str | None = None  # of a detector
     findings: list[Finding] = field(default_factory=list)
 
 
@@ -38,6 +39,7 @@ class Preprocessing:
     bgr: bool
     fit: str
     resize: int | None
+    pad_value: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class Trial:
     recipe: str
     preprocessing: Preprocessing
     label_offset: int
-    accuracy: float
+    accuracy: float  # or what the result's `measure` names
 
 
 @dataclass(kw_only=True)
@@ -57,6 +59,7 @@ class InitResult(Result):
     accuracy: float | None
     trials: list[Trial]  # best first
     toml: str
+    measure: str = "accuracy"  # what the trials are scored by: also AP, mIoU or, without labels, confidence
     written: str | None
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dfonnx.results.base import Answer, Finding, ModelFile, Result
+from dfonnx.results.base import Answer, Finding, ModelFile, Rate, Result
 from dfonnx.results.maps import Accuracy
 
 
@@ -68,6 +68,38 @@ class Origin:
     explanation: str
 
 
+@dataclass(frozen=True)
+class MetricChange:
+    name: str
+    baseline: float
+    candidate: float
+    drop: Rate  # with its paired interval
+
+
+@dataclass(frozen=True)
+class ErrorCount:
+    type: str
+    baseline: int  # 0 without labels, where the baseline's answers stand in for them
+    candidate: int
+
+
+@dataclass(frozen=True)
+class ClassLoss:
+    index: int
+    metric: Pair | None  # the leading one, with labels
+    errors: list[ErrorCount]
+
+
+@dataclass(frozen=True)
+class Breakdown:
+    """What a detector or segmenter has lost."""
+
+    changes: list[MetricChange]
+    errors: list[ErrorCount]
+    classes: list[ClassLoss]  # the worst first
+    explanation: str
+
+
 @dataclass(kw_only=True)
 class CompareResult(Result):
     main_table = "layers"
@@ -85,6 +117,9 @@ class CompareResult(Result):
     quantizers: list[Clipping]
     origin: Origin | None
     findings: list[Finding] = field(default_factory=list)
+    breakdown: Breakdown | None = None
+    agreement_measure: str = "accuracy"  # what `agreement` is against the baseline's answers: also F1 or mIoU
+    agreement_interval: list[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -111,6 +146,7 @@ class GateResult(Result):
     baseline: ModelFile | None
     origin: Origin | None
     findings: list[Finding] = field(default_factory=list)
+    breakdown: Breakdown | None = None
 
     @property
     def failed(self) -> bool:

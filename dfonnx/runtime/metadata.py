@@ -13,7 +13,7 @@ from dfonnx.runtime.feeding import Feed, make_feed
 from dfonnx.settings.shared import PREPROCESSING, ModelSettings
 from dfonnx.tasks.decoders import ultralytics
 
-_ULTRALYTICS_FIT = {"fit": "letterbox", "pad_value": 114}
+ULTRALYTICS_PAD = 114
 
 # The standard makes both keys and values case-insensitive.
 _RANGE = "image.nominalpixelrange"
@@ -33,11 +33,11 @@ def feed_with_metadata(
     model: Model, image: ImageInput, shape: tuple[int, int, int], settings: ModelSettings
 ) -> tuple[Feed, list[str]]:
     """A feed that follows the model's metadata if the user gives no preprocessing at all, and warnings."""
+    given, (settings, warnings) = settings, _with_letterbox(model, settings)
     plain = make_feed(model, image, shape, settings)
     if settings.preprocess:
-        return plain, []
+        return plain, warnings
     options, understood, unusable = _read(model, image, shape[2])
-    warnings = []
     if unusable:
         warnings.append(
             f"dfonnx cannot apply this metadata of {model.name}: {', '.join(unusable)}. "
@@ -46,7 +46,7 @@ def feed_with_metadata(
     if not options:
         return plain, warnings
     described = f"metadata of {model.name} ({', '.join(understood)})"
-    if not _gives_preprocessing(settings):
+    if not _gives_preprocessing(given):
         warnings.append(f"The {described} sets the default preprocessing. Any preprocessing option replaces it.")
         return make_feed(model, image, shape, replace(settings, **options)), warnings
     if _contradicts(plain, options):
@@ -58,10 +58,20 @@ def feed_with_metadata(
 
 
 def declared_size(model: Model, settings: ModelSettings) -> tuple[int, int] | None:
-    """The input size that the metadata gives, if the user gives no preprocessing at all."""
-    if settings.preprocess or _gives_preprocessing(settings):
-        return None
-    return ultralytics.input_size(_entries(model))
+    return None if settings.size else ultralytics.input_size(_entries(model))
+
+
+def _with_letterbox(model: Model, settings: ModelSettings) -> tuple[ModelSettings, list[str]]:
+    """Ultralytics' detectors are trained on letterboxed images, whatever their size and scale."""
+    entries = _entries(model)
+    if entries.get("task") not in ultralytics.BOX_TASKS or "names" not in entries:
+        return settings, []
+    if not (settings.fit or settings.resize or settings.preset or settings.preprocess):
+        return replace(settings, fit="letterbox", pad_value=settings.pad_value or ULTRALYTICS_PAD), []
+    if settings.preprocess or (settings.fit, settings.pad_value) == ("letterbox", ULTRALYTICS_PAD):
+        return settings, []
+    flags = f"--fit letterbox --pad-value {ULTRALYTICS_PAD}"
+    return settings, [f"{model.name} is an Ultralytics export, which expects {flags}, but other options are given."]
 
 
 def _entries(model: Model) -> dict[str, str]:
@@ -84,10 +94,6 @@ def _read(model: Model, image: ImageInput, channels: int) -> tuple[dict[str, Any
         elif meaning:
             understood.append(f"{entry.key} {entry.value}")
             options |= meaning
-    entries = _entries(model)
-    if entries.get("task") in ultralytics.BOX_TASKS and "names" in entries:
-        understood.append(f"Ultralytics' task {entries['task']}: a letterbox padded with 114")
-        options |= _ULTRALYTICS_FIT
     return options, understood, unusable
 
 
@@ -97,9 +103,6 @@ def _gives_preprocessing(settings: ModelSettings) -> bool:
 
 
 def _contradicts(feed: Feed, options: dict[str, Any]) -> bool:
-    if any(getattr(feed.frame, name) != options[name] for name in _ULTRALYTICS_FIT if name in options):
-        return True
-    options = {name: value for name, value in options.items() if name not in _ULTRALYTICS_FIT}
     used, channels = feed.normalisation, feed.frame.channels
     declared = replace(used, mean=(0.0,), std=(1.0,)) if "scale" in options else used
     declared = replace(declared, **options)
@@ -110,6 +113,4 @@ def _as_flags(options: dict[str, Any]) -> str:
     flags = [f"--{name} {np.ravel(options[name])[0]:.8g}" for name in ("scale", "mean") if name in options]
     if "bgr" in options:
         flags.append("--bgr" if options["bgr"] else "--no-bgr")
-    if "fit" in options:
-        flags.append(f"--fit {options['fit']} --pad-value {options['pad_value']}")
     return " ".join(flags)

@@ -226,7 +226,11 @@ ANALYSES = {
         PREPARE, "What does this tool do? Try it on a bundled model.", "demonstration:demo", RunSettings, arguments=()
     ),
     "init": Command(
-        PREPARE, "Which preprocessing does my model need?", "preprocessing:init", InitSettings, always_saved=False
+        PREPARE,
+        "Which preprocessing does my model need?",
+        "preprocessing.command:init",
+        InitSettings,
+        always_saved=False,
     ),
     "inspect": Command(
         PREPARE,

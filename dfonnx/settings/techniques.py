@@ -89,6 +89,8 @@ DECODERS = {
 
 # Without --task, a model gets the first that recognises it. `tensor` takes any.
 TASKS = {
+    "detection": Technique("detection:Detection", package="dfonnx.tasks"),
+    "segmentation": Technique("segmentation:Segmentation", package="dfonnx.tasks"),
     "binary": Technique("binary:Binary", package="dfonnx.tasks"),
     "regression": Technique("regression:Regression", package="dfonnx.tasks"),
     "multilabel": Technique("multilabel:Multilabel", package="dfonnx.tasks"),

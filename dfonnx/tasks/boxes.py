@@ -17,7 +17,7 @@ IN_VIEW = 0.7  # the share of an object that must stay in view, uncovered, for i
 
 @dataclass(frozen=True, eq=False)
 class Boxes:
-    """Each array has a row for each box. A model's come best first, and a label's all score 1."""
+    """Each array has a row for each box. A model's come best first. A label's all score 1, and no other box does."""
 
     boxes: np.ndarray  # left, top, right, bottom
     scores: np.ndarray
@@ -30,7 +30,7 @@ class Boxes:
     @classmethod
     def found(cls, boxes: np.ndarray, scores: np.ndarray, classes: np.ndarray, frame: Transform | None) -> Boxes:
         plain = np.zeros(len(boxes), bool)
-        return cls(boxes, scores, classes, plain, plain, frame)
+        return cls(boxes, np.minimum(scores, np.nextafter(1.0, 0)), classes, plain, plain, frame)
 
     @classmethod
     def labelled(cls, objects: Objects, width: int, height: int) -> Boxes:
@@ -56,6 +56,9 @@ class Boxes:
 
     def above(self, score: float) -> Boxes:
         return self[self.scores >= score]
+
+    def without_labels(self) -> Boxes:
+        return self[self.scores < 1]
 
     def clipped(self, region: np.ndarray) -> Boxes:
         return replace(self, boxes=np.clip(self.boxes, np.tile(region[:2], 2), np.tile(region[2:], 2)))

@@ -17,7 +17,7 @@ class Mutated:
     mutant: np.ndarray
     predictions: Predictions  # on the mutant alone
     expected: Any  # the answer that it should have given: the clean one, or a baseline's on the mutant
-    clean: Any  # the same for the source, if it is known
+    clean: Any  # the same for the source
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ def infer_task(clues: Clues) -> tuple[Task, list[str]]:
         kind, note = next((each, note) for each, note in guesses if note is not None)
     task = kind.build(clues)
     notes = [note] if note else []
-    if len(task.outputs) == 1 < len(clues.useful):
+    if len(task.outputs) == 1 < len(clues.useful) and task.by_position:
         names, chosen = some(output.name for output in clues.useful), task.outputs[0].name
         notes.insert(0, f"Of the outputs {names}, '{chosen}' is taken as the answer. Change that with --output.")
     return task, notes

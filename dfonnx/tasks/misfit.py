@@ -12,6 +12,7 @@ from dfonnx.tasks.wording import class_title
 CHANCE = 0.1  # the share of the way from guessing to perfection under which a model is only guessing
 FEWEST = 10  # images outside the commonest class. A good model can miss all of a few
 FEWEST_IN_CLASS = 5
+ACCIDENT, FEW_SCENES = 0.02, 10
 _REMEDY = "Check the order of the outputs, and the preprocessing: dfonnx init MODEL DATA finds it."
 
 
@@ -73,3 +74,10 @@ def unrelated(truth: np.ndarray, answers: np.ndarray, judged: np.ndarray) -> Fau
     best = float(np.diag(likeness).max())
     words = f"no output follows its label: the best correlation is {best:.2f}"
     return Fault("chance_accuracy", best, CHANCE, words, _REMEDY) if best < CHANCE else None
+
+
+def finds_nothing_right(title: str, value: float, images: int) -> Fault | None:
+    """Boxes or masks that meet their labels no more than by accident."""
+    if images < FEW_SCENES or value >= ACCIDENT:
+        return None
+    return Fault("chance_accuracy", value, ACCIDENT, f"{title} is only {value:.1%}", _REMEDY)

@@ -21,6 +21,8 @@ from dfonnx.tasks.tolerant import DEFAULT, Tolerant, tolerance_for
 if TYPE_CHECKING:
     from dfonnx.tasks.losses import Losses
 
+SPREAD_SAMPLE = 256
+
 
 @dataclass(frozen=True)
 class Regression(Tolerant):
@@ -47,11 +49,11 @@ class Regression(Tolerant):
             raise SettingsError(f"A regression needs outputs of one size, not {some(ragged)}. Use --task tensor.")
         return cls(outputs, *tolerance_for(clues, cls.kind, sum(output.size for output in outputs)))
 
-    def settled(self, sample: Callable[[], Predictions]) -> tuple[Self, list[str]]:
+    def settled(self, sample: Callable[[int], Predictions]) -> tuple[Self, list[str]]:
         """Without --tolerance, a quarter of each output's spread on the data."""
         if self.given:
             return self, []
-        seen = sample()
+        seen = sample(SPREAD_SAMPLE)
         spread = seen.rows[seen.finite].astype(float).std(axis=0) if seen.finite.any() else np.zeros(1)
         task = replace(self, tolerance=tuple(float(f"{value / 4:.2g}") or DEFAULT for value in spread))
         return task, [task._note("absolute")]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from dfonnx.data.labels import Labels
-from dfonnx.tasks.metrics.metric import Measurement
+from dfonnx.tasks.metrics.metric import Measurement, values_of
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.task import Task
 
@@ -40,8 +40,7 @@ class Tally:
 
     @property
     def values(self) -> dict[str, float]:
-        values = {name: measurement.value for name, measurement in self.measured.items()}
-        return {name: value for name, value in values.items() if value is not None}
+        return values_of(self.measured)
 
     @property
     def accuracy(self) -> float | None:

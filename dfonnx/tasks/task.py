@@ -40,6 +40,8 @@ class Task(ABC):
     operators: ClassVar[str] = "photometric"
     options: ClassVar[tuple[str, ...]] = ()  # those of TASK_OPTIONS that it reads
     bulky: ClassVar[bool] = False  # its answers are too large to keep for every image, so they are computed again
+    # For `doubt`: how many mutants, at which share of a full mutation, and whether every other one is mirrored.
+    weak_mutants: ClassVar[tuple[int, float, bool]] = (12, 0.2, False)
     draws: ClassVar[bool] = False  # its answers have a place in the image
     by_position: ClassVar[bool] = True  # two models' outputs are compared one by one, in their order
     relative: ClassVar[bool] = True  # a saved failure's right answer is whatever the model says on its source
@@ -57,9 +59,13 @@ class Task(ABC):
     @abstractmethod
     def build(cls, clues: Clues) -> Self: ...
 
-    def settled(self, sample: Callable[[], Predictions]) -> tuple[Self, list[str]]:
-        """The task with what depends on the data filled in, and what the user should know of that."""
+    def settled(self, sample: Callable[[int], Predictions]) -> tuple[Self, list[str]]:
+        """With what depends on the data filled in from a `sample` of so many images, and notes for the user."""
         return self, []
+
+    def alternatives(self, clues: Clues) -> list[dict[str, Any]]:
+        """Options under which the model might be better understood, for `init` to try."""
+        return []
 
     def settings(self) -> dict[str, Any]:
         """The values of its options, as a run records them."""
@@ -169,6 +175,10 @@ class Task(ABC):
         """The answer as the cells of a label table, if it can be one."""
         return [] if answer is None else list(answer) if isinstance(answer, list) else [answer]
 
+    def export(self, form: str, ids: Sequence[str], answers: np.ndarray, names: list[str]) -> dict[str, bytes]:
+        """These images' answers as labels to correct: files by their paths in the run folder."""
+        raise SettingsError(f"--export {form} needs boxes, and this is a {self.kind} task. Drop it, or set --decoder.")
+
     def count_fault_types(self, truth: np.ndarray, answers: np.ndarray) -> int:
         """How many kinds of mistake these wrong answers show."""
         return 0
@@ -234,12 +244,16 @@ class Task(ABC):
         """A sign, in the `votes` on all the images, that the model finds nothing at all."""
         return None
 
-    def assurance(self, predictions: Predictions) -> np.ndarray | None:
-        """How sure it is of what it finds in each image, if that can tell right preprocessing from wrong."""
-        return None
+    def assurance(self, predictions: Predictions) -> np.ndarray:
+        """For a task that `draws`: how sure it is of what it finds in each image. Wrong preprocessing lowers that."""
+        return np.zeros(len(predictions))
 
     def misfit(self, truth: np.ndarray, answers: np.ndarray, names: list[str]) -> Fault | None:
         """A sign that the model does not belong to these labels at all."""
+        return None
+
+    def off_target(self, measured: Mapping[str, np.ndarray]) -> Fault | None:
+        """The same from each metric's rows, for a task that `draws`."""
         return None
 
     # Wording and drawing
@@ -255,8 +269,7 @@ class Task(ABC):
     def breakage(self, failure: Mutated, names: list[str]) -> Breakage:
         """What a run saves and shows of one failure."""
         expected, predicted = self.plain(failure.expected), self.plain(self.answers(failure.predictions)[0])
-        clean = None if failure.clean is None else self.plain(failure.clean)
-        return Breakage(expected, predicted, clean, self.fault_type(expected, predicted, names))
+        return Breakage(expected, predicted, self.plain(failure.clean), self.fault_type(expected, predicted, names))
 
     def fault_type(self, expected: Answer, predicted: Answer, names: list[str]) -> str:
         return "beyond the tolerance"

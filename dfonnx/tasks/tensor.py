@@ -11,6 +11,7 @@ import numpy as np
 from dfonnx.geometry import Geometry
 from dfonnx.results.base import Answer
 from dfonnx.tasks.clues import Clues, Output
+from dfonnx.tasks.decoders import choosing
 from dfonnx.tasks.predictions import Predictions, Values, as_rows, finite_rows
 from dfonnx.tasks.task import Task
 from dfonnx.tasks.tolerant import Tolerant, tolerance_for
@@ -27,13 +28,30 @@ class Tensor(Tolerant):
 
     @classmethod
     def guess(cls, clues: Clues) -> str:
+        if clues.settings.tolerance:
+            return ""
+        judged = "so it is judged as plain tensors, which says little about its boxes"
+        if names := [decoder.name for decoder in choosing.fitting(clues)]:
+            return (
+                f"The decoders {' and '.join(names)} both fit the model, {judged}. "
+                "Choose one with --decoder, or let dfonnx init try them against labels."
+            )
+        if choosing.looks_like_a_detector(clues):
+            return (
+                f"The model looks like a detector, but no decoder fits it, {judged}. "
+                "Choose one with --decoder NAME, or write your own and give it as --decoder FILE.py:FUNCTION."
+            )
         return ""
+
+    def alternatives(self, clues: Clues) -> list[dict[str, Any]]:
+        asked_for = clues.settings.task or clues.settings.tolerance
+        return [] if asked_for else [{"decoder": decoder.name} for decoder in choosing.fitting(clues)]
 
     @classmethod
     def build(cls, clues: Clues) -> Self:
         return cls(tuple(clues.useful), *tolerance_for(clues, cls.kind, 1))
 
-    def settled(self, sample: Callable[[], Predictions]) -> tuple[Self, list[str]]:
+    def settled(self, sample: Callable[[int], Predictions]) -> tuple[Self, list[str]]:
         return self, [] if self.given else [self._note("relative")]
 
     def decode(self, outputs: Mapping[str, np.ndarray], geometry: Geometry) -> Values:

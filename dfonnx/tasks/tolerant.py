@@ -31,7 +31,8 @@ class Tolerant(Task):
     def require_gate(self) -> None:
         if not self.given:
             raise SettingsError(
-                f"A gate for a {self.kind} task needs --tolerance: how far may an output move? Or set --task."
+                f"A gate for a {self.kind} task needs --tolerance: how far may an output move? "
+                "Or set --task, and for a detector --decoder."
             )
 
     def answers(self, predictions: Predictions) -> np.ndarray:

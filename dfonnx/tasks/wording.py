@@ -14,4 +14,4 @@ def answer_name(answer: Answer, task: str, names: list[str]) -> str:
 
 def class_title(number: int, names: list[str]) -> str:
     """Such as "class cat". A name that stands twice in the list gives way to the number."""
-    return f"class {names[number] if names and names.count(names[number]) == 1 else number}"
+    return f"class {names[number] if number < len(names) and names.count(names[number]) == 1 else number}"

@@ -70,7 +70,7 @@ def truth(model, worse, data):
     }
 
 
-@pytest.mark.parametrize("name", RULES)
+@pytest.mark.parametrize("name", [name for name, rule in RULES.items() if rule.metric in (None, "accuracy")])
 def test_each_check_measures_rightly_and_can_fail(model, worse, data, truth, name):
     for margin, passes in ((-1e-4, True), (1e-3, False)):
         margin *= 1 if RULES[name].at_least else -1

@@ -23,8 +23,7 @@ def built(task, fault=None):
 
 @functools.cache
 def data_of(task):
-    labels = broken.SUBJECTS[task].labels()
-    return broken.PIXELS if labels is None else (broken.PIXELS, labels)
+    return broken.SUBJECTS[task].data(None)["data"]
 
 
 def lenient(name):
@@ -34,34 +33,36 @@ def lenient(name):
     return {name: {"nac": limit} if name == "min_coverage" else limit}
 
 
-def exit_code(task, candidate, baseline, name):
-    options = broken.SUBJECTS[task].options | lenient(name)
-    try:
-        return int(dfonnx.gate(built(task, candidate), data_of(task), baseline=baseline, **options).failed)
-    except dfonnx.DfonnxError as error:
-        return error.exit_code
-
-
 @pytest.mark.parametrize("name", RULES)
 @pytest.mark.parametrize("task", TASKS)
-def test_no_broken_model_passes(task, name):
-    rule, healthy = RULES[name], built(task)
-    has_classes, has_labels = "tolerance" not in broken.SUBJECTS[task].options, isinstance(data_of(task), tuple)
-    if (rule.needs_classes and not has_classes) or (rule.needs_labels and not has_labels):
-        assert exit_code(task, None, healthy, name) == 2
+def test_no_broken_model_passes(task, name, tmp_path):
+    rule, healthy, subject = RULES[name], built(task), broken.SUBJECTS[task]
+    options = subject.options | subject.data(tmp_path) | lenient(name)
+
+    def exit_code(fault, baseline):
+        try:
+            return int(dfonnx.gate(built(task, fault), baseline=baseline, **options).failed)
+        except dfonnx.DfonnxError as error:
+            return error.exit_code
+
+    metrics = {"detection": ("ap", "ap50"), "segmentation": ("miou",)}.get(task, ("accuracy",))
+    has_classes, has_labels = task in ("classification", "binary", "multilabel"), task != "tensor"
+    lacks = (rule.needs_classes and not has_classes) or (rule.needs_labels and not has_labels)
+    if lacks or rule.metric not in (None, *metrics):
+        assert exit_code(None, healthy) == 2
         return
-    assert exit_code(task, None, healthy, name) == 0
+    assert exit_code(None, healthy) == 0
     # Outputs in another order show only against labels, or to a check that compares the two models.
-    order_shows = has_classes or rule.needs_labels or rule.needs_baseline
+    order_shows = task != "regression" or rule.needs_labels or rule.needs_baseline
     faults = [fault for fault in broken.FAULTS if fault != "permuted" or (has_labels and order_shows)]
-    assert {fault: exit_code(task, fault, healthy, name) for fault in faults} == dict.fromkeys(faults, 1)
-    assert {fault: exit_code(task, None, built(task, fault), name) for fault in faults} == dict.fromkeys(faults, 2)
+    assert {fault: exit_code(fault, healthy) for fault in faults} == dict.fromkeys(faults, 1)
+    assert {fault: exit_code(None, built(task, fault)) for fault in faults} == dict.fromkeys(faults, 2)
 
 
 @pytest.mark.parametrize("task", TASKS)
-def test_permuted_outputs_disagree_without_labels(task):
-    options = broken.SUBJECTS[task].options
-    result = dfonnx.gate(built(task, "permuted"), broken.PIXELS, baseline=built(task), min_agreement=0.5, **options)
+def test_permuted_outputs_disagree_without_labels(task, tmp_path):
+    options = broken.SUBJECTS[task].options | broken.SUBJECTS[task].data(tmp_path) | {"labels": None}
+    result = dfonnx.gate(built(task, "permuted"), baseline=built(task), min_agreement=0.5, unlabelled=True, **options)
     assert result.checks[0].value < 0.5
 
 

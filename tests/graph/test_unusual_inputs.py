@@ -26,7 +26,7 @@ def subject_of(model, **options):
 
 
 def outputs_of(subject, pixels):
-    return subject.station().engine().observe(pixels).outputs[0]
+    return subject.untouched.engine().observe(pixels).outputs[0]
 
 
 def dense(shape, reshape=None, **options):

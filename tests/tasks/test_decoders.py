@@ -181,13 +181,13 @@ def test_a_functions_exception_stays_the_users():
 @pytest.mark.parametrize(
     ("task", "options", "frame", "words"),
     [
-        ("detect", {}, (32, 64, "letterbox", 114), "sets the default preprocessing"),
+        ("detect", {"size": (64, 64), "bgr": True}, (64, 64, "letterbox", 114), ""),
         ("segment", {}, (32, 64, "letterbox", 114), "32x64, from the metadata"),
-        ("detect", {"bgr": True}, (224, 224, "stretch", 0), "use --fit letterbox --pad-value 114"),
+        ("detect", {"fit": "stretch"}, (32, 64, "stretch", 0), "expects --fit letterbox --pad-value 114"),
         ("classify", {}, (224, 224, "stretch", 0), "224x224 is used"),
     ],
 )
-def test_ultralytics_metadata_applies_only_without_preprocessing_options(task, options, frame, words):
+def test_ultralytics_metadata_sets_the_size_and_the_fit_unless_they_are_given(task, options, frame, words):
     model = graphs.classifier(("N", 3, "H", "W"))
     helper.set_model_props(model, NAMES | {"task": task, "imgsz": "[32, 64]"})
     subject = describe(load_model(model), ModelSettings(task="tensor", **options))

@@ -11,7 +11,7 @@ from benchmarks.common import Timer, rounds_of, timed
 from experiments.common import table
 
 HERE = Path(__file__).parents[2]
-MAP_VALUES = 1.5e9  # about so many are made in a round
+MAP_VALUES = 6e8  # about so many are made in a round
 # Each checkout scans in a process of its own, whenever it is sent a line.
 SERVER = f"""
 import sys, time, numpy as np, dfonnx

@@ -60,7 +60,7 @@ def fuzz(models: list[str], rounds: int) -> None:
 
 def startup(models: list[str], rounds: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
-        times = medians({words: timed(partial(_command, folder, words)) for words in ("--help", "demo")}, rounds)
+        times = medians({words: timed(partial(peak_of, folder, words)) for words in ("--help", "demo")}, rounds)
     table("With the kernels cached", ["Command", "Seconds"], ([name, f"{each:.2f}"] for name, each in times.items()))
 
 
@@ -91,7 +91,7 @@ def huge(models: list[str], rounds: int) -> None:
             "inspect exposed.onnx --task tensor",
             "scan huge.onnx images.npy",
         ):
-            output, peak = _command(folder, *words.split(), "--json")
+            output, peak = peak_of(folder, *words.split(), "--json")
             result = json.loads(output)
             rows.append(
                 [words, result.get("feature_maps") or len(result["maps"]), f"{result['seconds']:.0f}", f"{peak:.0f}"]
@@ -99,7 +99,7 @@ def huge(models: list[str], rounds: int) -> None:
         table(f"A model of {file.tell() / 1e9:.1f} GB", ["Command", "Maps", "Seconds", "Peak, MB"], rows)
 
 
-def _command(folder: str, *words: str) -> tuple[str, float]:
+def peak_of(folder: str, *words: str) -> tuple[str, float]:
     """Its output, and its peak of resident memory in MB."""
     command = [sys.executable, "-c", f"{PEAK}; dfonnx.cli.main()", *words]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True)
@@ -114,7 +114,7 @@ def _grow(command: str, models: list[str], fewest: object, *options: str) -> Non
         for count in (fewest(shape[0]), 10 * fewest(shape[0])):
             with tempfile.TemporaryDirectory() as folder:
                 np.save(f"{folder}/images.npy", images := photos(count, shape))
-                output, peak = _command(folder, command, str(Path(model).absolute()), "images.npy", "--json", *options)
+                output, peak = peak_of(folder, command, str(Path(model).absolute()), "images.npy", "--json", *options)
                 page = next(Path(folder).glob("runs/*/report.html")).stat().st_size / 1e6
             figures.append([json.loads(output)["seconds"], peak - images.nbytes / 1e6])
             ratios = np.divide(figures[-1], figures[0])

@@ -31,19 +31,19 @@ def run(models: list[str], rounds: int) -> None:
     rows = {}
     for model in models:
         shape = input_shape(model)
-        probe, step = _floats(photos(8, shape)), _plain(model, usable_cores())
+        probe, step = as_floats(photos(8, shape)), _plain(model, usable_cores())
         count = 2 ** round(np.log2(8 * SECONDS / min(timed(lambda: step(probe, probe))() for _ in range(3))))  # noqa: B023
         pixels = photos(count, shape)
         with open_study("scan", model, pixels, ScanSettings(device="cpu")) as study:
             layers = study.subject.layers
             study.subject.exposing(layers, blocked=True)  # as any scan of more than a few seconds does
             timers = {"dfonnx": timed(lambda: measure_vulnerability(study, layers))}  # noqa: B023
-            timers |= {name: _tuned(peer, model, _floats(pixels)) for name, peer in PEERS.items()}
+            timers |= {name: tuned(peer, model, as_floats(pixels)) for name, peer in PEERS.items()}
             times = rounds_of(timers, rounds, rest=0.25)
         limit = times.pop("plain ONNX Runtime")
         rows[Path(model).stem] = [
             f"{2 * count / np.median(limit):,.0f}",
-            *(_ratio(each, limit) for each in times.values()),
+            *(ratio(each, limit) for each in times.values()),
         ]
     table(
         "Time over plain ONNX Runtime's",
@@ -52,12 +52,12 @@ def run(models: list[str], rounds: int) -> None:
     )
 
 
-def _ratio(times: np.ndarray, limit: np.ndarray) -> str:
+def ratio(times: np.ndarray, limit: np.ndarray) -> str:
     """The median of the rounds' ratios, and its quartiles."""
     return "{:.2f} ({:.2f}-{:.2f})".format(*np.quantile(times / limit, [0.5, 0.25, 0.75]))
 
 
-def _tuned(peer: Peer, model: str, floats: np.ndarray) -> Timer:
+def tuned(peer: Peer, model: str, floats: np.ndarray) -> Timer:
     """One thread pool inside the runtime or one worker for each core, at the best batch size."""
 
     def timer(step: Step, workers: int, batch: int, images: np.ndarray) -> Timer:
@@ -79,7 +79,7 @@ def _tuned(peer: Peer, model: str, floats: np.ndarray) -> Timer:
     return timer(steps[workers], workers, batch, floats)
 
 
-def _floats(pixels: np.ndarray) -> np.ndarray:
+def as_floats(pixels: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(pixels.transpose(0, 3, 1, 2), np.float32) / 255
 
 

@@ -14,15 +14,17 @@ Data = tuple[np.ndarray, np.ndarray]
 class Subject:
     name: str
     model: str
-    data: Data
+    data: Data | str  # a path, unless it is an .npz file
     train: Data | None
-    options: dict[str, str]
+    options: dict[str, str | bool]
 
     @classmethod
     def parse(cls, words: Sequence[str]) -> "Subject":
         options = dict(word.split("=", 1) for word in words[3:])
+        options |= {key: value == "true" for key, value in options.items() if value in ("true", "false")}
         limit, train = int(options.pop("limit", 0)) or None, options.pop("train", None)
-        return cls(words[0], words[1], part(_read(words[2]), slice(limit)), _read(train) if train else None, options)
+        data = part(_read(words[2]), slice(limit)) if words[2].endswith(".npz") else words[2]
+        return cls(words[0], words[1], data, _read(train) if train else None, options)
 
 
 def part(data: Data, rows: np.ndarray | slice) -> Data:

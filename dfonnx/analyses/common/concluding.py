@@ -22,7 +22,7 @@ from dfonnx.settings.shared import ModelSettings, Settings
 from dfonnx.settings.techniques import TASK_OPTIONS
 
 R = TypeVar("R", bound=base.Result)
-_SOURCES = ("labels", "reference", "reference_labels", "originals", "baseline")
+_SOURCES = ("labels", "reference", "reference_labels", "originals", "baseline", "class_map")
 
 
 def conclude(study: Study[ModelSettings], kind: type[R], **fields: Any) -> R:
@@ -30,6 +30,7 @@ def conclude(study: Study[ModelSettings], kind: type[R], **fields: Any) -> R:
     skipped, image = executor.skipped(data), subject.feed.image
     known = np.delete(study.labels.known, list(skipped)) if study.labels else np.zeros(0)
     optimisation = (study.settings.session_option or {}).get(LEVEL, "all")
+    values = recorder.tally.values
     return kind(
         command=study.command,
         model=subject.file,
@@ -43,8 +44,8 @@ def conclude(study: Study[ModelSettings], kind: type[R], **fields: Any) -> R:
         task=study.task.kind,
         input=base.Input(image.name, image.dtype, image.layout, list(subject.feed.shape(1)), subject.step),
         class_names=study.names,
-        clean_accuracy=recorder.tally.accuracy,
-        metrics={name: value for name, value in recorder.tally.values.items() if name != "accuracy"} or None,
+        clean_accuracy=values.get("accuracy"),
+        metrics=further_metrics(values),
         device="+".join(sorted({device for device, _ in executor.places})) or "cpu",
         runtime=base.Runtime(devices.RUNTIME_VERSION, optimisation, devices.processor()),
         seconds=time.perf_counter() - recorder.started,
@@ -53,6 +54,11 @@ def conclude(study: Study[ModelSettings], kind: type[R], **fields: Any) -> R:
         attachments=recorder.attachments,
         **fields,
     )
+
+
+def further_metrics(values: Mapping[str, float]) -> dict[str, float] | None:
+    """Results have fields of their own for accuracy."""
+    return {name: value for name, value in values.items() if name != "accuracy"} or None
 
 
 def _settings(study: Study[ModelSettings]) -> dict[str, Any]:
@@ -78,7 +84,13 @@ def _settings(study: Study[ModelSettings]) -> dict[str, Any]:
 def _feeding(subject: Subject) -> dict[str, Any]:
     frame, settings = subject.feed.frame, subject.settings
     values = dataclasses.asdict(subject.feed.normalisation)
-    values |= {"fit": frame.fit, "resize": frame.resize, "size": frame.shape[:2], "channels": frame.channels}
+    values |= {
+        "fit": frame.fit,
+        "pad_value": frame.pad_value,
+        "resize": frame.resize,
+        "size": frame.shape[:2],
+        "channels": frame.channels,
+    }
     return values | {name: getattr(settings, name) for name in ("interpolation", "preprocess", "provider")}
 
 

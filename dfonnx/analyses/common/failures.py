@@ -21,9 +21,10 @@ from dfonnx.tasks.task import Task
 LABELS = "failures/labels.csv"
 
 
-def picture_paths(index: int) -> tuple[str, str]:
-    """Where a failure's pixels go, and its source's."""
-    return f"failures/{index:06d}.png", f"sources/{index:06d}.png"
+def picture_paths(index: int) -> list[str]:
+    """Where a failure's pixels go, its source's, and the two with the answers drawn on them."""
+    drawn = [f"pictures/failure-{index:06d}-{when}.png" for when in ("before", "after")]
+    return [f"failures/{index:06d}.png", f"sources/{index:06d}.png", *drawn]
 
 
 def label_files(failures: Sequence[Failure], task: Task) -> dict[str, bytes]:

@@ -33,7 +33,6 @@ from dfonnx.tasks.predictions import Predictions
 
 S = TypeVar("S", bound=ModelSettings)
 AnyModel = ModelSource | Model | ModelFunction
-SETTLING_SAMPLE = 256
 
 
 @contextmanager
@@ -106,7 +105,7 @@ def read_labels(study: Study[ModelSettings], data: Dataset, shift: int = 0) -> t
         return None, study.names
     offset = 0 if data.final_labels else study.shared.label_offset + shift
     labels, names = study.task.read_labels(data, study.names, offset)
-    if labels is None:
+    if labels is None and not data.unmatched:
         study.warn(f"The labels of {data.name} do not fit a {study.task.kind} task, and are ignored.")
     return labels if labels and labels.known.any() else None, names
 
@@ -138,8 +137,8 @@ def _describe(model: Model | ModelFunction, settings: ModelSettings, data: Datas
 
 
 def _settled(subject: Subject, data: Dataset, executor: Executor, recorder: Recorder) -> Subject:
-    def sample() -> Predictions:
-        return executor.run(predict, {MODEL: Source(subject.untouched, data)}, np.arange(len(data))[:SETTLING_SAMPLE])
+    def sample(count: int) -> Predictions:
+        return executor.run(predict, {MODEL: Source(subject.untouched, data)}, np.arange(len(data))[:count])
 
     task, notes = subject.task.settled(sample)
     recorder.warnings += notes

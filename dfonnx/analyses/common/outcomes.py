@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -30,12 +31,15 @@ class Responses:
     tied: np.ndarray
     flipped: list[np.ndarray]
     measured: dict[str, list[np.ndarray]]  # each metric's rows, where there are labels
+    votes: np.ndarray = total()
+    errors: Counter[tuple[int, str]] = total()  # on the clean images that have a label, by class and type
 
 
 @dataclass(frozen=True)
 class Comparison:
     agrees: np.ndarray  # on the clean images
     agreement: list[np.ndarray]  # the rows of the task's agreement metric
+    errors: Counter[tuple[int, str]] = total()  # the candidate's, against the baseline's answers
     gaps: np.ndarray = total()  # for each clean output: the baseline's summed squares, and those of the difference
 
 
@@ -81,15 +85,19 @@ def _outcomes(spaces: Sequence[Space], batch: Batch) -> Outcomes:
         baseline, expected = _responses(other, theirs, batch.labels), [other.answers(each) for each in theirs]
         agreement = [task.agreement.update(*pair) for pair in zip(own, expected, strict=True)]
         agrees = task.correct(own[0], expected[0]) & theirs[0].finite
-        comparison = Comparison(agrees, agreement, task.gaps(own[0], other, theirs[0]))
+        comparison = Comparison(
+            agrees, agreement, task.error_counts(own[0], expected[0]), task.gaps(own[0], other, theirs[0])
+        )
     digests = np.array([zlib.crc32(each) << 32 | zlib.adler32(each) for each in map(bytes, batch.model.pixels)], "u8")
     candidate = _responses(task, own, batch.labels)
     return Outcomes(batch.indices, digests, candidate, baseline, comparison, tally=tally(batch, own[0]))
 
 
 def _responses(task: Task, views: Sequence[Predictions], labels: Labels | None) -> Responses:
-    clean, measured = views[0], {}
+    clean, measured, errors = views[0], {}, Counter[tuple[int, str]]()
     if labels:
         measured = {name: [each.update(view, labels.values) for view in views] for name, each in task.metrics.items()}
+        errors = task.error_counts(clean[labels.known], labels.values[labels.known])
     flipped = [~clean.finite, *(task.changed(view, clean, labels) for view in views[1:])]
-    return Responses(None if task.bulky else task.answers(clean), clean.finite, task.tied(clean), flipped, measured)
+    answers = None if task.bulky else task.answers(clean)
+    return Responses(answers, clean.finite, task.tied(clean), flipped, measured, task.votes(clean), errors)

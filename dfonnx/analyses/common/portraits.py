@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from dfonnx.analyses.common.study import Study
+from dfonnx.data.drawings import side_by_side
 from dfonnx.data.pictures import thumbnail
-from dfonnx.runtime.batches import Batch
+from dfonnx.runtime.batches import BASELINE, Batch
+from dfonnx.runtime.executor import Source
+from dfonnx.runtime.subject import Subject
 from dfonnx.settings.shared import ModelSettings
 from dfonnx.tasks.predictions import as_rows
 
@@ -20,15 +24,26 @@ class _Pictures:
     png: np.ndarray
 
 
-def portraits(study: Study[ModelSettings], indices: Sequence[int], most: int) -> dict[int, str]:
-    """The attached pictures of the first few of these inputs, if there will be a report."""
+def portraits(
+    study: Study[ModelSettings], indices: Sequence[int], most: int, baseline: Subject | None = None
+) -> dict[int, str]:
+    """The attached pictures of the first few of these inputs, if there will be a report.
+
+    Answers that have a place in the image are drawn on it, and a baseline's in a picture to its left.
+    """
     if not study.settings.out or not len(indices):
         return {}
-    drawn = study.run(_draw, study.sources(), np.array(indices[:most]), counted=False)
+    sources = {BASELINE: Source(baseline.untouched, study.data)} if baseline and study.task.draws else {}
+    drawn = study.run(partial(_draw, study.names), sources | study.sources(), np.array(indices[:most]), counted=False)
     pairs = zip(drawn.index.tolist(), drawn.png, strict=True)
     return {index: study.recorder.attach(f"pictures/input-{index}.png", png) for index, png in pairs}
 
 
-def _draw(batch: Batch) -> _Pictures:
-    model = batch.model
-    return _Pictures(batch.indices, as_rows([thumbnail(each) for each in model.task.draw(model.pixels, model.predict)]))
+def _draw(names: list[str], batch: Batch) -> _Pictures:
+    if not batch.model.task.draws:
+        return _Pictures(batch.indices, as_rows([thumbnail(each) for each in batch.model.pixels]))
+    panels = [
+        [model.task.draw(*pair, names) for pair in zip(model.pixels, model.predict().rows, strict=True)]
+        for model in batch.models.values()
+    ]
+    return _Pictures(batch.indices, as_rows([side_by_side(each) for each in zip(*panels, strict=True)]))

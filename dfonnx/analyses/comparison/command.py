@@ -12,9 +12,11 @@ from dfonnx.analyses.common.opening import AnyModel, open_baseline, open_study
 from dfonnx.analyses.common.outcomes import Outcomes
 from dfonnx.analyses.common.portraits import portraits
 from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.comparison.breakdown import break_down
 from dfonnx.analyses.comparison.origin import Divergence
 from dfonnx.analyses.health.exam import examine
 from dfonnx.results.shipping import Changed, ClassComparison, Clipping, CompareResult, LayerNoise, MapNoise, Pair
+from dfonnx.runtime.subject import Subject
 from dfonnx.settings.commands import CompareSettings
 
 PICTURES = 48
@@ -29,6 +31,9 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
         findings = [finding for subject in (study.subject, old) for finding in examine(study, subject, seen)]
         if broken := int((~seen.baseline.finite).sum()):
             study.warn(f"The baseline gives NaN or infinity on {broken:,} inputs, which count as changed.")
+        for subject, responses in ((old, seen.baseline), (study.subject, seen.candidate)):
+            if fault := subject.task.barren(responses.votes):
+                study.warn(f"Agreement with {subject.name} means little, because {fault.words}. {fault.remedy}")
         divergence = Divergence(study, old, seen.comparison)
         maps, layers = [], []
         for index, (layer, partner) in divergence.pairs.items():
@@ -47,13 +52,17 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
             )
             for number, rows in outcomes.members(study, seen).items()
         ]
+        agreement = study.task.agreement.estimate(seen.comparison.agreement[CLEAN], seen.digests)
         return conclude(
             study,
             CompareResult,
+            breakdown=break_down(study, seen),
+            agreement_measure=study.task.agreement.title,
+            agreement_interval=[agreement.rate.low, agreement.rate.high] if agreement else None,
             origin=divergence.origin(findings),
             findings=findings,
             quantizers=[Clipping(each.node, share, each.low, each.high) for each, share in divergence.clipping],
-            changed=_changed(study, seen),
+            changed=_changed(study, seen, old),
             baseline=old.file,
             agreement=_agreement(study, seen, everyone, CLEAN),
             mutated_agreement=_agreement(study, seen, everyone, MUTATED),
@@ -72,10 +81,7 @@ def _agreement(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, 
 
 
 def _accuracy(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, view: int) -> Pair | None:
-    return _measured(study, seen, rows, view, "accuracy")
-
-
-def _measured(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, view: int, name: str) -> Pair | None:
+    name = "accuracy"
     if not study.labels or name not in study.task.metrics:
         return None
     rows, metric = rows & study.labels.known[seen.index], study.task.metrics[name]
@@ -83,11 +89,11 @@ def _measured(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, v
     return None if old is None or new is None else Pair(old, new)
 
 
-def _changed(study: Study[CompareSettings], seen: Outcomes) -> list[Changed]:
+def _changed(study: Study[CompareSettings], seen: Outcomes, baseline: Subject) -> list[Changed]:
     assert seen.baseline and seen.comparison
     rows, labels, plain = np.flatnonzero(~seen.comparison.agrees), study.labels, study.task.plain
     indices, old, new = seen.index[rows].tolist(), seen.baseline.answers, seen.candidate.answers
-    pictures = portraits(study, indices, PICTURES)
+    pictures = portraits(study, indices, PICTURES, baseline)
     return [
         Changed(
             study.data.id(index),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -12,10 +12,11 @@ from dfonnx.analyses.common.seeds import Judge
 from dfonnx.analyses.fuzzing import shrinking
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.data.decode import encode_png
+from dfonnx.data.drawings import side_by_side
 from dfonnx.mutations.space import Space
-from dfonnx.results.base import Answer
 from dfonnx.results.inputs import Failure
 from dfonnx.runtime.batches import Batch
+from dfonnx.tasks.breakage import Breakage, Mutated
 from dfonnx.tasks.predictions import as_rows
 
 
@@ -25,6 +26,7 @@ class Collected:
 
     failures: list[Failure] = field(default_factory=list)
     causes: list[str] = field(default_factory=list)  # the responsible operator
+    fault_types: list[str] = field(default_factory=list)
     seeds: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     pixels: np.ndarray = field(default_factory=lambda: np.zeros(0))
     shrink_passes: int = 0
@@ -32,11 +34,8 @@ class Collected:
 
 @dataclass(frozen=True)
 class _Evidence:
-    expected: Answer
-    predicted: Answer
-    clean: Answer
-    image: bytes
-    source: bytes
+    breakage: Breakage  # without its pictures
+    pngs: list[bytes]  # the mutant and its source, and then those two with the answers drawn on them
 
 
 @dataclass(frozen=True)
@@ -59,11 +58,11 @@ def collect(search: Search, *, shrink: bool) -> Collected:
         shrunk = seeds.run(partial(shrinking.shrink, space), broken, given=given, step="Shrinking", passes=8)
         rows, needs = shrunk.rows, shrunk.needs
     shrink_passes = study.executor.passes - passes
-    rendered = seeds.run(partial(_render, space), broken, given={"row": rows})
+    rendered = seeds.run(partial(_render, space, study.names), broken, given={"row": rows})
     confirmed = np.flatnonzero(rendered.fails)
     if len(confirmed) < len(broken):
         study.warn(f"{len(broken) - len(confirmed):,} failures did not fail a second time, and are left out.")
-    failures, causes = [], []
+    failures, causes, types = [], [], []
     for at in confirmed.tolist():
         index, evidence = int(seeds.index[broken[at]]), rendered.evidence[at]
         mutants = None if crafted else space.from_rows(np.stack([rows[at], found[at]]))
@@ -71,13 +70,15 @@ def collect(search: Search, *, shrink: bool) -> Collected:
         if needs is not None:
             operators.sort(key=lambda name: -needs[at, space.operators.index(name)])
         causes.append(operators[0] if len(operators) == 1 or (operators and needs is not None) else "several")
-        image, source = map(study.recorder.attach, picture_paths(index), (evidence.image, evidence.source))
+        image, source, *pictures = map(study.recorder.attach, picture_paths(index), evidence.pngs)
+        breakage = evidence.breakage
+        types.append(breakage.fault_type)
         failures.append(
             Failure(
                 id=study.data.id(index),
                 index=index,
-                expected=evidence.expected,
-                predicted=evidence.predicted,
+                expected=breakage.expected,
+                predicted=breakage.predicted,
                 mutation=mutants.parameters(0) if mutants else None,
                 image=image,
                 source=source,
@@ -85,20 +86,26 @@ def collect(search: Search, *, shrink: bool) -> Collected:
                 operators=operators,
                 query=int(search.found[broken[at]]),
                 found_at=mutants.parameters(1) if mutants else None,
-                clean=evidence.clean,
+                clean=breakage.clean,
+                kind=breakage.kind,
+                class_index=breakage.class_index,
+                size=breakage.size,
+                pictures=pictures,
             )
         )
-    return Collected(failures, causes, broken[confirmed], rendered.pixels[confirmed], shrink_passes)
+    return Collected(failures, causes, types, broken[confirmed], rendered.pixels[confirmed], shrink_passes)
 
 
-def _render(space: Space, batch: Batch) -> _Rendered:
+def _render(space: Space, names: list[str], batch: Batch) -> _Rendered:
     rows, model, judge = batch.given["row"], batch.model, Judge(batch)
     view = rows if rows.ndim > 2 else space.from_rows(rows)
     pixels = view if isinstance(view, np.ndarray) else model.engine.render(model.pixels, view)
     verdicts, task = judge(view), model.task
-    answers, evidence = task.answers(verdicts.predictions), []
-    for row, expected in enumerate(verdicts.expected):
-        clean = None if judge.clean is None else task.plain(judge.clean[row])
-        image, source = (encode_png(each[row], fitted=True) for each in (pixels, model.pixels))
-        evidence.append(_Evidence(task.plain(expected), task.plain(answers[row]), clean, image, source))
+    clean, evidence = task.expected(model.predict(), batch.labels) if judge.clean is None else judge.clean, []
+    for row, (source, mutant) in enumerate(zip(model.pixels, pixels, strict=True)):
+        failure = Mutated(source, mutant, verdicts.predictions[row : row + 1], verdicts.expected[row], clean[row])
+        breakage = task.breakage(failure, names)
+        pngs = [encode_png(each, fitted=True) for each in (mutant, source)]
+        pngs += [side_by_side([each]) for each in breakage.pictures]
+        evidence.append(_Evidence(replace(breakage, pictures=()), pngs))
     return _Rendered(pixels, ~task.correct(verdicts.predictions, verdicts.expected), as_rows(evidence))

@@ -14,6 +14,7 @@ from dfonnx.analyses.scanning.vulnerability import map_list, pooled_variance, re
 from dfonnx.results.inputs import Group, MovedMap, Triage
 from dfonnx.runtime.batches import Batch
 from dfonnx.runtime.merging import total
+from dfonnx.tasks.wording import class_title
 from dfonnx_kernels.statistics import DISTANCE
 from dfonnx_kernels.totals import sum_moments
 
@@ -29,8 +30,18 @@ class _Movement:
 
 def triage(seeds: Seeds, collected: Collected, *, measure: bool) -> Triage:
     study, failures = seeds.study, collected.failures
-    types = [study.task.fault_type(each.expected, each.predicted, study.names) for each in failures]
-    kinds = [_grouped(collected.causes), _grouped(types)]
+    classes = [
+        None if each.class_index is None else class_title(each.class_index, study.names).removeprefix("class ")
+        for each in failures
+    ]
+    keys: list[Sequence[str | None]] = [
+        collected.causes,
+        collected.fault_types,
+        [each.kind for each in failures],
+        classes,
+        [each.size for each in failures],
+    ]
+    kinds = [_grouped(names) for names in keys]
     layers = study.subject.layers if measure and failures else []
     sample = sorted({member for groups in kinds for members in groups.values() for member in members[:SAMPLE]})
     if layers:
@@ -53,10 +64,11 @@ def triage(seeds: Seeds, collected: Collected, *, measure: bool) -> Triage:
     )
 
 
-def _grouped(names: Sequence[str]) -> dict[str, list[int]]:
+def _grouped(names: Sequence[str | None]) -> dict[str, list[int]]:
     groups = defaultdict(list)
     for position, name in enumerate(names):
-        groups[name].append(position)
+        if name:
+            groups[name].append(position)
     return dict(sorted(groups.items(), key=lambda item: -len(item[1])))
 
 

@@ -49,8 +49,9 @@ def _flip_rate(evidence: Evidence, operator: str) -> Reading:
 
 def _agreement(evidence: Evidence, _: str) -> Reading:
     assert evidence.outcomes.comparison
-    estimate = evidence.study.task.agreement.estimate(evidence.outcomes.comparison.agreement[0], evidence.digests)
-    return level(estimate, "agreement with the baseline")
+    metric = evidence.study.task.agreement
+    estimate = metric.estimate(evidence.outcomes.comparison.agreement[0], evidence.digests)
+    return level(estimate, "agreement with the baseline" + f" ({metric.title})" * (metric.title != "accuracy"))
 
 
 def _class_accuracy(evidence: Evidence, _: str) -> Reading:

@@ -11,6 +11,7 @@ from dfonnx import runs
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.failures import Saved, load_failures
 from dfonnx.analyses.common.opening import AnyModel, open_baseline, open_study
+from dfonnx.analyses.comparison.breakdown import break_down
 from dfonnx.analyses.comparison.noise import SAMPLE
 from dfonnx.analyses.comparison.origin import Divergence
 from dfonnx.analyses.gating import validity
@@ -55,17 +56,20 @@ def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
         comparison, origin = evidence.outcomes.comparison, None
         if baseline and comparison and not passed:
             origin = Divergence(study, baseline, comparison, SAMPLE).origin(findings)
+        breakdown = break_down(study, evidence.outcomes) if not passed else None
+        causes = [each.explanation for each in (breakdown, origin) if each and each.explanation]
         evidence.caveats += _idle_options(settings, rules)
         study.recorder.warnings += [f"{caveat[0].upper()}{caveat[1:]}." for caveat in evidence.caveats]
         return conclude(
             study,
             GateResult,
             passed=passed,
-            reason=reason(checks, evidence.caveats, origin),
+            reason=reason(checks, evidence.caveats, causes),
             checks=checks,
             baseline=baseline.file if baseline else None,
             origin=origin,
             findings=findings,
+            breakdown=breakdown,
         )
 
 

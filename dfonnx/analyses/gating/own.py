@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dfonnx.runtime.feeding import as_array
-
 import math
 import numbers
 from functools import partial
@@ -13,6 +11,7 @@ from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.gating.readings import Reading, Rule
 from dfonnx.errors import SettingsError, users_code
 from dfonnx.protocols import Answers, GateCheck
+from dfonnx.runtime.feeding import as_array
 
 
 def own_rules(checks: Any) -> list[tuple[str, Rule, float]]:

@@ -16,7 +16,7 @@ from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.gating.readings import Rule, percent
 from dfonnx.analyses.health.exam import spread
-from dfonnx.errors import DataError, ModelError, PlatformError, SettingsError, some
+from dfonnx.errors import DataError, ModelError, SettingsError, some
 from dfonnx.mutations.space import Space
 from dfonnx.results.base import Finding
 from dfonnx.results.shipping import Check
@@ -36,15 +36,20 @@ MUTANT_SAMPLE = 8
 def require_answerable(study: Study[GateSettings], rules: Mapping[str, Rule]) -> None:
     """Refuse, before any work, the checks that this model and data cannot serve."""
     settings, task, data = study.settings, study.subject.task, study.data
-    task.require_gate()
+    if data.unmatched:
+        raise DataError(
+            f"The model has no class for these labels of {data.name}: {some(data.unmatched, 12)}. Name the model's "
+            "classes with --classes FILE, match or ignore these with --class-map FILE, or use --unlabelled."
+        )
     for name, rule in rules.items():
         if rule.needs_baseline and settings.baseline is None:
             raise SettingsError(f"{flag(name)} needs a model to compare with. Add --baseline MODEL.")
         if rule.needs_classes:
             task.as_classifier(flag(name))
         if rule.metric and rule.metric not in task.metrics:
+            remedy = "Drop it, or set --task, and for a detector --decoder."
             measured = some(metric.title for metric in task.metrics.values())
-            raise SettingsError(f"{flag(name)} does not apply to a {task.kind} task, which has {measured}. Drop it.")
+            raise SettingsError(f"{flag(name)} does not apply to a {task.kind} task, which has {measured}. {remedy}")
         if rule.needs_labels and not study.labels:
             raise DataError(f"{flag(name)} needs labels, and {data.name} has none that fit. Add --labels FILE.")
         if rule.needs_labels and study.labels and not study.labels.known.all():
@@ -52,6 +57,7 @@ def require_answerable(study: Study[GateSettings], rules: Mapping[str, Rule]) ->
             raise DataError(
                 f"{flag(name)} needs a label for every image, and {some(bare)} have none. Label or remove them."
             )
+    task.require_gate()
     if data.uncut_labels > 1 and _label_count(study) == 1:
         cut = "--sample" if settings.sample and not settings.limit else "--limit"
         remedy = "Raise it." if cut == "--sample" else "Use --sample N, which spreads over the classes."
@@ -168,6 +174,8 @@ def _faults(evidence: Evidence, subject: Subject, findings: Sequence[Finding]) -
         clean = int((~responses.finite).sum())
         where = f"{clean:,} of {len(evidence.digests):,} clean images" if clean else f"{broken:,} mutants"
         yield Fault("non_finite_outputs", clean or broken, 0, f"the outputs hold NaN or infinity on {where}", remedy)
+    if not broken and (fault := subject.task.barren(responses.votes)):
+        yield fault
     for output in unread_outputs(subject):
         if not broken and not any(np.isfinite(sample).all() for sample in subject.clues.samples[output.name]):
             yield Fault("non_finite_outputs", 1, 0, f"the output '{output.name}' holds NaN or infinity", remedy)
@@ -214,5 +222,8 @@ def _misfit(evidence: Evidence, baseline: bool) -> Fault | None:
     study, index = evidence.study, evidence.outcomes.index
     if not study.labels:
         return None
-    usable = study.labels.known[index] & evidence.outcomes.of(baseline).finite
+    responses = evidence.outcomes.of(baseline)
+    usable = study.labels.known[index] & responses.finite
+    if study.task.draws:
+        return study.task.off_target({name: views[0][usable] for name, views in responses.measured.items()})
     return study.task.misfit(study.labels.values[index][usable], evidence.answers(baseline)[usable], study.names)

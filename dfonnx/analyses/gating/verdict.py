@@ -9,7 +9,7 @@ from pathlib import Path
 
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.gating.readings import Reading, Rule
-from dfonnx.results.shipping import Check, Origin
+from dfonnx.results.shipping import Check
 from dfonnx.tasks.metrics import intervals
 
 _SLACK = 1e-12  # 0.93 - 0.92 is not 0.01 in floating point
@@ -35,7 +35,7 @@ def judge(evidence: Evidence, name: str, rule: Rule, limit: float, reading: Read
     return Check(name, reading.value, limit, passed, rule.at_least, ends, count, reading.detail, sentence, remedy)
 
 
-def reason(checks: Sequence[Check], caveats: Sequence[str], origin: Origin | None) -> str:
+def reason(checks: Sequence[Check], caveats: Sequence[str], causes: Sequence[str]) -> str:
     failed = [check for check in checks if not check.passed]
     caveat = "; ".join(dict.fromkeys(caveats))
     if not failed:
@@ -48,7 +48,7 @@ def reason(checks: Sequence[Check], caveats: Sequence[str], origin: Origin | Non
         sentences.append(sentence[0].upper() + sentence[1:] if sentences else sentence)
         if check.remedy not in (*commands, *sentences):
             sentences.append(check.remedy)
-    sentences += [origin.explanation] if origin else []
+    sentences += causes
     sentences += [f"Besides, {caveat}."] if caveat else []
     return " ".join([*sentences, *commands[:1]])
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.concluding import conclude, further_metrics
 from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.scanning.effects import Effects
@@ -51,6 +51,7 @@ def scan(model: AnyModel, data: Any, settings: ScanSettings) -> ScanResult:
             flip_rate=overall.flip_rate,
             accuracy=None if clean is None or overall.accuracy is None else Accuracy(clean, overall.accuracy),
             operators=operators,
+            mutated_metrics=overall.metrics,
             non_finite=found.non_finite + found.clean.non_finite,
         )
 
@@ -66,7 +67,9 @@ def rank_maps(study: Study[Any], found: Vulnerability, rank: str, count: int) ->
 
 
 def _slice(effects: Effects) -> Slice:
-    return Slice(effects.mutants, effects.flip_rate, effects.value("accuracy"))
+    return Slice(
+        effects.mutants, effects.flip_rate, effects.values.get("accuracy"), metrics=further_metrics(effects.values)
+    )
 
 
 def _examples(study: Study[ScanSettings], found: Vulnerability, columns: np.ndarray) -> list[MapExample]:

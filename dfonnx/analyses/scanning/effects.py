@@ -9,7 +9,7 @@ import numpy as np
 
 from dfonnx.data.labels import Labels
 from dfonnx.runtime.merging import add_each
-from dfonnx.tasks.metrics.metric import Measurement
+from dfonnx.tasks.metrics.metric import Measurement, values_of
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.task import Task
 
@@ -29,8 +29,9 @@ class Effects:
     def flip_rate(self) -> float | None:
         return self.flips / self.mutants if self.mutants else None
 
-    def value(self, metric: str) -> float | None:
-        return self.measured[metric].value if metric in self.measured else None
+    @property
+    def values(self) -> dict[str, float]:
+        return values_of(self.measured)
 
 
 @dataclass(frozen=True)

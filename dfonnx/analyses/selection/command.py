@@ -35,6 +35,8 @@ def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult
         study.protect(map(Path, settings.exclude or ()), [runs.SELECTED])
         if settings.copy_to:
             handover.check_copy_target(Path(settings.copy_to), study.data)
+        if settings.export:  # refuse now what the task cannot write
+            study.protect([], list(study.task.export(settings.export, [], np.zeros(0), study.names)))
         excluded, profile = _earlier_picks(study), Profile(study)
         taught = settings.reference is not None and not settings.method and profile.reference.labels is not None
         ranking, method = _rank(profile, settings.method or ("learned" if taught else "ensemble"))
@@ -44,6 +46,11 @@ def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult
         chosen, audited = _spend(study, ranking, order)
         selected = _describe(study, ranking, chosen, audited)
         study.recorder.attach(runs.SELECTED, handover.table(selected, study.data, bool(study.names)))
+        if settings.export:
+            answers = traces.answers[np.concatenate([chosen, audited])]
+            study.recorder.attachments |= study.task.export(
+                settings.export, [each.id for each in selected], answers, study.names
+            )
         if settings.copy_to:
             handover.copy_images(selected, study.data, Path(settings.copy_to))
         wrong = np.zeros(len(traces.index), bool) if traces.errors is None else traces.errors > 0
@@ -141,7 +148,9 @@ def _evaluate(
     faults, ranks = picked[wrong[picked]], 1 + np.flatnonzero(wrong[order])
     types = study.task.count_fault_types(truth[faults], traces.answers[faults])
     apfd = float(1 - ranks.mean() / len(order) + 0.5 / len(order)) if len(ranks) else None
-    return Evaluation(len(faults) / len(picked), types, apfd, len(faults), float(wrong[known].mean()))
+    assert traces.errors is not None
+    mistakes = float(traces.errors[picked].mean()), float(traces.errors[known].mean())
+    return Evaluation(len(faults) / len(picked), types, apfd, len(faults), float(wrong[known].mean()), *mistakes)
 
 
 def _pool_accuracy(study: Study[SelectSettings], traces: Traces, wrong: np.ndarray, audited: np.ndarray) -> Rate | None:

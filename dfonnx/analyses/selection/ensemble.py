@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from dfonnx.analyses.selection.ranking import Pool, Ranking
-from dfonnx.analyses.selection.signals import STRENGTH, VIEWS, Signals, WeakMutation, choose_views, gather
+from dfonnx.analyses.selection.signals import Signals, WeakMutation, choose_views, gather
 from dfonnx.runtime.batches import Batch
 
 
@@ -37,9 +37,10 @@ def explain(signals: Signals, row: int) -> str:
 def _by_instability(profile: Pool) -> Ranking:
     study = profile.study
     traces = profile.trace(study.data, features=profile.settings.diverse)
-    views = [WeakMutation(study.space, STRENGTH, False) for _ in range(VIEWS)]
+    count, strength, mirrors = study.task.weak_mutants
+    views = [WeakMutation(study.space, strength, mirrors and number % 2 == 0) for number in range(count)]
     job = partial(_doubt, views)
-    doubts = study.executor.run(job, study.sources(), traces.index, step="Mutating", passes=1 + VIEWS)
+    doubts = study.executor.run(job, study.sources(), traces.index, step="Mutating", passes=1 + count)
     explain = study.task.explain_doubt
     return Ranking(traces, doubts, lambda row: explain(doubts[row]), safe_operators=study.space.operators)
 

@@ -6,7 +6,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from dfonnx.analyses.preprocessing import init as analysis
+from dfonnx.analyses.preprocessing.command import init as analysis
 from dfonnx.api.running import public, run_analysis
 from dfonnx.api.sources import DataSource, LabelSource, ModelOrFunction, Preprocess
 from dfonnx.protocols import Operator
@@ -109,8 +109,8 @@ def init(
         session_option: An ONNX Runtime session entry (a key with a dot), or an option of the provider. A
             dictionary by key.
         input: Fix an extra input to a number, a list or a .npy file. A dictionary by name.
-        task: What counts as a changed answer; inferred by default. One of: binary, regression, multilabel,
-            classification, tensor.
+        task: What counts as a changed answer; inferred by default. One of: detection, segmentation, binary,
+            regression, multilabel, classification, tensor.
         output: The output that holds the answer.
         threshold: The probability to cross, or one a class: default 0.5. For detection, the score that counts:
             default 0.25.
@@ -129,8 +129,8 @@ def init(
         progress: Called with a step's name, the work done and the total, as work goes on.
 
     Returns:
-        The `InitResult`, which adds `preprocessing`, `label_offset`, `accuracy`, `trials`, `toml`, `written` to
-        the fields of every `Result`.
+        The `InitResult`, which adds `preprocessing`, `label_offset`, `accuracy`, `trials`, `toml`, `measure`,
+        `written` to the fields of every `Result`.
 
     Raises:
         SettingsError: An option or a settings file is wrong.

@@ -135,8 +135,8 @@ def select(
         session_option: An ONNX Runtime session entry (a key with a dot), or an option of the provider. A
             dictionary by key.
         input: Fix an extra input to a number, a list or a .npy file. A dictionary by name.
-        task: What counts as a changed answer; inferred by default. One of: binary, regression, multilabel,
-            classification, tensor.
+        task: What counts as a changed answer; inferred by default. One of: detection, segmentation, binary,
+            regression, multilabel, classification, tensor.
         output: The output that holds the answer.
         threshold: The probability to cross, or one a class: default 0.5. For detection, the score that counts:
             default 0.25.

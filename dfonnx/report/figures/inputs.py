@@ -32,7 +32,8 @@ BINS = 7
 
 def select(result: SelectResult, brief: bool) -> list[Figure]:
     cards = [_selected(result, each, each.picture) for each in result.selected if each.picture]
-    return [Cards(title="The first to label", cards=cards[: 12 if brief else 96])]
+    layout = "pairs" if any(isinstance(each.predicted, dict) for each in result.selected) else "singles"
+    return [Cards(title="The first to label", layout=layout, cards=cards[: 12 if brief else 96])]
 
 
 def fuzz(result: FuzzResult, brief: bool) -> list[Figure]:
@@ -41,7 +42,12 @@ def fuzz(result: FuzzResult, brief: bool) -> list[Figure]:
     figures: list[Figure] = [_discovery(result)]
     if grid := _failure_grid(result):
         figures.append(grid)
-    for group in result.triage.by_operator:
+    for group in result.triage.by_kind:
+        cards = [_drawn(each) for each in simplest(result, group)[:12] if each.pictures]
+        figures.append(
+            Cards(title=f"{group.name.capitalize()}: {len(cards)} of {group.count}", layout="strips", cards=cards)
+        )
+    for group in () if result.triage.by_kind else result.triage.by_operator:
         shown = simplest(result, group)[: 4 if brief else 8]
         cards = [_failure(result, each) for each in shown]
         figures.append(Cards(title=f"Caused by {group.name}: {group.count}", layout="pairs", cards=cards))
@@ -64,7 +70,9 @@ def replay(result: ReplayResult, brief: bool) -> list[Figure]:
 
 def _selected(result: SelectResult, entry: Selected, file: str) -> Card:
     caption = [Words(entry.predicted_name, "strong")]
-    if entry.label is not None:
+    if isinstance(entry.label, dict):
+        caption.append(Words(f"· labelled {name(result, entry.label)}"))
+    elif entry.label is not None:
         is_right = entry.label == entry.predicted
         caption.append(Words("is right", "good") if is_right else Words(f"but is {name(result, entry.label)}", "bad"))
     note = f"input {entry.id}: {entry.reason}"
@@ -85,6 +93,14 @@ def _failure(result: FuzzResult, failure: Failure) -> Card:
     ]
     facts: dict[str, str | float] = {"id": failure.id, "query": failure.query}
     return Card(pictures, [Words(failure.description)], f"input {failure.id}", facts)
+
+
+def _drawn(failure: Failure) -> Card:
+    pictures = [
+        Picture(file, words, Words(words)) for file, words in zip(failure.pictures, ("before", "after"), strict=True)
+    ]
+    facts: dict[str, str | float] = {"id": failure.id, "query": failure.query, "size": failure.size or ""}
+    return Card(pictures, [Words(failure.description)], f"input {failure.id}, {failure.size}", facts)
 
 
 def _discovery(result: FuzzResult) -> Plot:

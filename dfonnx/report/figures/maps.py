@@ -19,6 +19,7 @@ from dfonnx.report.figures.kinds import (
     Words,
 )
 from dfonnx.report.formats import FIGURE, PERCENT
+from dfonnx.report.summaries.maps import score_of, score_title
 from dfonnx.results.maps import AttackResult, MapExample, MapScore, ScanResult, Slice
 
 MOST_CELLS, ROW_CELLS = 10_000, 128
@@ -93,13 +94,15 @@ def _labelled(files: list[str], labels: tuple[str, ...]) -> list[Picture]:
 
 
 def _severities(result: ScanResult) -> Grid:
+    labelled = bool(result.accuracy or result.metrics)
+
     def cell(severity: Slice) -> GridCell:
-        value = severity.accuracy if result.accuracy else severity.flip_rate
+        value = score_of(result, severity) if labelled else severity.flip_rate
         return GridCell(value, severity.flip_rate or 0, severity.mutants)
 
     return Grid(
-        title=f"{'Accuracy' if result.accuracy else 'Flip rate'} by operator and severity",
-        note="Severities are the fifths of each operator's range, weakest first. A stronger colour is worse.",
+        title=f"{score_title(result) if labelled else 'Flip rate'} by operator and severity",
+        note="Severities are the fifths of each operator's range, weakest first. The colour is the flip rate.",
         columns=[1, 2, 3, 4, 5],
         rows=[GridRow(name, [cell(each) for each in score.severities]) for name, score in result.operators.items()],
         format=PERCENT,

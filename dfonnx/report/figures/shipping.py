@@ -27,7 +27,11 @@ def compare(result: CompareResult, brief: bool) -> list[Figure]:
     figures: list[Figure] = [_divergence(result)] if result.layers else []
     if result.changed:
         cards = [_changed(result, each, each.picture) for each in result.changed if each.picture]
-        figures.append(Cards(title=f"{len(result.changed)} inputs whose answer changed", cards=cards))
+        title = f"{len(result.changed)} inputs whose answer changed"
+        if result.breakdown:
+            figures.append(Cards(title=f"{title}, with the baseline on the left", layout="strips", cards=cards))
+        else:
+            figures.append(Cards(title=title, cards=cards))
     return figures
 
 

@@ -14,7 +14,11 @@ def select(result: SelectResult) -> Summary:
         f"Label these {len(result.selected):,} of {result.data.count:,} inputs first.",
         [f"They were ranked by {result.method}."],
     )
-    if judged := result.evaluation:
+    judged = result.evaluation
+    if judged and judged.mistakes is not None and judged.pool_mistakes != judged.pool_error_rate:
+        headline += f" They hold {judged.mistakes:.1f} mistakes an image, against {judged.pool_mistakes:.1f} in all."
+        details.append("The labels played no part in the ranking.")
+    elif judged:
         headline += (
             f" The model gets {percent(judged.fault_detection_rate)} of them wrong, "
             f"against {percent(judged.pool_error_rate)} of all labelled inputs."
@@ -32,7 +36,18 @@ def select(result: SelectResult) -> Summary:
         headline,
         details,
         [Table("Selected", ("Rank", "Input", "Predicted", "Why"), rows, 5)],
-        "Fill in the label column of selected.csv. For a second round, give it as --labels, and this run as --exclude.",
+        _labelling(result),
+    )
+
+
+def _labelling(result: SelectResult) -> str:
+    if form := result.settings.get("export"):
+        where = "annotations.json" if form == "coco" else "labels/"
+        return f"Correct the boxes in {where} in your labelling tool. For a second round, give this run as --exclude."
+    if result.settings.get("decoder"):
+        return "To start labelling from the model's boxes, run this again with --export coco or --export yolo."
+    return (
+        "Fill in the label column of selected.csv. For a second round, give it as --labels, and this run as --exclude."
     )
 
 
@@ -75,8 +90,12 @@ def fuzz(result: FuzzResult) -> Summary:
         [
             Table("By cause", ("Operator", *columns), rows(result.triage.by_operator), 7),
             Table("By fault type", ("Fault", *columns), rows(result.triage.by_fault_type), 5),
+            Table("By kind", ("Kind", *columns), rows(result.triage.by_kind)),
+            Table("By class", ("Class", *columns), rows(result.triage.by_class), 0),
+            Table("By size", ("Size", *columns), rows(result.triage.by_size)),
         ],
-        "Test a new model on these with dfonnx replay MODEL RUN, or train on them with dfonnx repair --failures RUN.",
+        "Test a new model on these with dfonnx replay MODEL RUN"
+        + ("." if result.triage.by_kind else ", or train on them with dfonnx repair --failures RUN."),
     )
 
 
@@ -91,10 +110,14 @@ def replay(result: ReplayResult) -> Summary:
         for each in result.replayed
         if each.failing
     ]
+    repairable = not any(isinstance(each.expected, dict) for each in result.replayed)
+    remedy = (
+        "Train on them with dfonnx repair --failures RUN."
+        if repairable
+        else "Add images like them to the training data."
+    )
     return Summary(
         f"{result.still_failing:,} of {result.total:,} saved failures still fail.",
         tables=[Table("Still failing", ("Input", "Mutation", "Expected", "Predicted"), rows, 5)],
-        next_step="Train on them with dfonnx repair --failures RUN."
-        if rows
-        else "Keep it so with dfonnx gate --regressions RUN.",
+        next_step=remedy if rows else "Keep it so with dfonnx gate --regressions RUN.",
     )

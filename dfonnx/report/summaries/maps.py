@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dfonnx.report.formats import FIGURE, PERCENT, percent
 from dfonnx.report.summaries.parts import Column, Summary, Table
-from dfonnx.results.maps import AttackResult, CoverageResult, MapScore, ScanResult
+from dfonnx.report.summaries.setup import metric_title, metrics_text
+from dfonnx.results.maps import AttackResult, CoverageResult, MapScore, ScanResult, Slice
 
 MOST_ROWS = 100
 
@@ -24,15 +25,27 @@ def scan(result: ScanResult) -> Summary:
         details.append(
             f"Accuracy goes from {percent(result.accuracy.clean)} to {percent(result.accuracy.mutated)} on the mutants."
         )
-    by_operator = [(name, each.mutants, each.flip_rate, each.accuracy) for name, each in operators]
-    columns = ("Operator", "Mutants", Column("Flip rate", PERCENT), Column("Accuracy", PERCENT))
+    if result.metrics and result.mutated_metrics:
+        details.append(f"On the mutants: {metrics_text(result.mutated_metrics)}.")
+    by_operator = [(name, each.mutants, each.flip_rate, score_of(result, each)) for name, each in operators]
+    columns = ("Operator", "Mutants", Column("Flip rate", PERCENT), Column(score_title(result), PERCENT))
     return Summary(
         f"{percent(result.flip_rate)} of the mutants change the answer{worst}. "
         f"The most vulnerable map is layer {top.layer_index}, channel {top.channel}.",
         details,
         [_vulnerable_maps(result.maps), Table("Operators", columns, by_operator, None)],
-        "dfonnx fuzz finds the inputs that small changes break, and dfonnx repair steadies these maps.",
+        "dfonnx fuzz finds the inputs that small changes break."
+        + " dfonnx repair steadies these maps." * bool(result.accuracy),
     )
+
+
+def score_title(result: ScanResult) -> str:
+    return metric_title(next(iter(result.metrics))) if result.metrics else "Accuracy"
+
+
+def score_of(result: ScanResult, part: Slice) -> float | None:
+    """The leading metric on some of the mutants."""
+    return (part.metrics or {}).get(next(iter(result.metrics))) if result.metrics else part.accuracy
 
 
 def _vulnerable_maps(maps: list[MapScore]) -> Table:

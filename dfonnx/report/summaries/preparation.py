@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dfonnx.report.formats import PERCENT, percent
 from dfonnx.report.summaries.parts import Column, Summary, Table
+from dfonnx.report.summaries.setup import task_text
 from dfonnx.results.preparation import DemoResult, InitResult, InspectResult
 
 
@@ -24,12 +25,20 @@ def init(result: InitResult) -> Summary:
             "Set scale, mean and std as in your training code, or run this again with labels.",
         )
     rows = [(trial.recipe, trial.label_offset, trial.accuracy) for trial in result.trials]
-    rivals = [trial.recipe for trial in result.trials[1:4] if trial.accuracy > result.trials[0].accuracy - 0.015]
+    best, is_share = result.trials[0], result.measure != "confidence"
+    slack = 0.015 if result.measure == "accuracy" else 0.03 * best.accuracy
+    rivals = [trial.recipe for trial in result.trials[1:4] if trial.accuracy > best.accuracy - slack]
     close = [f"About as good: {'; '.join(rivals)}."] if rivals else []
+    headline = f"The best recipe is {best.recipe}, with {percent(best.accuracy)} {result.measure}."
+    score = Column(
+        result.measure.capitalize() if result.measure.islower() else result.measure, PERCENT if is_share else ".2f"
+    )
     return Summary(
-        f"The best recipe is {result.trials[0].recipe}, with {percent(result.accuracy)} accuracy.",
-        [*close, "The leading recipes ran on up to 2,000 images, and the others on up to 100.", *written],
-        [Table("Recipes", ("Recipe", "Label offset", Column("Accuracy", PERCENT)), rows, 12)],
+        headline
+        if is_share
+        else f"Without labels, the best guess is {best.recipe}: the model is most confident with it.",
+        [f"Task: {task_text(result)}.", *close, "The leading recipes ran on more images than the others.", *written],
+        [Table("Recipes", ("Recipe", "Label offset", score), rows, 12)],
         "Check that against your training code, then run dfonnx scan MODEL DATA.",
     )
 
@@ -54,7 +63,7 @@ def inspect(result: InspectResult) -> Summary:
         f"{result.feature_maps:,} feature maps in {len(result.layers)} layers.",
         [
             f"Input: {image.name}, {image.dtype} {image.layout} {image.shape}; it runs at {batch}.",
-            f"Task: {result.task}, read from {', '.join(result.outputs)}.",
+            f"Task: {task_text(result)}, read from {', '.join(result.outputs)}.",
             *([f"Wrote {result.written}."] if result.written else []),
         ],
         [Table("Layers", columns, rows, None)],

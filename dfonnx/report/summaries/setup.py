@@ -29,15 +29,30 @@ def opening(result: Result) -> str:
         # A gate's details give the preprocessing, and the provider with it.
         provider = "" if result.command == "gate" else _provider(result.settings)
         return f"Clean accuracy: {percent(result.clean_accuracy)}{provider}."
+    if result.metrics:
+        return f"On the clean images: {metrics_text(result.metrics)}."
     if result.command in ("inspect", "expose", "gate"):
         return ""
     return f"Preprocessing: {preprocessing(result.settings)}."
 
 
+def metric_title(name: str) -> str:
+    return {"ap": "AP", "ap50": "AP50", "miou": "mIoU"}.get(name, name)
+
+
+def metrics_text(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{metric_title(name)} {percent(value)}" for name, value in metrics.items())
+
+
+def task_text(result: Result) -> str:
+    decoder = result.settings.get("decoder")
+    return f"{result.task}, with the decoder {decoder}" if decoder else result.task
+
+
 def preprocessing(used: Mapping[str, Any]) -> str:
     size = "x".join(map(str, used.get("size") or ()))
     fit = f"resize to {used['resize']} and crop" if used.get("resize") else used.get("fit")
-    steps = [f"{fit} to {size}"]
+    steps = [f"{fit} to {size}" + f", padded with {used.get('pad_value')}" * bool(used.get("pad_value"))]
     if used.get("interpolation"):
         steps.append(f"{used['interpolation']} interpolation")
     steps.append(f"then the function {used['preprocess']}" if used.get("preprocess") else _normalisation(used))

@@ -4,8 +4,26 @@ from __future__ import annotations
 
 from dfonnx.report.formats import FIGURE, PERCENT, figure, formatted, percent
 from dfonnx.report.summaries.parts import Column, Summary, Table, name
-from dfonnx.report.summaries.setup import baseline_difference, baseline_name, model_name, preprocessing
-from dfonnx.results.shipping import Check, CompareResult, GateResult, Pair, RepairResult
+from dfonnx.report.summaries.setup import (
+    baseline_difference,
+    baseline_name,
+    metric_title,
+    model_name,
+    preprocessing,
+    task_text,
+)
+from dfonnx.results.base import Result
+from dfonnx.results.shipping import (
+    Breakdown,
+    Check,
+    CompareResult,
+    ErrorCount,
+    GateResult,
+    MetricChange,
+    Pair,
+    RepairResult,
+)
+from dfonnx.tasks.wording import class_title
 
 ARROW = " → "
 
@@ -15,7 +33,7 @@ def compare(result: CompareResult) -> Summary:
     if not result.origin and (faults := [each for each in result.findings if each.fails]):
         finding = f"But the {faults[0].model} has a fault ({faults[0].kind}), at '{faults[0].node}'."
     details = [
-        f"On mutants they agree on {percent(result.mutated_agreement)}. "
+        f"On mutants their agreement is {percent(result.mutated_agreement)}. "
         f"The outputs' SQNR is {result.output_sqnr_db:.1f} dB."
     ]
     if result.accuracy:
@@ -23,12 +41,15 @@ def compare(result: CompareResult) -> Summary:
             f"Accuracy, baseline to candidate: {_change(result.accuracy)} clean, "
             f"{_change(result.mutated_accuracy)} on mutants."
         )
+    if breakdown := result.breakdown:
+        details += [*map(_metric_change, breakdown.changes), breakdown.explanation]
     details += baseline_difference(result)
     changed = [(each.id, name(result, each.baseline), name(result, each.candidate)) for each in result.changed]
     return Summary(
-        f"The models agree on {percent(result.agreement)} of {result.data.count:,} inputs. {finding}".strip(),
+        f"{_agreement(result)} {finding}".strip(),
         details,
         [
+            *_losses(result, result.breakdown),
             _layers(result),
             _classes(result),
             _quantizers(result),
@@ -38,6 +59,51 @@ def compare(result: CompareResult) -> Summary:
         "or hunt for disagreements with dfonnx fuzz --baseline MODEL.",
         result.findings,
     )
+
+
+def _agreement(result: CompareResult) -> str:
+    share, count = percent(result.agreement), f"{result.data.count:,}"
+    if result.agreement_measure == "accuracy":
+        return f"The models agree on {share} of {count} inputs."
+    ends = (
+        f" (95% interval {formatted(result.agreement_interval, PERCENT, ' to ')})" if result.agreement_interval else ""
+    )
+    return f"On {count} images, the {result.agreement_measure} against the baseline's answers is {share}{ends}."
+
+
+def _metric_change(change: MetricChange) -> str:
+    low, high = (f"{100 * end:.1f}" for end in (change.drop.low, change.drop.high))
+    return (
+        f"{metric_title(change.name)} goes from {percent(change.baseline)} to {percent(change.candidate)}: "
+        f"the 95% interval of the drop is {low} to {high} points."
+    )
+
+
+def _losses(result: Result, breakdown: Breakdown | None) -> list[Table]:
+    if breakdown is None:
+        return []
+    labelled = bool(breakdown.changes)
+
+    def counts(errors: list[ErrorCount]) -> tuple[int, ...]:
+        """Without labels, the baseline has no errors to show."""
+        both = sum(each.baseline for each in errors), sum(each.candidate for each in errors)
+        return both if labelled else both[1:]
+
+    errors = Column("Errors" if labelled else "Errors against the baseline", separator=ARROW)
+    metric = [Column(metric_title(change.name), PERCENT, separator=ARROW) for change in breakdown.changes[:1]]
+    classes = [
+        (
+            class_title(each.index, result.class_names).removeprefix("class "),
+            counts(each.errors),
+            each.errors[0].type if each.errors else "-",
+            *[_both(each.metric)] * labelled,
+        )
+        for each in breakdown.classes
+    ]
+    return [
+        Table("By type of error", ("Type", errors), [(each.type, counts([each])) for each in breakdown.errors]),
+        Table("By class", ("Class", errors, "Rose most", *metric), classes, 5),
+    ]
 
 
 def _layers(result: CompareResult) -> Table:
@@ -78,14 +144,14 @@ def gate(result: GateResult) -> Summary:
     source = f" of {result.data.path}" if result.data.path else ""
     details = [
         f"Tested {model_name(result)}{against}, on {result.data.count:,} images{source}.",
-        f"Task: {result.task}. Preprocessing: {preprocessing(result.settings)}.",
+        f"Task: {task_text(result)}. Preprocessing: {preprocessing(result.settings)}.",
         *baseline_difference(result),
     ]
     failed = {check.name for check in result.checks if not check.passed}
     return Summary(
         f"{'PASSED' if result.passed else 'FAILED'}: {result.reason}",
         details,
-        [Table("Checks", columns, rows, None, charted=True)],
+        [Table("Checks", columns, rows, None, charted=True), *_losses(result, result.breakdown)],
         findings=[each for each in result.findings if each.kind not in failed],  # the verdict says the others
     )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -63,3 +63,9 @@ class Measurement:
     @property
     def value(self) -> float | None:
         return self.metric.compute(self.rows)
+
+
+def values_of(measured: Mapping[str, Measurement]) -> dict[str, float]:
+    """Of those that have one."""
+    values = {name: measurement.value for name, measurement in measured.items()}
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,1 @@
+"""Which preprocessing does a model need? Try the common recipes."""

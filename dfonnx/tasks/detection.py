@@ -1,0 +1,261 @@
+"""Boxes with a class and a score each."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from dfonnx.data.annotations import Objects
+from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats.exports import Exported, export_boxes
+from dfonnx.data.labels import Labels
+from dfonnx.errors import SettingsError
+from dfonnx.geometry import Geometry
+from dfonnx.results.base import Answer
+from dfonnx.tasks import box_classes
+from dfonnx.tasks.box_changes import MATCH, Change, Cuts, worst_change
+from dfonnx.tasks.box_doubt import likely_mistakes
+from dfonnx.tasks.box_drawing import class_name, draw_boxes
+from dfonnx.tasks.box_saving import from_plain, to_plain
+from dfonnx.tasks.boxes import Boxes, Detections, areas, facing, overlaps
+from dfonnx.tasks.breakage import Breakage, Mutated, size_of
+from dfonnx.tasks.clues import Clues
+from dfonnx.tasks.decoders import choosing
+from dfonnx.tasks.decoders.decoder import Decoder
+from dfonnx.tasks.decoders.detecting import detect
+from dfonnx.tasks.metrics.agreement import BoxAgreement
+from dfonnx.tasks.metrics.box_errors import box_errors, mistakes
+from dfonnx.tasks.metrics.metric import Metric
+from dfonnx.tasks.metrics.precision import AP, AP50
+from dfonnx.tasks.misfit import Fault, finds_nothing_right
+from dfonnx.tasks.predictions import Predictions, as_rows, finite_rows
+from dfonnx.tasks.tally import Tally
+from dfonnx.tasks.task import Task
+
+THRESHOLD, NMS_IOU = 0.25, 0.65
+FLOOR = 0.001  # AP needs the faint boxes too
+CLASS_SAMPLE = 16
+_NOTHING = (np.zeros((0, 4)), np.zeros(0), np.zeros(0, int))
+_REMEDY = "Wrong preprocessing does that: dfonnx init MODEL DATA finds the right one."
+
+
+@dataclass(frozen=True)
+class Detection(Task):
+    """An answer is a `Boxes`, and a label an `Objects`."""
+
+    kind: ClassVar[str] = "detection"
+    operators: ClassVar[str] = "basic"
+    options: ClassVar[tuple[str, ...]] = ("classes", "label_offset", "class_map", "threshold", "decoder", "nms_iou")
+    weak_mutants: ClassVar[tuple[int, float, bool]] = (4, 0.2, True)
+    draws: ClassVar[bool] = True
+    by_position: ClassVar[bool] = False
+    relative: ClassVar[bool] = False
+
+    decoder: Decoder
+    cuts: Cuts
+    nms_iou: float
+    highest: int = 0  # of the classes that it has been seen to give, where the decoder cannot count them
+
+    @classmethod
+    def guess(cls, clues: Clues) -> str | None:
+        if clues.settings.decoder:
+            return ""
+        return "" if not clues.settings.tolerance and len(choosing.fitting(clues)) == 1 else None
+
+    @classmethod
+    def build(cls, clues: Clues) -> Self:
+        settings, decoder = clues.settings, choosing.chosen(clues)
+        if len(settings.threshold or ()) > 1:
+            raise SettingsError("--threshold: a detector has one threshold for all its classes. Give one value.")
+        nms_iou = NMS_IOU if settings.nms_iou is None else settings.nms_iou
+        return cls(decoder.outputs, decoder, Cuts((settings.threshold or [THRESHOLD])[0]), nms_iou)
+
+    def settled(self, sample: Callable[[int], Predictions]) -> tuple[Self, list[str]]:
+        if self.class_count or self.decoder.names:
+            return self, []
+        return replace(self, highest=max(int(row.classes.max(initial=0)) for row in sample(CLASS_SAMPLE).rows)), []
+
+    def settings(self) -> dict[str, Any]:
+        return {"decoder": self.decoder.name, "threshold": [self.cuts.counts], "nms_iou": self.nms_iou}
+
+    def compares_with(self, other: Task) -> bool:
+        assert isinstance(other, Detection)
+        counts = {self.class_count, other.class_count} - {0}
+        return len(counts) < 2 and self.decoder.counts_gaps == other.decoder.counts_gaps
+
+    def decode(self, outputs: Mapping[str, np.ndarray], geometry: Geometry) -> Detections:
+        finite, floor, rows = finite_rows(outputs.values()), min(FLOOR, self.cuts.faint), []
+        for row in range(len(finite)):
+            own, frame = {name: values[row] for name, values in outputs.items()}, geometry(row)
+            boxes, scores, classes = detect(self.decoder, own, floor, self.nms_iou) if finite[row] else _NOTHING
+            rows.append(Boxes.found(boxes, scores, classes, frame).clipped(frame.region()))
+        return Detections(as_rows(rows), finite)
+
+    def answers(self, predictions: Predictions) -> np.ndarray:
+        return as_rows([row.above(self.cuts.faint) for row in predictions.rows])
+
+    def expected(self, predictions: Predictions, labels: Labels | None) -> np.ndarray:
+        """With labels, a wrong box need not stay, and a box on an object that was missed is welcome."""
+        answers = self.answers(predictions)
+        for row in np.flatnonzero(labels.known) if labels else ():
+            found, truth = facing(answers[row], labels.values[row] if labels else None)
+            right = (overlaps(found, truth) >= MATCH) & (found.classes[:, None] == truth.classes) & ~truth.ignored
+            optional = replace(truth, ignored=np.ones(len(truth), bool))
+            answers[row] = Boxes.joined([replace(found, ignored=~right.any(axis=1)), optional])
+        return answers
+
+    def margin(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        margins = [self._change(*pair).margin for pair in zip(predictions.rows, expected, strict=True)]
+        return np.where(predictions.finite, margins, -np.inf)
+
+    def plain(self, answer: Any) -> Answer:
+        """In the source image's pixels. A label whose image size is unknown is in its own."""
+        if isinstance(answer, Objects):
+            return to_plain(Boxes.labelled(answer, *(answer.size or (1, 1))))
+        return to_plain(answer.above(self.cuts.counts).in_source())
+
+    def revive(self, answers: Sequence[Answer]) -> np.ndarray:
+        return as_rows([from_plain(answer) for answer in answers])
+
+    @property
+    def agreement(self) -> Metric:
+        return BoxAgreement(self.cuts.counts)
+
+    def gaps(self, mine: Predictions, other: Task, theirs: Predictions) -> np.ndarray:
+        """On the boxes that count: a missing box costs its score, and a match how far its score and place are off."""
+        signal = noise = 0.0
+        for own, wanted in zip(mine.rows[theirs.finite], theirs.rows[theirs.finite], strict=True):
+            found, truth = facing(own.above(self.cuts.faint), wanted.above(self.cuts.faint))
+            likeness = overlaps(found, truth) * (found.classes[:, None] == truth.classes)
+            apart = np.abs(found.scores[:, None] - truth.scores) + (1 - likeness) * truth.scores
+            for boxes, nearest in ((truth, apart.min(axis=0, initial=1)), (found, apart.min(axis=1, initial=1))):
+                noise += np.square(np.minimum(nearest, boxes.scores)[boxes.scores >= self.cuts.counts]).sum() / 2
+            signal += np.square(truth.above(self.cuts.counts).scores).sum()
+        return np.array([[signal], [noise if mine.finite[theirs.finite].all() else np.nan]])
+
+    @property
+    def class_count(self) -> int:
+        return self.decoder.class_count
+
+    def class_names(self, given: Any) -> list[str] | None:
+        return box_classes.own_names(self.decoder, given)
+
+    def read_labels(self, data: Dataset, names: list[str], offset: int) -> tuple[Labels | None, list[str]]:
+        return box_classes.read_boxes(data, names, offset, self.decoder, self.highest)
+
+    def label_readings(self, data: Dataset, names: list[str]) -> Iterator[tuple[int, list[str]]]:
+        """NMS in a graph hides how the classes are numbered."""
+        if not names and not self.class_count:
+            yield from ((0, list(each)) for each in box_classes.NUMBERINGS.values())
+
+    @property
+    def metrics(self) -> Mapping[str, Metric]:
+        return {"ap": AP, "ap50": AP50}
+
+    def errors(self, predictions: Predictions, truth: np.ndarray) -> np.ndarray:
+        pairs = (
+            (box_classes.labelled_classes(found, label), label)
+            for found, label in zip(predictions.rows, truth, strict=True)
+        )
+        return np.array([sum(mistakes(found, label, self.cuts.counts)[1:]) for found, label in pairs], np.int32)
+
+    def error_counts(self, predictions: Predictions, expected: np.ndarray) -> Counter[tuple[int, str]]:
+        counts: Counter[tuple[int, str]] = Counter()
+        for found, label in zip(predictions.rows, expected, strict=True):
+            counts += box_errors(box_classes.labelled_classes(found, label), label, self.cuts.counts)
+        return counts
+
+    def label_cells(self, answer: Answer) -> list[object]:
+        return []
+
+    def export(self, form: str, ids: Sequence[str], answers: np.ndarray, names: list[str]) -> dict[str, bytes]:
+        images = []
+        for id, answer in zip(ids, answers, strict=True):
+            boxes = answer.above(self.cuts.counts).in_source()
+            width, height = answer.frame.source
+            images.append(Exported(id, width, height, boxes.boxes, boxes.scores, boxes.classes))
+        return export_boxes(form, images, names or [str(number) for number in range(self.class_count)])
+
+    def doubt(self, clean: Predictions, mutated: Sequence[Predictions]) -> np.ndarray:
+        """The mistakes alone would favour crowded images, so their share of the boxes counts too."""
+        rows = zip(clean.rows, *(each.rows for each in mutated), strict=True)
+        count, share = np.array([likely_mistakes(own, others, self.cuts.counts) for own, *others in rows]).T
+        return np.asarray(count * share)
+
+    def explain_doubt(self, doubt: float) -> str:
+        return f"its boxes are unsure, or do not survive weak mutations (doubt {doubt:.2g})"
+
+    def is_flat(self, predictions: Predictions) -> bool:
+        """The same boxes on every image. Finding nothing on a few is no fault."""
+        first, *others = (row.above(self.cuts.counts) for row in predictions.rows)
+        return len(first) > 0 and all(
+            len(each) == len(first) and np.allclose(each.scores, first.scores, atol=0.01) for each in others
+        )
+
+    def votes(self, predictions: Predictions) -> np.ndarray:
+        return np.array([sum(int((row.scores >= self.cuts.counts).sum()) for row in predictions.rows)])
+
+    def doubts(self, tally: Tally, names: list[str]) -> Iterator[str]:
+        if tally.inputs and not tally.votes.any():
+            yield f"The model finds nothing in any of the {tally.inputs:,} images. {_REMEDY}"
+        elif finds_nothing_right("AP50", tally.values.get("ap50", 1), tally.labelled):
+            yield f"AP50 is only {tally.values['ap50']:.1%}. Check --classes, and the preprocessing with dfonnx init."
+
+    def off_target(self, measured: Mapping[str, np.ndarray]) -> Fault | None:
+        value = AP50.compute(measured["ap50"])
+        return None if value is None else finds_nothing_right("AP50", value, len(measured["ap50"]))
+
+    def barren(self, votes: np.ndarray) -> Fault | None:
+        words = f"it finds nothing in any image, at the threshold {self.cuts.counts:g}"
+        return None if votes.any() else Fault("no_detections", 0, 1, words, _REMEDY)
+
+    def assurance(self, predictions: Predictions) -> np.ndarray:
+        return np.array(
+            [np.square(np.minimum(row.above(self.cuts.sure).scores[:10], 1)).sum() for row in predictions.rows]
+        )
+
+    @classmethod
+    def name(cls, answer: Answer, names: list[str]) -> str:
+        if not isinstance(answer, dict):
+            return "NaN" if answer is None else class_name(int(np.ravel(answer)[0]), names)
+        optional = set(answer.get("ignored", ()))
+        counts = Counter(number for position, number in enumerate(answer["classes"]) if position not in optional)
+        parts = [f"{count} {class_name(number, names)}" for number, count in counts.most_common(4)]
+        return ", ".join([*parts, *["…"] * (len(counts) > 4)]) or "nothing"
+
+    def draw(self, pixels: np.ndarray, prediction: Any, names: list[str]) -> np.ndarray:
+        return draw_boxes(pixels, prediction.above(self.cuts.counts), names)
+
+    def breakage(self, failure: Mutated, names: list[str]) -> Breakage:
+        found, truth = facing(failure.predictions.rows[0], failure.expected)
+        assert found.frame is not None
+        # Faint boxes only excuse others.
+        truth = replace(truth, ignored=truth.ignored | (truth.scores < self.cuts.sure), region=found.frame.region())
+        change, shown = worst_change(found, truth, self.cuts), found.above(self.cuts.counts)
+        clean = failure.clean.without_labels().above(self.cuts.counts)
+        saved = to_plain(truth), to_plain(shown) if failure.predictions.finite[0] else None, to_plain(clean)
+        if not len(change.box) or not failure.predictions.finite[0]:
+            return Breakage(*saved, "NaN", "lost")
+        number = int(change.box.classes[0])
+        name = class_name(number, names)
+        words = (
+            f"{change.kind} {name}"
+            if change.other_class is None
+            else f"{name} → {class_name(change.other_class, names)}"
+        )
+        before = change.box.seen_through(clean.frame)
+        score = f"{name} {change.box.scores[0]:.2f}"
+        captions = ("", f"new: {score}") if change.kind == "spurious" else (score, words)
+        pictures = (
+            draw_boxes(failure.source, clean, names, before, captions[0]),
+            draw_boxes(failure.mutant, shown, names, change.box, captions[1]),
+        )
+        size = size_of(float(areas(change.box.boxes)[0] / areas(found.frame.region()[None])[0]))
+        return Breakage(*saved, words, change.kind, number, size, pictures)
+
+    def _change(self, found: Boxes, expected: Any) -> Change:
+        return worst_change(*facing(found.above(self.cuts.faint / 5), expected), self.cuts)
