@@ -49,6 +49,14 @@ def test_a_loss_is_broken_down_by_type_and_class(masks):
     assert (result.breakdown.errors[0].type, len(result.breakdown.classes)) == ("misplaced", 2)
 
 
+def test_a_baseline_whose_classes_are_in_another_order_is_refused(masks):
+    models = scenes.detector(), scenes.detector()
+    for model, names in zip(models, ("{0: 'red', 1: 'green'}", "{0: 'green', 1: 'red'}"), strict=True):
+        onnx.helper.set_model_props(model, {"names": names})
+    with pytest.raises(dfonnx.ModelError, match="another order"):
+        dfonnx.gate(models[1], "images", baseline=models[0], min_agreement=0.9)
+
+
 def test_a_failure_is_a_real_loss_and_replays(masks):
     frail = scenes.detector(FRAIL)
     result = dfonnx.fuzz(frail, "images", out="run", **OPTIONS)

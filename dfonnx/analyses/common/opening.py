@@ -79,10 +79,12 @@ def open_baseline(study: Study[ModelSettings], source: AnyModel, own_options: Ma
     options = override(options, own_options or {})
     baseline = _describe(model, ModelSettings(**options), study.data, study.recorder)
     baseline, notes = pairing.ordered_like(baseline, candidate)
+    notes += pairing.same_classes(baseline, candidate)
     if not study.task.compares_with(baseline.task):
         raise ModelError(
             f"{baseline.name} gives {some(baseline.task.outputs)}, and {candidate.name} {some(study.task.outputs)}, "
-            "so their answers cannot be compared. Pick matching outputs with --output, and under [baseline]."
+            "so their answers cannot be compared. They must number their classes alike. If they do, pick matching "
+            "outputs with --output, and under [baseline]."
         )
     study.recorder.warnings += notes
     study.recorder.baselines.append(baseline)

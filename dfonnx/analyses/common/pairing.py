@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from dfonnx.errors import some
+from dfonnx.errors import ModelError, some
 from dfonnx.graph.model import Model
 from dfonnx.graph.signature import score_tensors
 from dfonnx.runtime.subject import Subject
@@ -46,6 +46,19 @@ def ordered_like(baseline: Subject, candidate: Subject) -> tuple[Subject, list[s
         f"{'name' if by_name else 'shape and values'}: {pairs}. Code that reads them by position will break."
     )
     return replace(baseline, task=replace(baseline.task, outputs=outputs)), notes
+
+
+def same_classes(baseline: Subject, candidate: Subject) -> list[str]:
+    """Answers are compared by number, so the names that the two files give must not contradict that. Gives warnings."""
+    theirs, mine = ([name.casefold() for name in each.task.class_names(None) or ()] for each in (baseline, candidate))
+    differing = [(number, old, new) for number, (old, new) in enumerate(zip(theirs, mine, strict=False)) if old != new]
+    words = some(f"class {number} is '{old}' in the baseline and '{new}' here" for number, old, new in differing)
+    if any(old in mine or new in theirs for _, old, new in differing):
+        raise ModelError(
+            f"{candidate.name} lists its classes in another order than {baseline.name}: {words}. Export it with the "
+            "baseline's order, or judge it alone against labels."
+        )
+    return [f"The models name some classes differently, and are compared by number: {words}."] if differing else []
 
 
 def unread_outputs(subject: Subject) -> list[Output]:

@@ -62,7 +62,7 @@ def looks_like_a_detector(clues: Clues) -> bool:
             continue
         on_grid = any(grids.find_strides(clues.size, count, per_cell) for per_cell in (1, 3))
         has_partner = any(other != shape and max(other) == count for other in shapes)
-        if on_grid or has_partner:
+        if on_grid or has_partner or width in (6, 7):
             return True
     return False
 

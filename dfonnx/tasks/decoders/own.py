@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dfonnx.tasks.decoders.ultralytics import class_names
+
 import hashlib
 import sys
 import threading
@@ -67,12 +69,12 @@ class Own(Head):
         outputs = tuple(clues.useful if clues.settings.output else clues.outputs)
         if callable(given):
             name = getattr(given, "__name__", type(given).__name__)
-            return cls(outputs=outputs, size=clues.size, name=name, function=given)
+            return cls(outputs=outputs, size=clues.size, names=class_names(clues.metadata), name=name, function=given)
         file, _, name = given.rpartition(":")
         path = Path(file).expanduser().resolve()
         function = FileFunction(path, name, hashlib.sha256(bytes(path) + _read(path)).hexdigest()[:16])
         function.load()  # so that a mistake shows before any image is read
-        return cls(outputs=outputs, size=clues.size, name=given, function=function)
+        return cls(outputs=outputs, size=clues.size, names=class_names(clues.metadata), name=given, function=function)
 
     def candidates(self, outputs: Arrays, floor: float) -> Found:
         # Copies, because decoding code often works in place.
