@@ -71,6 +71,7 @@ HEALTH_CHECKS = {
     "double_softmax": Technique("health.double_softmax:check"),
     "constant": Technique("health.constancy:check", needs_data=True),
     "float16_overflow": Technique("health.overflow:check", needs_data=True),
+    "saturation": Technique("health.saturation:check"),
 }
 
 DECODERS = {

@@ -53,6 +53,14 @@ def half(gain):
     return net.model(net.head(net.op("Cast", maps, to=onnx.TensorProto.FLOAT), 6))
 
 
+def large_int8_weights():
+    net = graphs.Net()
+    grid = (np.float32(1 / 255), np.uint8(0))
+    weights = (net.chance.integers(100, 128, (4, 1, 3, 3)).astype("i1"), np.float32(1e-3), np.int8(0))
+    codes = net.op("QLinearConv", net.op("QuantizeLinear", "x", *grid), *grid, *weights, *grid, into="stem")
+    return net.model(net.head(net.op("DequantizeLinear", codes, *grid), 4))
+
+
 def found(result):
     return [(finding.kind, finding.node, finding.fails) for finding in result.findings]
 
@@ -71,6 +79,7 @@ CASES = {
     "softmax twice": (squashed("Softmax", "Identity", "Softmax"), ("double_softmax", "squash2", False)),
     "a constant": (CLASSIFIER.build("constant"), ("constant", CLASSIFIER.build("constant").graph.output[0].name, True)),
     "large float16 maps": (half(1.5e4), ("float16_overflow", "second", True)),
+    "large int8 weights": (large_int8_weights(), ("saturation", "stem", False)),
 }
 
 

@@ -1,0 +1,56 @@
+"""An int8 model whose sums would be cut off on x86 without VNNI, whatever this CPU does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import onnx
+
+from dfonnx.analyses.health.exam import Exam
+from dfonnx.graph.saturation import RISKY, saturation_risk
+from dfonnx.graph.tracing import name_of
+from dfonnx.results.base import Finding
+from dfonnx.runtime.runners.sessions import open_session, running
+
+
+def check(exam: Exam) -> Iterator[Finding]:
+    subject, graph = exam.subject, exam.subject.graph
+    if not graph or not graph.quantized:
+        return
+    risks = saturation_risk(graph.flat, graph.model.folder, partial(_run, exam))
+    live = {name_of(node) for node in exam.nodes}
+    risky = {name: risk for name, risk in risks.items() if risk >= RISKY and name in live}
+    if not risky:
+        return
+    node = max(risky, key=risky.__getitem__)
+    layer = next((f" (layer {layer.index})" for layer in subject.all_layers if layer.name == node), "")
+    count = f"It is the worst of {len(risky)} nodes at risk" if len(risky) > 1 else "It is the only node at risk"
+    images = "made-up" if exam.outcomes is None else "your"
+    yield Finding(
+        "saturation",
+        node,
+        f"The node '{node}'{layer} saturates on x86 CPUs without VNNI, which add pairs of 8-bit products in 16 bits. "
+        f"On {images} images, the error is {risky[node]:.0%} of its sums' standard deviation. {count}. So this file "
+        "can give other answers on those CPUs, and lose accuracy there. Mend it with dfonnx requantize, quantize it "
+        "again with 7-bit weights (reduce_range=True), or test and deploy it with "
+        "--session-option session.x64quantprecision=1.",
+    )
+
+
+def _run(exam: Exam, proto: onnx.ModelProto, names: list[str]) -> list[np.ndarray]:
+    """Each sample image alone, and unoptimised, so that no node is fused into a kernel that saturates."""
+    subject = exam.subject
+    feeds = [subject.feed.inputs(exam.alone(image)) for image in exam.sample.images.pixels]
+    with running(subject.name):
+        folder = subject.require_graph("a health check").model.folder
+        session = open_session(proto.SerializeToString(), folder, optimise=False)
+        runs = [session.run(names, feed) for feed in feeds]
+    return [_joined(values) for values in zip(*runs, strict=True)]
+
+
+def _joined(values: tuple[np.ndarray, ...]) -> np.ndarray:
+    """After a detector's selection of boxes, a tensor's shape can depend on the image. Those like the largest count."""
+    shape = max(values, key=np.size).shape[1:]
+    return np.concatenate([value for value in values if value.shape[1:] == shape])
