@@ -17,15 +17,17 @@ def origin(*sources, **options):
     return found and (found.kind, found.layer_index, found.channel)
 
 
-def residual(share=1.0, order=(0, 1, 2, 3), swapped=False):
+def residual(share=None, order=None, swapped=False):
     net = graphs.Net()
     first = net.op("Relu", net.conv("x", 1, 4))
     twins = [net.op("Relu", net.conv(first, 4, 4)) for _ in range(2)]
     if swapped:  # the twins trade places and names
         net.nodes[2:] = net.nodes[4:] + net.nodes[2:4]
         net.nodes[2].name, net.nodes[4].name = net.nodes[4].name, net.nodes[2].name
-    last = net.op("Relu", net.conv(net.op("Add", twins[0], net.op("Mul", net.op("Add", twins[1], first), share)), 4, 4))
-    return net.model(net.head(net.op("Gather", last, list(order), axis=1), 4))
+    # `share` and `order` add a node. One that both models had, with other values, would be an `operator` origin.
+    branch = net.op("Add", twins[1], first)
+    last = net.op("Relu", net.conv(net.op("Add", twins[0], net.op("Mul", branch, share) if share else branch), 4, 4))
+    return net.model(net.head(net.op("Gather", last, list(order), axis=1) if order else last, 4))
 
 
 def test_figures_equal_numpys(model, data):

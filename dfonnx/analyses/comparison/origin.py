@@ -12,6 +12,7 @@ from dfonnx.analyses.common.outcomes import Comparison
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.comparison.alignment import align
 from dfonnx.analyses.comparison.noise import SAMPLE, decibels, measure_clipping, measure_noise
+from dfonnx.analyses.comparison.operators import find_operator
 from dfonnx.graph.layers import Layer
 from dfonnx.graph.quantizers import Quantizer
 from dfonnx.results.base import Finding
@@ -59,6 +60,9 @@ class Divergence:
             if finding.fails and finding.kind in ("random", "training_mode"):
                 words = f"The difference starts at the {finding.model}'s node '{finding.node}' ({finding.kind})."
                 return Origin("operator", finding.node, None, None, words)
+        is_damaged = min([self.output_sqnr, *map(self._worst, self.pairs)]) < self.limit
+        if is_damaged and (operator := find_operator(self.study, self.baseline, self.limit)):
+            return operator
         if not self.pairs:
             return None
         undone = self._undone()
