@@ -6,12 +6,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import onnx
 
+from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.health.exam import Exam, spread
+from dfonnx.graph.edits.widening import keep_in_float32
 from dfonnx.graph.passes import half
+from dfonnx.graph.taps import Tap
 from dfonnx.results.base import Finding
 from dfonnx.runtime.batches import MAPS, MODEL, Batch
 from dfonnx.runtime.executor import Source
+from dfonnx.runtime.subject import Subject
+from dfonnx.settings.shared import ModelSettings
 from dfonnx_kernels.statistics import MEAN
 
 MOST_IMAGES = 2000
@@ -25,6 +31,11 @@ class _Overflows:
     changed: np.ndarray  # whether the answer does
 
 
+@dataclass(frozen=True)
+class _Excess:
+    over: np.ndarray  # [input, tensor]: whether it passes float16's range
+
+
 def check(exam: Exam) -> Iterator[Finding]:
     subject, study, batch = exam.subject, exam.study, exam.subject.feed.image.batch or 1
     graph = subject.graph
@@ -34,8 +45,7 @@ def check(exam: Exam) -> Iterator[Finding]:
     if strict is None:
         return
     assert exam.outcomes is not None
-    variant = subject.rewritten(strict.proto, [strict.peaks]).with_program(step=batch, batch=batch, gpu_batch=batch)
-    sources = {MODEL: Source(subject.untouched, study.data), MAPS: Source(variant, study.data)}
+    sources = {MODEL: Source(subject.untouched, study.data), MAPS: _source(study, subject, strict.proto, strict.peaks)}
     indices = spread(exam.outcomes.index, MOST_IMAGES)
     seen = study.executor.run(_overflows, sources, indices, step="Checking float16's range")
     over = seen.first >= 0
@@ -57,6 +67,34 @@ def check(exam: Exam) -> Iterator[Finding]:
         "Convert the model again, and keep this node and those that read it in float32.",
         fails=bool(harmed.any() or in_sums.any()),
     )
+
+
+def overflowing_tensors(study: Study[ModelSettings], subject: Subject) -> list[str]:
+    """The float16 tensors of `subject.graph.flat` that pass float16's range on the study's data, in graph order.
+
+    They are measured with every node in float32. In true float16, everything after the first would be infinite too.
+    """
+    graph, image = subject.graph, subject.feed.image
+    if not graph or not half.uses_half(graph.model.proto):
+        return []
+    measured = half.with_peaks(graph.flat, image.name, image.batch or 1)
+    if measured is None:
+        return []
+    wide, _ = keep_in_float32(measured.proto, measured.tensors)
+    sources = {MODEL: _source(study, subject, wide, measured.peaks)}
+    indices = spread(np.arange(len(study.data)), MOST_IMAGES)
+    seen = study.executor.run(_excess, sources, indices, step="Finding the tensors that overflow")
+    return [measured.tensors[at] for at in np.flatnonzero(seen.over.any(axis=0))]
+
+
+def _source(study: Study[ModelSettings], subject: Subject, proto: onnx.ModelProto, peaks: Tap) -> Source:
+    batch = subject.feed.image.batch or 1
+    variant = subject.rewritten(proto, [peaks]).with_program(step=batch, batch=batch, gpu_batch=batch)
+    return Source(variant, study.data)
+
+
+def _excess(batch: Batch) -> _Excess:
+    return _Excess(~(batch.model.observe().statistics[0, :, MEAN] <= half.LARGEST))
 
 
 def _overflows(batch: Batch) -> _Overflows:

@@ -28,6 +28,15 @@ class Strict:
     peaks: Tap  # a map for each of them: its largest magnitude in the whole batch, before any overflow
 
 
+@dataclass(frozen=True)
+class Measured:
+    """A model that also computes the largest magnitude of each float16 tensor that depends on the image."""
+
+    proto: onnx.ModelProto
+    tensors: list[str]
+    peaks: Tap  # a map for each of them
+
+
 def uses_half(proto: onnx.ModelProto) -> bool:
     stored = any(tensor.data_type == onnx.TensorProto.FLOAT16 for tensor in all_tensors(proto))
     return stored or any(value.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16 for value in proto.graph.input)
@@ -50,12 +59,44 @@ def with_true_overflow(proto: onnx.ModelProto, image: str, batch: int) -> Strict
         raised = editor.add("Mul", wide, np.array(_HEADROOM, np.float32))
         lowered = editor.add("Mul", raised, np.array(1 / _HEADROOM, np.float32))
         editor.add("Cast", lowered, to=onnx.TensorProto.FLOAT16, into=result)
-        peak = editor.add("ReduceMax", editor.add("Abs", wide), keepdims=0)
-        peaks.append(editor.add("Mul", peak, np.ones((batch, 1, 1), np.float32)))
+        peaks.append(_peak(editor, wide, batch))
     if not peaks:
         return None
-    tap = Tap(editor.add("Concat", *peaks, axis=1).name, (0, 1, 2), shape=(len(peaks), 1))
+    tap = _tap_of(editor, peaks)
     return Strict(editor.finish(), nodes, tap)
+
+
+def with_peaks(proto: onnx.ModelProto, image: str, batch: int) -> Measured | None:
+    """None if nothing is computed in float16. The result runs only at this batch size."""
+    editor = Editor(proto)
+    watched = half_tensors(editor) & editor.varying(image)
+    tensors = [tensor for node in editor.graph.nodes for tensor in node.outputs if tensor.name in watched]
+    if not tensors:
+        return None
+    peaks = [_peak(editor, editor.add("Cast", tensor, to=onnx.TensorProto.FLOAT), batch) for tensor in tensors]
+    tap = _tap_of(editor, peaks)
+    return Measured(editor.finish(), [tensor.name for tensor in tensors], tap)
+
+
+def half_tensors(editor: Editor) -> set[str]:
+    """The names of the main graph's float16 tensors."""
+    half = {name for name, tensor in editor.tensors.items() if not tensor.inputs and tensor.dtype == np.float16}
+    for node in editor.graph.nodes:
+        if _writes_half(node, half):
+            results = node.outputs if node.op in ("Split", "LSTM", "GRU", "RNN") else node.outputs[:1]
+            half.update(tensor.name for tensor in results if tensor.name)
+        elif node.op in ("If", "Loop", "Scan"):  # only the file can tell what their subgraphs give
+            half.update(tensor.name for tensor in node.outputs if tensor.dtype == np.float16)
+    return half
+
+
+def _peak(editor: Editor, wide: gs.Tensor, batch: int) -> gs.Tensor:
+    peak = editor.add("ReduceMax", editor.add("Abs", wide), keepdims=0)
+    return editor.add("Mul", peak, np.ones((batch, 1, 1), np.float32))
+
+
+def _tap_of(editor: Editor, peaks: list[gs.Tensor]) -> Tap:
+    return Tap(editor.add("Concat", *peaks, axis=1).name, (0, 1, 2), shape=(len(peaks), 1))
 
 
 def _writes_half(node: gs.Node, half: set[str]) -> bool:
