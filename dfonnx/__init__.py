@@ -35,6 +35,7 @@ __all__ = [
     "Pool",
     "RepairResult",
     "ReplayResult",
+    "RequantizeResult",
     "Result",
     "ScanResult",
     "SelectResult",
@@ -54,6 +55,7 @@ __all__ = [
     "render",
     "repair",
     "replay",
+    "requantize",
     "scan",
     "select",
 ]
@@ -78,6 +80,7 @@ _HOMES = {
     "Pool": "dfonnx.protocols",
     "RepairResult": "dfonnx.results.shipping",
     "ReplayResult": "dfonnx.results.inputs",
+    "RequantizeResult": "dfonnx.results.mending",
     "Result": "dfonnx.results.base",
     "ScanResult": "dfonnx.results.maps",
     "SelectResult": "dfonnx.results.inputs",
@@ -95,6 +98,7 @@ _HOMES = {
     "render": "dfonnx.api.loading",
     "repair": "dfonnx.api.functions.repair",
     "replay": "dfonnx.api.functions.replay",
+    "requantize": "dfonnx.api.functions.requantize",
     "scan": "dfonnx.api.functions.scan",
     "select": "dfonnx.api.functions.select",
 }
@@ -112,6 +116,7 @@ if TYPE_CHECKING:
     from dfonnx.api.functions.inspect import inspect
     from dfonnx.api.functions.repair import repair
     from dfonnx.api.functions.replay import replay
+    from dfonnx.api.functions.requantize import requantize
     from dfonnx.api.functions.scan import scan
     from dfonnx.api.functions.select import select
     from dfonnx.api.loading import render
@@ -119,6 +124,7 @@ if TYPE_CHECKING:
     from dfonnx.results.base import Finding, Result
     from dfonnx.results.inputs import Failure, FuzzResult, ReplayResult, SelectResult
     from dfonnx.results.maps import AttackResult, CoverageResult, ScanResult
+    from dfonnx.results.mending import RequantizeResult
     from dfonnx.results.preparation import DemoResult, Diagnosis, InitResult, InspectResult
     from dfonnx.results.shipping import Check, CompareResult, GateResult, RepairResult
 else:

@@ -3,17 +3,17 @@
     python tools/evaluate.py selection --subject LeNet-5 lenet5.onnx test.npz --subject ResNet r20.onnx c.npz mean=...
 
 A subject is NAME MODEL DATA, then any KEY=VALUE options of dfonnx. DATA is an .npz file of images and labels,
-or for `detection` any data with boxes.
+or for `detection` and `requantizing` any data with labels.
 `train=FILE` names the training data that the repair experiment needs.
 """
 
 import argparse
 from pathlib import Path
 
-from experiments import attack, compare, detection, fuzzing, repair, selection
+from experiments import attack, compare, detection, fuzzing, quantizers, repair, requantizing, selection
 from experiments.common import Subject
 
-MODULES = (selection, fuzzing, attack, repair, compare, detection)
+MODULES = (selection, fuzzing, attack, repair, compare, detection, quantizers, requantizing)
 EXPERIMENTS = {module.__name__.rpartition(".")[2]: module for module in MODULES}
 
 

@@ -182,11 +182,12 @@ def _set(proto: onnx.ModelProto, node: onnx.NodeProto, step: Step, name: str, va
 def _set_attribute(node: onnx.NodeProto, step: Step, name: str, values: np.ndarray | None) -> None:
     kept = [attribute for attribute in node.attribute if attribute.name != name]
     if values is not None:
-        kind = step.schema.attributes[name].type.name if step.schema else None
-        if kind == "TENSOR":
+        kinds = onnx.defs.OpSchema.AttrType
+        kind = step.schema.attributes[name].type if step.schema else None
+        if kind == kinds.TENSOR:
             kept.append(helper.make_attribute(name, numpy_helper.from_array(values)))
         elif values.size:
-            is_single = kind in ("FLOAT", "INT") and values.size == 1
+            is_single = kind in (kinds.FLOAT, kinds.INT) and values.size == 1
             kept.append(helper.make_attribute(name, values.item() if is_single else values.tolist()))
     del node.attribute[:]
     node.attribute.extend(kept)

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from dfonnx.results import inputs, maps, preparation, shipping
+from dfonnx.results import inputs, maps, mending, preparation, shipping
 from dfonnx.results.base import Result, stored_fields
 from dfonnx.version import FORMAT
 
@@ -23,6 +23,7 @@ RESULTS: dict[str, type[Result]] = {
     "replay": inputs.ReplayResult,
     "compare": shipping.CompareResult,
     "gate": shipping.GateResult,
+    "requantize": mending.RequantizeResult,
     "repair": shipping.RepairResult,
     "demo": preparation.DemoResult,
 }

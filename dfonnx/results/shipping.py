@@ -57,15 +57,17 @@ class Clipping:
     clipped: float
     low: float
     high: float
+    returned: float | None = None  # the share of the loss that goes away without it, if that was tried
 
 
 @dataclass(frozen=True)
 class Origin:
-    kind: str  # channel, layer, input, between, head or operator
+    kind: str  # channel, layer, input, between, head, operator, quantizer or saturation
     node: str
     layer_index: int | None
     channel: int | None
     explanation: str
+    returned: float | None = None  # the share of the loss that goes away when the cause is undone
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,7 @@ class CompareResult(Result):
     breakdown: Breakdown | None = None
     agreement_measure: str = "accuracy"  # what `agreement` is against the baseline's answers: also F1 or mIoU
     agreement_interval: list[float] | None = None
+    min_agreement: float = 0.0  # the agreement under which the loss counts as real
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from dfonnx.errors import ModelError
+from dfonnx.graph.editor import with_outputs
 from dfonnx.graph.edits.weights import with_weights
 from dfonnx.graph.layers import Layer, feature_layers
 from dfonnx.graph.model import Model
@@ -51,6 +52,14 @@ class Graph:
     @cached_property
     def quantized(self) -> bool:
         return bool(quantized_operators(self.model.proto))
+
+    def scoring(self, proto: onnx.ModelProto) -> onnx.ModelProto:
+        """A rewrite of the file's own graph, with the outputs of `base`."""
+        return (
+            proto
+            if self.base is self.model.proto
+            else with_outputs(proto, (each.name for each in self.base.graph.output))
+        )
 
 
 @dataclass(frozen=True, eq=False)

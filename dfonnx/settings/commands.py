@@ -113,7 +113,13 @@ class AttackSettings(Settings):
 @dataclass(frozen=True, kw_only=True)
 class CompareSettings(PairSettings):
     min_sqnr: float | None = option(
-        None, v.number(), "DB", "A map under this is damaged. Default 40, or 15 if either model is quantized."
+        None,
+        v.number(),
+        "DB",
+        "A map under this is damaged. Default 40 for float models. A quantized one goes by agreement.",
+    )
+    min_agreement: float | None = option(
+        None, _share, "X", "A quantized candidate that clearly agrees less is damaged. Default 0.96."
     )
 
 
@@ -202,6 +208,13 @@ class RepairSettings(Settings):
     max_accuracy_drop: float = option(0.01, _share, "X", "The clean accuracy that may be lost, absolute.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class RequantizeSettings(CompareSettings):
+    to: PathLike | None = option(None, v.path, "OUT.onnx", "Where to write the mended model.", short="-o")
+    min_agreement: float = option(0.99, _share, "X", "Stop mending at this agreement with the baseline.")
+    holdout: float = option(0.5, v.number(0, 0.9, strictly=True), "X", "The share of the data kept for measuring.")
+
+
 @dataclass(frozen=True)
 class Command:
     """One analysis. Its command line, its Python function and their help are all made from this."""
@@ -272,6 +285,14 @@ ANALYSES = {
         "Write the same graph with more robust weights.",
         "repairing.command:repair",
         RepairSettings,
+        needs_graph=True,
+    ),
+    "requantize": Command(
+        MEND,
+        "Can my quantized model get its accuracy back?",
+        "requantizing.command:requantize",
+        RequantizeSettings,
+        arguments=("baseline", "candidate", "data"),
         needs_graph=True,
     ),
 }

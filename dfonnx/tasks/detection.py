@@ -249,7 +249,9 @@ class Detection(Task):
         )
         before = change.box.seen_through(clean.frame)
         score = f"{name} {change.box.scores[0]:.2f}"
-        captions = ("", f"new: {score}") if change.kind == "spurious" else (score, words)
+        captions = (
+            ("", f"new: {score}") if change.kind == "spurious" else (score, words.replace("→", "as"))
+        )  # the font has no arrow
         pictures = (
             draw_boxes(failure.source, clean, names, before, captions[0]),
             draw_boxes(failure.mutant, shown, names, change.box, captions[1]),

@@ -128,7 +128,8 @@ def test_the_output_that_differs_is_named_whatever_the_order():
 
 
 @pytest.mark.parametrize(
-    ("kind", "number", "position", "wanted"), [("Conv", 1, 1, "layer"), ("Conv", 1, 2, "layer"), ("Gemm", 0, 1, "head")]
+    ("kind", "number", "position", "wanted"),
+    [("Conv", 1, 1, "layer"), ("Conv", 1, 2, "channel"), ("Gemm", 0, 1, "head")],
 )
 def test_changed_weights_keep_their_origin_beside_a_harmless_difference(kind, number, position, wanted):
     new = graphs.with_weight(chain(step("Clip", -99.0)), kind, number, lambda values: values.__imul__(-9), position)

@@ -14,7 +14,7 @@ from dfonnx.analyses.common.snapshots import take_snapshot
 from dfonnx.settings.shared import Settings
 from experiments.common import table
 
-COPIES = 4
+COPIES = 2
 
 
 def speed(arguments: list[str], rounds: int) -> None:

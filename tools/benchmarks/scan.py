@@ -73,6 +73,8 @@ def tuned(peer: Peer, model: str, floats: np.ndarray) -> Timer:
     batches = [
         batch for batch in (1, 2, 4, 8, 16, 32, 64, 128, 256) if len(sample) / 128 <= batch <= len(sample) / cores
     ]
+    if fixed := onnx.load(model).graph.input[0].type.tensor_type.shape.dim[0].dim_value:
+        batches = [fixed]
     trials = {key: timer(steps[key[0]], *key, sample) for key in itertools.product(steps, batches)}
     times = medians(trials, 3 if peer is _plain else 1)
     workers, batch = min(times, key=times.get)

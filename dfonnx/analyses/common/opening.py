@@ -112,6 +112,14 @@ def read_labels(study: Study[ModelSettings], data: Dataset, shift: int = 0) -> t
     return labels if labels and labels.known.any() else None, names
 
 
+def described_like(study: Study[ModelSettings], model: Model) -> Subject:
+    """A mended copy of the study's model, fed and judged as that is."""
+    frame = study.subject.feed.frame
+    return describe(
+        model, replace(study.settings, size=frame.shape[:2], **study.task.for_baseline()), Hints(frame.shape)
+    )
+
+
 def _files(model: Model | ModelFunction) -> tuple[Path, ...]:
     return model.files if isinstance(model, Model) else ()
 

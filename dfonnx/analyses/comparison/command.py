@@ -34,7 +34,7 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
         for subject, responses in ((old, seen.baseline), (study.subject, seen.candidate)):
             if fault := subject.task.barren(responses.votes):
                 study.warn(f"Agreement with {subject.name} means little, because {fault.words}. {fault.remedy}")
-        divergence = Divergence(study, old, seen.comparison)
+        divergence = Divergence(study, old, seen)
         maps, layers = [], []
         for index, (layer, partner) in divergence.pairs.items():
             ratios = divergence.noise[index].sqnr
@@ -53,15 +53,21 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
             for number, rows in outcomes.members(study, seen).items()
         ]
         agreement = study.task.agreement.estimate(seen.comparison.agreement[CLEAN], seen.digests)
+        origin = divergence.origin(findings)
+        quantizers = [
+            Clipping(each.node, share, each.low, each.high, divergence.returned.get(each.node))
+            for each, share in divergence.clipping
+        ]
         return conclude(
             study,
             CompareResult,
             breakdown=break_down(study, seen),
             agreement_measure=study.task.agreement.title,
             agreement_interval=[agreement.rate.low, agreement.rate.high] if agreement else None,
-            origin=divergence.origin(findings),
+            origin=origin,
+            min_agreement=divergence.min_agreement,
             findings=findings,
-            quantizers=[Clipping(each.node, share, each.low, each.high) for each, share in divergence.clipping],
+            quantizers=sorted(quantizers, key=lambda each: -(each.returned or 0)),
             changed=_changed(study, seen, old),
             baseline=old.file,
             agreement=_agreement(study, seen, everyone, CLEAN),

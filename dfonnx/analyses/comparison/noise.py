@@ -18,7 +18,7 @@ from dfonnx.settings.shared import Settings
 from dfonnx_kernels.statistics import DISTANCE, MEAN, VARIANCE, reduce_pair
 
 CAP_DB = 200.0
-SAMPLE = 512
+MAP_BYTES, FEWEST, MOST = 4e8, 16, 512
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class Noise:
 @dataclass(frozen=True)
 class _Powers:
     sums: np.ndarray = total()  # the mean squares of the baseline's maps, of the candidate's, and of their difference
+
+
+def sample_size(subject: Subject) -> int:
+    """How many images a diagnosis runs: as many as make so many bytes of maps."""
+    return int(np.clip(MAP_BYTES // subject.untouched.program.weight, FEWEST, MOST))
 
 
 def decibels(signal: np.ndarray | float, noise: np.ndarray | float) -> np.ndarray:
@@ -69,7 +74,9 @@ def measure_clipping(study: Study[Settings]) -> list[tuple[Quantizer, float]]:
     if not quantizers:
         return []
     source = Source(subject.rewritten(proto, [quantizer.share for quantizer in quantizers]), study.data)
-    shares = study.executor.run(_shares, {MODEL: source}, np.arange(min(len(study.data), SAMPLE))).mean(axis=0)
+    shares = study.executor.run(_shares, {MODEL: source}, np.arange(min(len(study.data), sample_size(subject)))).mean(
+        axis=0
+    )
     return list(zip(quantizers, shares.tolist(), strict=True))
 
 

@@ -8,13 +8,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from dfonnx.analyses.common.outcomes import Comparison
+from dfonnx.analyses.common.outcomes import Outcomes
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.comparison.alignment import align
-from dfonnx.analyses.comparison.noise import SAMPLE, decibels, measure_clipping, measure_noise
+from dfonnx.analyses.comparison.causes import Cause, find_cause
+from dfonnx.analyses.comparison.interventions import MOST, Laboratory
+from dfonnx.analyses.comparison.noise import decibels, measure_clipping, measure_noise, sample_size
 from dfonnx.analyses.comparison.operators import find_operator
+from dfonnx.errors import ModelError
 from dfonnx.graph.layers import Layer
 from dfonnx.graph.quantizers import Quantizer
+from dfonnx.mutations import keyed
 from dfonnx.results.base import Finding
 from dfonnx.results.shipping import Origin
 from dfonnx.runtime.subject import Subject
@@ -24,22 +28,33 @@ from dfonnx.settings.commands import CompareSettings
 LIMITS = {"float32": (40.0, 90.0), "float16": (40.0, 50.0), "quantized": (15.0, 22.0)}
 STANDS_OUT = 8.0  # dB under the next worst map
 CARRIED = 6.0  # dB that an error may grow by in one layer
+ROUNDED = 20.0  # dB. Rounding to float16 leaves every map above this, also in a deep model
+MIN_AGREEMENT = 0.96
 
 
 class Divergence:
     def __init__(
-        self, study: Study[CompareSettings], baseline: Subject, comparison: Comparison, most: int | None = None
+        self, study: Study[CompareSettings], baseline: Subject, seen: Outcomes, most: int | None = None
     ) -> None:
-        self.study, self.baseline = study, baseline
-        by_output = decibels(*comparison.gaps)
+        assert seen.comparison
+        self.study, self.baseline, self.index = study, baseline, seen.index
+        self.min_agreement = MIN_AGREEMENT if study.settings.min_agreement is None else study.settings.min_agreement
+        agreement = study.task.agreement.estimate(seen.comparison.agreement[0], seen.digests)
+        self.is_lost = agreement is not None and agreement.rate.high < self.min_agreement
+        self.returned: dict[str, float] = {}  # by the quantizers that `origin` tried without
+        self.precision, by_output = _precision(baseline, study.subject), decibels(*seen.comparison.gaps)
         self.output_sqnr, self.worst_output = (
             float(by_output.min()),
             study.subject.task.outputs[int(by_output.argmin())].name,
         )
-        self.limit, self.agreeing = LIMITS[_precision(baseline, study.subject)]
+        self.limit, self.agreeing = LIMITS[self.precision]
         self.limit = study.recorder.resolved["min_sqnr"] = (
             self.limit if study.settings.min_sqnr is None else study.settings.min_sqnr
         )
+        if baseline.graph and study.subject.graph and baseline.graph.quantized > study.subject.graph.quantized:
+            study.warn(
+                "The baseline is quantized, and the candidate is not. If they are swapped, give the float one first."
+            )
         self.pairs = {old.index: (old, new) for old, new in align(study, baseline) if old in baseline.layers}
         taps = [(old.tap, new.tap) for old, new in self.pairs.values()]
         self.noise = dict(zip(self.pairs, measure_noise(study, baseline, taps, most), strict=True)) if taps else {}
@@ -52,7 +67,40 @@ class Divergence:
     def clipping(self) -> list[tuple[Quantizer, float]]:
         return measure_clipping(self.study)
 
-    def origin(self, findings: Sequence[Finding]) -> Origin | None:
+    def origin(self, findings: Sequence[Finding], lost: bool = False) -> Origin | None:
+        """`lost` says that the loss is known to be too large."""
+        by_maps, lost = self._by_maps(findings), lost or self.is_lost
+        if self.precision == "float32" or self.study.settings.min_sqnr is not None:
+            return by_maps
+        if by_maps and by_maps.kind == "operator":
+            return by_maps
+        if self.precision == "float16":
+            return by_maps if lost or any(self._worst(index) < ROUNDED for index in self.pairs) else None
+        outliers = {index: found for index in self.pairs if by_maps and (found := self._outlier(index))}
+        if not (lost or outliers):
+            return None
+        cause = self._cause()
+        if cause is None:
+            return by_maps if lost or (by_maps and by_maps.kind == "channel") else None
+        found = cause.origin
+        outlier = outliers.get(found.layer_index) if found.kind == "layer" and found.layer_index is not None else None
+        if outlier and (found.returned or 0) > 0.5:
+            words = f"{outlier.explanation} The baseline's weights there return {found.returned:.0%} of the loss."
+            return replace(outlier, explanation=words, returned=found.returned)
+        self.returned = cause.returned
+        return found if lost else None
+
+    def _cause(self) -> Cause | None:
+        if not (self.baseline.graph and self.study.subject.graph and self.study.subject.graph.quantized):
+            return None
+        indices = keyed.shuffled(0, "trials", self.index)[: min(sample_size(self.study.subject), MOST)]
+        try:
+            return find_cause(Laboratory(self.study, self.baseline, indices))
+        except ModelError as cause:
+            self.study.warn(f"The cause comes from the maps alone, and could not be confirmed by undoing it. {cause}")
+            return None
+
+    def _by_maps(self, findings: Sequence[Finding]) -> Origin | None:
         if self.output_sqnr >= max(self.agreeing, self.limit):
             return None
         for finding in findings:
@@ -108,22 +156,24 @@ class Divergence:
                 return self._trace(min(sources, key=self._worst))
             words = f"The earlier layers agree, but what enters layer {index} ({old.name}) differs ({entering:.1f} dB)."
             return Origin("between", old.name, index, None, words)
-        if stands_out:
-            channel = int(self.noise[index].sqnr.argmin())
-            return Origin(
-                "channel",
-                old.name,
-                index,
-                channel,
-                f"The damage starts in layer {index} ({old.name}), channel {channel} ({ratios[0]:.1f} dB).",
-            )
+        if outlier := self._outlier(index, np.inf):
+            return outlier
         words = f"The damage starts in layer {index} ({old.name}), across its maps (worst {ratios[0]:.1f} dB)."
         return Origin("layer", old.name, index, None, words)
+
+    def _outlier(self, index: int, limit: float | None = None) -> Origin | None:
+        """The layer's worst map, if it is under the limit and far under the others."""
+        sqnr, name = self.noise[index].sqnr, self.pairs[index][0].name
+        worst, *others = np.sort(sqnr)
+        if worst >= (limit or self.limit) or (others and others[0] - worst < STANDS_OUT):
+            return None
+        words = f"The damage starts in layer {index} ({name}), channel {sqnr.argmin()} ({worst:.1f} dB)."
+        return Origin("channel", name, index, int(sqnr.argmin()), words)
 
     def _entering(self, old: Layer, new: Layer) -> float:
         if not (old.entry and new.entry and old.entry.shape == new.entry.shape):
             return np.inf
-        noise = measure_noise(self.study, self.baseline, [(old.entry, new.entry)], SAMPLE)[0]
+        noise = measure_noise(self.study, self.baseline, [(old.entry, new.entry)], sample_size(self.study.subject))[0]
         equalised = not self._undone().isdisjoint(old.parents)
         return float((noise.rescaled if equalised else noise.sqnr).min())
 

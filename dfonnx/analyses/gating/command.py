@@ -12,7 +12,7 @@ from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.failures import Saved, load_failures
 from dfonnx.analyses.common.opening import AnyModel, open_baseline, open_study
 from dfonnx.analyses.comparison.breakdown import break_down
-from dfonnx.analyses.comparison.noise import SAMPLE
+from dfonnx.analyses.comparison.noise import sample_size
 from dfonnx.analyses.comparison.origin import Divergence
 from dfonnx.analyses.gating import validity
 from dfonnx.analyses.gating.checks import RULES
@@ -53,9 +53,10 @@ def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
         for fault in validity.candidate_faults(evidence, findings, rules):
             checks.insert(0 if fault.name == "non_finite_outputs" else len(checks), validity.as_check(fault))
         passed = all(check.passed for check in checks)
-        comparison, origin = evidence.outcomes.comparison, None
-        if baseline and comparison and not passed:
-            origin = Divergence(study, baseline, comparison, SAMPLE).origin(findings)
+        origin = None
+        if baseline and not passed:
+            lost = any(not check.passed and rules[check.name].needs_baseline for check in checks if check.name in rules)
+            origin = Divergence(study, baseline, evidence.outcomes, sample_size(study.subject)).origin(findings, lost)
         breakdown = break_down(study, evidence.outcomes) if not passed else None
         causes = [each.explanation for each in (breakdown, origin) if each and each.explanation]
         evidence.caveats += _idle_options(settings, rules)

@@ -13,15 +13,20 @@ from dfonnx.graph.saturation import RISKY, saturation_risk
 from dfonnx.graph.tracing import name_of
 from dfonnx.results.base import Finding
 from dfonnx.runtime.runners.sessions import open_session, running
+from dfonnx.runtime.subject import Subject
 
 
 def check(exam: Exam) -> Iterator[Finding]:
     subject, graph = exam.subject, exam.subject.graph
     if not graph or not graph.quantized:
         return
-    risks = saturation_risk(graph.flat, graph.model.folder, partial(_run, exam))
+    pixels = exam.sample.images.pixels
+    if exam.outcomes is None:
+        # Made-up images have no highlights, as photos do, and those are where a first layer saturates.
+        pixels = np.concatenate([pixels, 255 - pixels[:2] // 2])
+    risks = risky_nodes(subject, graph.flat, pixels)
     live = {name_of(node) for node in exam.nodes}
-    risky = {name: risk for name, risk in risks.items() if risk >= RISKY and name in live}
+    risky = {name: risk for name, risk in risks.items() if name in live}
     if not risky:
         return
     node = max(risky, key=risky.__getitem__)
@@ -39,10 +44,15 @@ def check(exam: Exam) -> Iterator[Finding]:
     )
 
 
-def _run(exam: Exam, proto: onnx.ModelProto, names: list[str]) -> list[np.ndarray]:
-    """Each sample image alone, and unoptimised, so that no node is fused into a kernel that saturates."""
-    subject = exam.subject
-    feeds = [subject.feed.inputs(exam.alone(image)) for image in exam.sample.images.pixels]
+def risky_nodes(subject: Subject, proto: onnx.ModelProto, pixels: np.ndarray) -> dict[str, float]:
+    """The nodes of the model, or of a rewrite of it, that would saturate on these images, each with its error."""
+    risks = saturation_risk(proto, subject.require_graph("a health check").model.folder, partial(_run, subject, pixels))
+    return {name: risk for name, risk in risks.items() if risk >= RISKY}
+
+
+def _run(subject: Subject, pixels: np.ndarray, proto: onnx.ModelProto, names: list[str]) -> list[np.ndarray]:
+    """Each image alone, and unoptimised, so that no node is fused into a kernel that saturates."""
+    feeds = [subject.feed.inputs(np.repeat(image[None], subject.feed.image.batch or 1, axis=0)) for image in pixels]
     with running(subject.name):
         folder = subject.require_graph("a health check").model.folder
         session = open_session(proto.SerializeToString(), folder, optimise=False)

@@ -13,19 +13,18 @@ from dfonnx.analyses.common import outcomes
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.failures import Saved, load_failures
 from dfonnx.analyses.common.gradients import differentiable
-from dfonnx.analyses.common.opening import open_study
+from dfonnx.analyses.common.opening import described_like, open_study
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.scanning.command import rank_maps
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.graph.layers import Layer
-from dfonnx.graph.model import Model, ModelSource, load_model
+from dfonnx.graph.model import ModelSource, load_model
 from dfonnx.graph.saving import check_target, save_model
 from dfonnx.mutations import keyed
 from dfonnx.results.maps import Accuracy
 from dfonnx.results.shipping import Checkpoint, RepairResult, TargetedMap
 from dfonnx.runtime.batches import MODEL, Batch
-from dfonnx.runtime.describing import Hints, describe
 from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.commands import RepairSettings
@@ -63,7 +62,7 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
         best, checkpoints = _choose(study, trainer, validation)
         if best is not None:
             save_model(best, source, target)
-        repaired = subject if best is None else _subject(study, load_model(target))
+        repaired = subject if best is None else described_like(study, load_model(target))
         before, after = _accuracies(study, repaired, test)
         if after.clean < before.clean - settings.max_accuracy_drop or (best and after.mutated <= before.mutated):
             study.warn("On the other held-out half the gain or the limit does not hold. Check on more data.")
@@ -88,7 +87,7 @@ def _choose(
     best, record, kept, checkpoints = None, 0.0, -1, list[Checkpoint]()
     source = study.subject.require_graph("repair").model
     for epoch, share, proto in trainer.checkpoints():
-        start, now = _accuracies(study, _subject(study, replace(source, proto=proto)), validation)
+        start, now = _accuracies(study, described_like(study, replace(source, proto=proto)), validation)
         allowed = start.clean - now.clean <= study.settings.max_accuracy_drop + 1e-12
         if allowed and now.mutated > max(start.mutated, record):
             best, record, kept = proto, now.mutated, len(checkpoints)
@@ -144,13 +143,6 @@ def _hard(study: Study[RepairSettings], saved: list[Saved], held_out: np.ndarray
 
 def _pixels(batch: Batch) -> _Read:
     return _Read(batch.indices, {name: model.pixels for name, model in batch.models.items()})
-
-
-def _subject(study: Study[RepairSettings], model: Model) -> Subject:
-    frame = study.subject.feed.frame
-    return describe(
-        model, replace(study.settings, size=frame.shape[:2], **study.task.for_baseline()), Hints(frame.shape)
-    )
 
 
 def _accuracies(study: Study[RepairSettings], repaired: Subject, indices: np.ndarray) -> tuple[Accuracy, Accuracy]:

@@ -21,6 +21,7 @@ def compare(
     data: DataSource,
     *,
     min_sqnr: float | None = None,
+    min_agreement: float | None = None,
     baseline_options: Mapping[str, Any] | None = None,
     labels: LabelSource | None = None,
     class_map: PathLike | Mapping[str, str] | None = None,
@@ -78,7 +79,8 @@ def compare(
             feature maps.
         data: The images: a path, an array, a pair of images and labels, a list of paths, or a `dfonnx.Dataset`,
             such as a PyTorch or Hugging Face data set.
-        min_sqnr: A map under this is damaged. Default 40, or 15 if either model is quantized.
+        min_sqnr: A map under this is damaged. Default 40 for float models. A quantized one goes by agreement.
+        min_agreement: A quantized candidate that clearly agrees less is damaged. Default 0.96.
         baseline_options: The options that differ for the baseline, like [baseline] in dfonnx.toml. Keys:
             preset, scale, mean, std, bgr, fit, resize, pad_value, size, interpolation, channels, preprocess,
             output, input, threshold, decoder, provider, session_option.
@@ -138,7 +140,8 @@ def compare(
     Returns:
         The `CompareResult`, which adds `baseline`, `agreement`, `accuracy`, `mutated_agreement`,
         `mutated_accuracy`, `classes`, `changed`, `output_sqnr_db`, `maps`, `layers`, `quantizers`, `origin`,
-        `findings`, `breakdown`, `agreement_measure`, `agreement_interval` to the fields of every `Result`.
+        `findings`, `breakdown`, `agreement_measure`, `agreement_interval`, `min_agreement` to the fields of
+        every `Result`.
 
     Raises:
         SettingsError: An option or a settings file is wrong.

@@ -129,7 +129,7 @@ def gate(
         allow_skipped: How many unreadable or missing images to tolerate.
         allow: Pass despite this kind of finding: training_mode, random, batch, double_softmax, constant,
             float16_overflow, saturation.
-        min_sqnr: A map under this is damaged. Default 40, or 15 if either model is quantized.
+        min_sqnr: A map under this is damaged. Default 40 for float models. A quantized one goes by agreement.
         baseline_options: The options that differ for the baseline, like [baseline] in dfonnx.toml. Keys:
             preset, scale, mean, std, bgr, fit, resize, pad_value, size, interpolation, channels, preprocess,
             output, input, threshold, decoder, provider, session_option.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dfonnx.report.summaries import inputs, maps, preparation, shipping
+from dfonnx.report.summaries import inputs, maps, mending, preparation, shipping
 from dfonnx.report.summaries.parts import Summary
 from dfonnx.results.base import Result
 
@@ -22,6 +22,7 @@ _SUMMARIES: dict[str, Callable[[Any], Summary]] = {
     "replay": inputs.replay,
     "compare": shipping.compare,
     "gate": shipping.gate,
+    "requantize": mending.requantize,
     "repair": shipping.repair,
 }
 

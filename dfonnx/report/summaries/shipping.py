@@ -29,7 +29,7 @@ ARROW = " → "
 
 
 def compare(result: CompareResult) -> Summary:
-    finding = result.origin.explanation if result.origin else "No layer is damaged." if result.layers else ""
+    finding = result.origin.explanation if result.origin else _without_origin(result)
     if not result.origin and (faults := [each for each in result.findings if each.fails]):
         finding = f"But the {faults[0].model} has a fault ({faults[0].kind}), at '{faults[0].node}'."
     details = [
@@ -55,10 +55,21 @@ def compare(result: CompareResult) -> Summary:
             _quantizers(result),
             Table("Changed answers", ("Input", "Baseline", "Candidate"), changed, 0),
         ],
-        "Check this in CI with dfonnx gate --baseline MODEL, "
+        "Mend the file with dfonnx requantize BASELINE CANDIDATE DATA -o OUT.onnx."
+        if result.origin and result.quantizers
+        else "Check this in CI with dfonnx gate --baseline MODEL, "
         "or hunt for disagreements with dfonnx fuzz --baseline MODEL.",
         result.findings,
     )
+
+
+def _without_origin(result: CompareResult) -> str:
+    if result.agreement >= result.min_agreement:
+        return "No layer is damaged." if result.layers else ""
+    limit = percent(result.min_agreement)
+    if result.agreement_interval and result.agreement_interval[1] >= result.min_agreement:
+        return f"That is under {limit}, but there are too few images to be sure. Add more, or raise --min-agreement."
+    return f"That is a real loss, under {limit}, but no single layer explains it."
 
 
 def _agreement(result: CompareResult) -> str:
@@ -122,9 +133,10 @@ def _classes(result: CompareResult) -> Table:
 
 
 def _quantizers(result: CompareResult) -> Table:
-    columns = ("Node", Column("Clipped", ".2%"), Column("Range", ".3g", separator=" to "))
-    ordered = sorted(result.quantizers, key=lambda each: -each.clipped)
-    return Table("Quantizers", columns, [(each.node, each.clipped, (each.low, each.high)) for each in ordered], 3)
+    returns = Column("Loss returned without it", ".0%")
+    columns = ("Node", returns, Column("Clipped", ".2%"), Column("Range", ".3g", separator=" to "))
+    ordered = sorted(result.quantizers, key=lambda each: (-(each.returned or 0), -each.clipped))
+    return Table("Quantizers", columns, [(e.node, e.returned, e.clipped, (e.low, e.high)) for e in ordered], 3)
 
 
 def gate(result: GateResult) -> Summary:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dfonnx.tasks.decoders.ultralytics import class_names
-
 import hashlib
 import sys
 import threading
@@ -19,6 +17,7 @@ from dfonnx.errors import SettingsError, suggest, users_code
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.decoders import checking
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
+from dfonnx.tasks.decoders.ultralytics import class_names
 
 _LOADING = threading.RLock()
 

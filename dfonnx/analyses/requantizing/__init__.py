@@ -1,0 +1,1 @@
+"""Mending a quantized or float16 file."""

@@ -1,0 +1,180 @@
+"""Can a quantized model get its accuracy back?"""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from dfonnx.analyses.common import outcomes
+from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.opening import described_like, open_baseline, open_study
+from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.comparison.interventions import Laboratory
+from dfonnx.analyses.comparison.noise import decibels, sample_size
+from dfonnx.analyses.comparison.origin import Divergence
+from dfonnx.analyses.health.overflow import overflowing_tensors
+from dfonnx.analyses.health.saturation import risky_nodes
+from dfonnx.analyses.requantizing import advice
+from dfonnx.analyses.requantizing.mends import Mender
+from dfonnx.errors import DataError, ModelError, SettingsError
+from dfonnx.graph.edits.widening import keep_in_float32
+from dfonnx.graph.integer_share import integer_multiplications
+from dfonnx.graph.model import ModelSource, load_model
+from dfonnx.graph.quantization.anatomy import Weight
+from dfonnx.graph.quantization.plan import Plan, apply
+from dfonnx.graph.saving import check_target, save_model
+from dfonnx.mutations import keyed
+from dfonnx.results.mending import Change, Quality, RequantizeResult
+from dfonnx.runtime.feeding import sample_images
+from dfonnx.runtime.runners.sessions import open_session
+from dfonnx.runtime.subject import Subject
+from dfonnx.settings.commands import RequantizeSettings
+
+FEWEST_INPUTS, MOST_USED, MOST_HELD_OUT = 20, 256, 2000
+UNRELATED = 0.01  # a loss that undoing all quantization should get under
+RISK_SAMPLE, TIMED_RUNS = 8, 9
+
+
+@dataclass(frozen=True)
+class _Mended:
+    proto: onnx.ModelProto | None = None
+    changes: list[Change] = field(default_factory=list)
+    excluded: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    portable: bool = False  # it removes a fault that this processor may hide
+    obstacle: str = ""  # why the file cannot be edited
+
+
+def requantize(
+    baseline: ModelSource, candidate: ModelSource, data: Any, settings: RequantizeSettings
+) -> RequantizeResult:
+    if not settings.to:
+        raise SettingsError("Name the model to write with -o OUT.onnx.")
+    target = Path(settings.to)
+    with open_study("requantize", candidate, data, settings) as study:
+        source, old = (
+            study.subject.require_graph("requantize").model,
+            open_baseline(study, baseline, settings.baseline_options),
+        )
+        check_target(target, source, [*study.data.files, *old.require_graph("its float weights").model.files])
+        used, held_out = _split(study)
+        seen = outcomes.measure(study, old, [], held_out)
+        before = _quality(study, study.subject, seen)
+        mended = _mend(study, old, used, before.agreement < settings.min_agreement)
+        after, helped = before, False
+        if mended.proto is not None:
+            with tempfile.TemporaryDirectory() as folder:
+                copy = onnx.ModelProto()
+                copy.CopyFrom(mended.proto)
+                save_model(copy, source, Path(folder, target.name))
+                written = described_like(study, load_model(Path(folder, target.name)))
+                now = outcomes.measure(replace(study, subject=written), old, [], held_out)
+                after = _quality(study, written, now)
+            helped = _is_better(before, after, mended.portable)
+            if helped:
+                save_model(mended.proto, source, target)
+        if helped and after.agreement < settings.min_agreement:
+            study.warn(
+                f"The mended model agrees on {after.agreement:.1%}, under --min-agreement {settings.min_agreement:g}."
+                " Nothing else helped within nine tenths of its integer multiplications."
+            )
+        return conclude(
+            study,
+            RequantizeResult,
+            baseline=old.file,
+            helped=helped,
+            before=before,
+            after=after,
+            held_out=len(seen.index),
+            written=str(target) if helped else None,
+            changes=mended.changes,
+            nodes_to_exclude=mended.excluded,
+            quantizer_settings=mended.settings,
+            integer_share=after.integer_multiplications / before.integer_multiplications
+            if before.integer_multiplications
+            else 1.0,
+            obstacle=mended.obstacle,
+            origin=None if helped else Divergence(study, old, seen, sample_size(study.subject)).origin([]),
+        )
+
+
+def _is_better(before: Quality, after: Quality, portable: bool) -> bool:
+    """On a few hundred images, a point of agreement either way is chance, so the outputs' noise must bear it out."""
+    gain = after.sqnr_db - before.sqnr_db
+    if portable or gain > 3:
+        return after.agreement >= before.agreement - 0.01 and gain > -1.5
+    return after.agreement >= before.agreement and gain > 0.5
+
+
+def _split(study: Study[RequantizeSettings]) -> tuple[np.ndarray, np.ndarray]:
+    """Inputs to mend by, and to report on."""
+    if len(study.data) < FEWEST_INPUTS:
+        raise DataError(
+            f"requantize needs at least {FEWEST_INPUTS} images, and {study.data.name} has {len(study.data)}. Add more."
+        )
+    order = keyed.shuffled(study.settings.seed, "holdout", np.arange(len(study.data)))
+    count = max(1, round(len(order) * study.settings.holdout))
+    return order[count:][:MOST_USED], np.sort(order[: min(count, MOST_HELD_OUT)])
+
+
+def _mend(study: Study[RequantizeSettings], baseline: Subject, used: np.ndarray, is_short: bool) -> _Mended:
+    graph = study.subject.require_graph("requantize")
+    if not graph.quantized:
+        if tensors := overflowing_tensors(study, study.subject):
+            proto, nodes = keep_in_float32(graph.model.proto, tensors)
+            changes = [Change(node, "kept in float32") for node in nodes]
+            return _Mended(proto, changes, nodes, {"node_block_list": nodes}, portable=True)
+        return _Mended(obstacle=f"{study.subject.name} is not quantized, and nothing in it overflows float16.")
+    try:
+        lab = Laboratory(study, baseline, used)
+    except ModelError as cause:
+        return _Mended(obstacle=str(cause))
+    if lab.loss(lab.in_float) > max(UNRELATED, lab.loss(Plan()) / 2):
+        return _Mended(obstacle=f"Even in float, {study.subject.name} differs from {baseline.name}. Give its source.")
+    risky = partial(_risky, lab)
+    plan = Mender(lab, study.settings.min_agreement, risky).mend(is_short)
+    if plan == Plan():
+        return _Mended()
+    known = {node.name for node in baseline.require_graph("its nodes").model.proto.graph.node}
+    excluded = advice.nodes_to_exclude(lab.anatomy, plan, known)
+    changes, settings = advice.changes(lab.anatomy, plan), advice.quantizer_settings(plan, excluded)
+    return _Mended(apply(lab.anatomy, plan), changes, excluded, settings, bool(risky(Plan())) and not risky(plan))
+
+
+def _risky(lab: Laboratory, plan: Plan) -> list[Weight]:
+    names = risky_nodes(lab.study.subject, apply(lab.anatomy, plan), lab.images.pixels[:RISK_SAMPLE])
+    return [weight for weight in lab.anatomy.products if weight.name in names]
+
+
+def _quality(study: Study[RequantizeSettings], subject: Subject, seen: outcomes.Outcomes) -> Quality:
+    assert seen.comparison
+    model, task = subject.require_graph("requantize").model, study.task
+    known = study.labels.known[seen.index] if study.labels else None
+    values = {name: task.metrics[name].compute(views[0][known]) for name, views in seen.candidate.measured.items()}
+    inputs = subject.feed.inputs(sample_images(subject.feed, subject.feed.image.batch or 1))
+    return Quality(
+        agreement=task.agreement.compute(seen.comparison.agreement[0]) or 0.0,
+        accuracy=values.get("accuracy"),
+        metrics={name: value for name, value in values.items() if value is not None},
+        sqnr_db=float(decibels(*seen.comparison.gaps).min()),
+        bytes=sum(file.stat().st_size for file in model.files) or model.proto.ByteSize(),
+        milliseconds=_milliseconds(model.proto, model.folder, inputs),
+        integer_multiplications=integer_multiplications(model.proto, model.folder, inputs)[0],
+    )
+
+
+def _milliseconds(proto: onnx.ModelProto, folder: str | None, inputs: dict[str, np.ndarray]) -> float:
+    """The fastest of a few runs on one CPU thread."""
+    session, times = open_session(proto.SerializeToString(), folder), []
+    for _ in range(TIMED_RUNS):
+        start = time.perf_counter()
+        session.run(None, inputs)
+        times.append(time.perf_counter() - start)
+    return 1000 * min(times)

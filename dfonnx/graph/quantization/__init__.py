@@ -1,0 +1,1 @@
+"""The parts of a QDQ graph, and edits of them."""
