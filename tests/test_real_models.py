@@ -66,9 +66,8 @@ def test_every_image_model_scans_selects_and_fuzzes(shared, name):
     assert len(dfonnx.select(model, data, budget=2, **options).selected) == 2
     # Bounds so wide that every model breaks: a replay of no failures would show nothing.
     options |= {"bounds": "paper", "operators": ["contrast"], "ranges": {"contrast": [0.01, 0.02]}}
-    options |= (
-        {"operators": ["impulse_noise"], "ranges": None} if name == "ppocr_det" else {}
-    )  # it finds no text in grey
+    if name == "ppocr_det":  # these photos have no text to lose, and grey has none either
+        options |= {"task": "tensor", "operators": ["impulse_noise"], "ranges": None}
     found = dfonnx.fuzz(model, data, out="run", shrink=bool(data.suffix), **options)
     assert dfonnx.replay(model, "run").still_failing == len(found.failures) > 0
 

@@ -7,6 +7,7 @@ from onnx import helper
 
 import dfonnx
 from dfonnx.analyses.common.gradients import differentiable
+from dfonnx.geometry import Fitted
 from dfonnx.graph.model import load_model
 from dfonnx.runtime.describing import describe
 from dfonnx.settings.shared import ModelSettings
@@ -26,7 +27,7 @@ def subject_of(model, **options):
 
 
 def outputs_of(subject, pixels):
-    return subject.untouched.engine().observe(pixels).outputs[0]
+    return subject.untouched.engine().observe(Fitted.as_they_are(pixels)).predictions[0].rows
 
 
 def dense(shape, reshape=None, **options):
@@ -100,14 +101,14 @@ def test_a_clip_of_several_frames_is_no_image():
 def test_metadata_sets_the_defaults_and_says_so(properties, values):
     subject = subject_of(model := described(properties))
     np.testing.assert_allclose(outputs_of(subject, PIXELS), plain(model, values), atol=1e-2)
-    assert "sets the default preprocessing" in " ".join(subject.warnings)
+    assert "sets the default preprocessing" in " ".join(subject.notes)
 
 
 @pytest.mark.parametrize("options", [{"bgr": False}, {"std": 1}, {"fit": "crop"}])
 def test_any_preprocessing_option_replaces_all_metadata(options):
     subject = subject_of(model := described(BGR), **options)
     np.testing.assert_allclose(outputs_of(subject, PIXELS), plain(model, PLANES / 255), atol=1e-4)
-    assert "To follow it, use --scale 1 --bgr." in " ".join(subject.warnings)
+    assert "To follow it, use --scale 1 --bgr." in " ".join(subject.notes)
 
 
 def test_metadata_that_cannot_be_applied_is_named():

@@ -45,12 +45,14 @@ def results(tmp_path_factory, model, data):
         node.name += HOSTILE
     onnx.save(proto, model := home / f"{HOSTILE}.onnx")
     worse = graphs.with_weight(model, "Conv", 1, lambda weights: weights[:6].fill(0))
+    miscalibrated = graphs.quantized(model, home / "int8.onnx", data[0], factor=255)
     calls = {name: ((model, data), {}) for name in ("init", "scan", "select", "coverage", "fuzz")} | {
         "inspect": ((model,), {}),
         "expose": ((model,), {"to": home / "exposed.onnx"}),
         "replay": ((model, home / "fuzz"), {}),
         "attack": ((model, data), {"steps": 5, "seeds": 30}),
         "compare": ((model, worse, data), {}),
+        "requantize": ((model, miscalibrated, data), {"to": home / "mended.onnx"}),
         "gate": ((worse, data), {"baseline": model, "min_class_accuracy": 0.99, "max_flip_rate": 0.5}),
     }
     names = [f"{number}{HOSTILE}" for number in range(10)]

@@ -19,9 +19,11 @@ def document(root):
 
 def test_a_run_without_the_newer_fields_opens_with_its_values(document):
     assert "clean" not in document["failures"][0]
-    failures = [failure | {"clean": None} for failure in document["failures"]]
+    added = {"clean": None, "kind": None, "class_index": None, "size": None, "pictures": []}
+    failures = [failure | added for failure in document["failures"]]
+    triage = document["triage"] | {"by_kind": [], "by_class": [], "by_size": []}
     again = revive(document).to_dict()
-    assert {name: again[name] for name in document} == document | {"failures": failures}
+    assert {name: again[name] for name in document} == document | {"failures": failures, "triage": triage}
 
 
 @pytest.mark.parametrize("answer", [3, [], [1, 4], [1.0, 4.0], [0.5, None], None, {"boxes": [[0, 1.5]], "area": None}])
