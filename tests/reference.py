@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import onnxruntime
-from PIL import Image
+from PIL import Image, ImageOps
 
 NAMES = ("shift_x", "shift_y", "rotate", "shear", "scale", "contrast", "brightness", "blur")
 
@@ -44,7 +44,7 @@ def run(model, pixels, tensors=None, mean=0, std=1):
 
 
 def resize_and_crop(path, shorter, side):
-    image = Image.open(path).convert("RGB")
+    image = ImageOps.exif_transpose(Image.open(path)).convert("RGB")
     image = image.resize([int(shorter * each / min(image.size)) for each in image.size], Image.Resampling.BILINEAR)
     left, top = (round((each - side) / 2) for each in image.size)
     return np.asarray(image.crop((left, top, left + side, top + side)))
