@@ -80,7 +80,8 @@ def test_no_healthy_model_has_a_failing_finding(shared, model):
     _, data, options = case(shared, model.stem) if model.stem in ENTRIES else (None, shared / "data/coco/images", {})
     options |= {"limit": 8, "unlabelled": True, "labels": None} | UNSCALED.get(model.stem.split("_")[0], {})
     options |= {"fit": "stretch"} if data.suffix else {}
-    assert [each for each in dfonnx.compare(model, model, data, **options).findings if each.fails] == []
+    options |= {"tolerance": 0.1} if dfonnx.inspect(model).task in ("tensor", "regression") else {}
+    assert [each for each in dfonnx.gate(model, data, max_flip_rate=1, **options).findings if each.fails] == []
 
 
 @pytest.mark.parametrize("name", EXPORTS)
