@@ -68,7 +68,7 @@ def _describe_graph(model: Model, settings: ModelSettings, hints: Hints) -> Subj
     clues = replace(clues, metadata=metadata, yes_no_labels=hints.yes_no_labels)
     task, task_notes = infer_task(clues)
     step, rebatched = _find_step(runner, base, feed, clues, task.outputs)
-    inputs = feed.inputs(sample_images(feed, image.batch or 1))
+    inputs = feed.sample_inputs()
     fallback = find_fallback(model.name, runner.model, model.folder, placement, inputs) if placement.provider else None
     if fallback and fallback.complete:
         raise PlatformError(
@@ -157,7 +157,7 @@ def _find_feed(
         feed, notes = feed_with_metadata(model, image, shape, settings)
         try:
             with running(f"{model.name} at {shape[0]}x{shape[1]}", runner.advice or remedy):
-                session.run(None, feed.inputs(sample_images(feed, image.batch or 1)))
+                session.run(None, feed.sample_inputs())
         except ModelError as failure:
             failures.append(failure)
             continue

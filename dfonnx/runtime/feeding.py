@@ -72,6 +72,14 @@ class Feed:
         """All inputs for a plain run."""
         return {self.image.name: self.image_input(pixels)} | self.extras(len(pixels))
 
+    def alone(self, image: np.ndarray) -> np.ndarray:
+        """A batch of this one image. A fixed batch is filled with copies of it."""
+        return np.repeat(image[None], self.image.batch or 1, axis=0)
+
+    def sample_inputs(self) -> dict[str, np.ndarray]:
+        """All inputs for the smallest batch of made-up images."""
+        return self.inputs(sample_images(self, self.image.batch or 1))
+
     def image_input(self, pixels: np.ndarray) -> np.ndarray:
         """For a graph without `preprocess`, the engine writes the same values with a kernel."""
         if self.preprocess:

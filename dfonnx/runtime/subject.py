@@ -21,7 +21,7 @@ from dfonnx.graph.passes.rebatch import rebatch
 from dfonnx.graph.quantizers import quantized_operators
 from dfonnx.graph.taps import Tap
 from dfonnx.results.base import ModelFile
-from dfonnx.runtime.feeding import Feed, sample_images
+from dfonnx.runtime.feeding import Feed
 from dfonnx.runtime.program import MapOutput, Program
 from dfonnx.runtime.runners.onnx_runner import OnnxRunner
 from dfonnx.runtime.runners.providers import Fallback, Placement
@@ -172,5 +172,5 @@ class Subject:
 
 def probe(model: Model, feed: Feed, proto: onnx.ModelProto, names: list[str]) -> list[np.ndarray]:
     """Some outputs of a rewrite of the model, on a made-up image."""
-    inputs = feed.inputs(sample_images(feed, feed.image.batch or 1))
+    inputs = feed.sample_inputs()
     return list(open_session(proto.SerializeToString(), model.folder, optimise=False).run(names, inputs))

@@ -61,7 +61,7 @@ def observe(
         content = with_outputs(proto, [*names, proto.graph.output[0].name][: len(names) or 1]).SerializeToString()
         session, batch = open_session(content, graph.model.folder), feed.image.batch or 1
         for image in pixels:
-            inputs = feed.inputs(np.repeat(image[None], batch, axis=0))
+            inputs = feed.inputs(feed.alone(image))
             tensors = inputs | dict(zip(names, session.run(names, inputs) if names else (), strict=True))
             for site in sites:
                 seen[site].append(_summed_up(np.nan_to_num(np.clip(tensors[site.source], *site.bounds)), batch, chance))

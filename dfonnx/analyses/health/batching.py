@@ -71,7 +71,10 @@ def _effect(exam: Exam, images: Fitted, together: list[np.ndarray], count: int, 
     if any(value.size != len(images) * output.size for value, output in zip(together, task.outputs, strict=True)):
         return f"a batch of {len(images)} does not give {len(images)} answers"
     batched = _decoded(exam, images, together, len(images))[:count]
-    singles = [_decoded(exam, images[[row]], exam.outputs(exam.alone(images.pixels[row])), 1) for row in range(count)]
+    singles = [
+        _decoded(exam, images[[row]], exam.outputs(exam.subject.feed.alone(images.pixels[row])), 1)
+        for row in range(count)
+    ]
     alone = type(batched).join(singles)
     signal, noise = task.gaps(batched, task, alone)
     gap = float(np.sqrt(np.max(np.nan_to_num(noise / np.maximum(signal, 1e-60), nan=np.inf))))
@@ -102,7 +105,9 @@ def _first_mixer(exam: Exam, pixels: np.ndarray, slack: float) -> str:
     nodes = {node.outputs[0].name: node_name(node) for node in suspects}
     session = open_session(with_outputs(graph.flat, nodes).SerializeToString(), graph.model.folder, optimise=False)
     pixels = pixels[: feed.image.batch or 3]
-    together, alone = (session.run(list(nodes), feed.inputs(each)) for each in (pixels, exam.alone(pixels[-1])))
+    together, alone = (
+        session.run(list(nodes), feed.inputs(each)) for each in (pixels, exam.subject.feed.alone(pixels[-1]))
+    )
     for name, rows, own in zip(nodes.values(), together, alone, strict=True):
         comparable = isinstance(rows, np.ndarray) and rows.dtype.kind == "f" and rows.shape[1:] == own.shape[1:]
         if comparable and rows.shape[:1] == (len(pixels),) and relative_gap(own[-1:], rows[-1:]) > slack:

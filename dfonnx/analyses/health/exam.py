@@ -57,10 +57,6 @@ class Exam:
         values = self.as_saved.run(self.subject.feed.inputs(pixels))
         return [values[output.tensor] for output in self.task.outputs]
 
-    def alone(self, image: np.ndarray) -> np.ndarray:
-        """A batch of this one image. A fixed batch is filled with copies of it."""
-        return np.repeat(image[None], self.subject.feed.image.batch or 1, axis=0)
-
     def found(self, *kinds: str) -> bool:
         return any(finding.kind in kinds and finding.fails for finding in self.findings)
 

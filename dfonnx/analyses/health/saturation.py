@@ -52,7 +52,7 @@ def risky_nodes(subject: Subject, proto: onnx.ModelProto, pixels: np.ndarray) ->
 
 def _run(subject: Subject, pixels: np.ndarray, proto: onnx.ModelProto, names: list[str]) -> list[np.ndarray]:
     """Each image alone, and unoptimised, so that no node is fused into a kernel that saturates."""
-    feeds = [subject.feed.inputs(np.repeat(image[None], subject.feed.image.batch or 1, axis=0)) for image in pixels]
+    feeds = [subject.feed.inputs(subject.feed.alone(image)) for image in pixels]
     with running(subject.name):
         folder = subject.require_graph("a health check").model.folder
         session = open_session(proto.SerializeToString(), folder, optimise=False)

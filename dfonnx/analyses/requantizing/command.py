@@ -32,7 +32,6 @@ from dfonnx.graph.quantization.plan import Plan, apply
 from dfonnx.graph.saving import check_target, save_model
 from dfonnx.mutations import keyed
 from dfonnx.results.mending import Change, Quality, RequantizeResult
-from dfonnx.runtime.feeding import sample_images
 from dfonnx.runtime.runners.sessions import open_session
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.commands import RequantizeSettings
@@ -158,7 +157,7 @@ def _quality(study: Study[RequantizeSettings], subject: Subject, seen: outcomes.
     model, task = subject.require_graph("requantize").model, study.task
     known = study.labels.known[seen.index] if study.labels else None
     values = {name: task.metrics[name].compute(views[0][known]) for name, views in seen.candidate.measured.items()}
-    inputs = subject.feed.inputs(sample_images(subject.feed, subject.feed.image.batch or 1))
+    inputs = subject.feed.sample_inputs()
     return Quality(
         agreement=task.agreement.compute(seen.comparison.agreement[0]) or 0.0,
         accuracy=values.get("accuracy"),

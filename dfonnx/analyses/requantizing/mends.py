@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -11,7 +12,6 @@ from dfonnx.graph.integer_share import integer_multiplications
 from dfonnx.graph.quantization.anatomy import Site, Weight
 from dfonnx.graph.quantization.plan import Coding, Plan, apply
 from dfonnx.graph.quantization.twins import PRODUCTS
-from dfonnx.runtime.feeding import sample_images
 
 INTEGER_SHARE = 0.9  # of the candidate's integer multiplications, which must stay
 GAIN = 0.03  # the share of the remaining loss that a mend must return
@@ -53,9 +53,7 @@ class Mender:
         if plan == self.plan:
             return False
         # Only the runtime knows which products it fuses.
-        if plan.removed != self.plan.removed and self._measured_work(plan) < INTEGER_SHARE * self._measured_work(
-            Plan()
-        ):
+        if plan.removed != self.plan.removed and self._measured_work(plan) < self._least_work:
             return False
         loss, agreement = self._measured(plan)
         if loss > (1 - gain) * self.loss:
@@ -121,9 +119,13 @@ class Mender:
         worst: Iterator[Site] = self.lab.harmful_sites(exact, affordable)
         return any(self._try(self._without([site]), COSTLY_GAIN / 2) for site in itertools.islice(worst, FLOAT_TRIES))
 
+    @functools.cached_property
+    def _least_work(self) -> float:
+        return INTEGER_SHARE * self._measured_work(Plan())
+
     def _measured_work(self, plan: Plan) -> int:
         subject = self.lab.study.subject
-        inputs = subject.feed.inputs(sample_images(subject.feed, subject.feed.image.batch or 1))
+        inputs = subject.feed.sample_inputs()
         folder = subject.require_graph("requantize").model.folder
         return integer_multiplications(apply(self.anatomy, plan), folder, inputs)[0]
 
