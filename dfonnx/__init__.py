@@ -11,6 +11,7 @@ from dfonnx.errors import DataError, DfonnxError, Interrupted, ModelError, Platf
 from dfonnx.version import VERSION as __version__
 
 __all__ = [
+    "AdaptResult",
     "Answers",
     "AttackResult",
     "Check",
@@ -21,6 +22,7 @@ __all__ = [
     "DemoResult",
     "DfonnxError",
     "Diagnosis",
+    "DriftResult",
     "Failure",
     "Finding",
     "FuzzResult",
@@ -42,11 +44,13 @@ __all__ = [
     "Selector",
     "SettingsError",
     "__version__",
+    "adapt",
     "attack",
     "compare",
     "coverage",
     "demo",
     "doctor",
+    "drift",
     "expose",
     "fuzz",
     "gate",
@@ -61,6 +65,7 @@ __all__ = [
 ]
 
 _HOMES = {
+    "AdaptResult": "dfonnx.results.drift",
     "Answers": "dfonnx.protocols",
     "AttackResult": "dfonnx.results.maps",
     "Check": "dfonnx.results.shipping",
@@ -69,6 +74,7 @@ _HOMES = {
     "Dataset": "dfonnx.protocols",
     "DemoResult": "dfonnx.results.preparation",
     "Diagnosis": "dfonnx.results.preparation",
+    "DriftResult": "dfonnx.results.drift",
     "Failure": "dfonnx.results.inputs",
     "Finding": "dfonnx.results.base",
     "FuzzResult": "dfonnx.results.inputs",
@@ -85,11 +91,13 @@ _HOMES = {
     "ScanResult": "dfonnx.results.maps",
     "SelectResult": "dfonnx.results.inputs",
     "Selector": "dfonnx.protocols",
+    "adapt": "dfonnx.api.functions.adapt",
     "attack": "dfonnx.api.functions.attack",
     "compare": "dfonnx.api.functions.compare",
     "coverage": "dfonnx.api.functions.coverage",
     "demo": "dfonnx.api.functions.demo",
     "doctor": "dfonnx.api.diagnosing",
+    "drift": "dfonnx.api.functions.drift",
     "expose": "dfonnx.api.functions.expose",
     "fuzz": "dfonnx.api.functions.fuzz",
     "gate": "dfonnx.api.functions.gate",
@@ -105,10 +113,12 @@ _HOMES = {
 
 if TYPE_CHECKING:
     from dfonnx.api.diagnosing import doctor
+    from dfonnx.api.functions.adapt import adapt
     from dfonnx.api.functions.attack import attack
     from dfonnx.api.functions.compare import compare
     from dfonnx.api.functions.coverage import coverage
     from dfonnx.api.functions.demo import demo
+    from dfonnx.api.functions.drift import drift
     from dfonnx.api.functions.expose import expose
     from dfonnx.api.functions.fuzz import fuzz
     from dfonnx.api.functions.gate import gate
@@ -122,6 +132,7 @@ if TYPE_CHECKING:
     from dfonnx.api.loading import render
     from dfonnx.protocols import Answers, Dataset, GateCheck, Operator, Pool, Selector
     from dfonnx.results.base import Finding, Result
+    from dfonnx.results.drift import AdaptResult, DriftResult
     from dfonnx.results.inputs import Failure, FuzzResult, ReplayResult, SelectResult
     from dfonnx.results.maps import AttackResult, CoverageResult, ScanResult
     from dfonnx.results.mending import RequantizeResult

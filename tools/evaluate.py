@@ -10,10 +10,10 @@ or for `detection` and `requantizing` any data with labels.
 import argparse
 from pathlib import Path
 
-from experiments import attack, compare, detection, fuzzing, quantizers, repair, requantizing, selection
+from experiments import attack, compare, detection, drift, fuzzing, quantizers, repair, requantizing, selection
 from experiments.common import Subject
 
-MODULES = (selection, fuzzing, attack, repair, compare, detection, quantizers, requantizing)
+MODULES = (selection, fuzzing, attack, repair, compare, detection, quantizers, requantizing, drift)
 EXPERIMENTS = {module.__name__.rpartition(".")[2]: module for module in MODULES}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from dfonnx.results import inputs, maps, mending, preparation, shipping
+from dfonnx.results import drift, inputs, maps, mending, preparation, shipping
 from dfonnx.results.base import Result, stored_fields
 from dfonnx.version import FORMAT
 
@@ -24,6 +24,8 @@ RESULTS: dict[str, type[Result]] = {
     "compare": shipping.CompareResult,
     "gate": shipping.GateResult,
     "requantize": mending.RequantizeResult,
+    "drift": drift.DriftResult,
+    "adapt": drift.AdaptResult,
     "repair": shipping.RepairResult,
     "demo": preparation.DemoResult,
 }

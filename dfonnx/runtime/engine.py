@@ -24,7 +24,7 @@ View = Mutants | np.ndarray | None
 
 @dataclass(frozen=True)
 class Observation:
-    predictions: list[Predictions]  # for each view
+    predictions: list[Predictions]  # for each view, unless the model is run for its maps only
     # [view after the first, input, MEAN | VARIANCE | DISTANCE, map]: the first view's mean and variance, and its
     # distance from this view. A lone view is measured against itself.
     statistics: np.ndarray
@@ -48,7 +48,7 @@ class Engine:
         count, backend, buffers = len(images), self.backend, self.maps
         statistics = np.empty((max(len(views) - 1, 1), count, 3, buffers.map_count), np.float32)
         kept = [np.empty((len(views), count, *tap.shape), np.float32) for tap in buffers.taps if keep_maps]
-        decoders = [_Decoding(self.program.task, images, view) for view in views]
+        decoders = [_Decoding(self.program.task, images, view) for view in views if self.program.task.outputs]
         ready = [v.render(images.pixels) if isinstance(v, Mutants) and not backend.mutates(v) else v for v in views]
         for start in range(0, count, buffers.capacity):
             part = slice(start, start + buffers.capacity)
@@ -60,7 +60,9 @@ class Engine:
                 else:
                     pixels = sources if view is None else backend.upload(view[part])
                 slot = min(number, 1)
-                decoders[number].add(self._run(pixels, slot, own_feeds))
+                outputs = self._run(pixels, slot, own_feeds)
+                if decoders:
+                    decoders[number].add(outputs)
                 if buffers.taps and (number or len(views) == 1):
                     buffers.reduce(slot, statistics[number - slot, part])
                 for tap, maps in enumerate(kept):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import uuid
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -124,6 +124,12 @@ class Subject:
     def rewritten(self, proto: onnx.ModelProto | None = None, taps: Sequence[Tap] = ()) -> Variant:
         """Any rewrite of the graph that keeps its inputs and outputs. By default the flat graph itself."""
         return self._rewritten(None, proto, taps, False)
+
+    def maps_only(self, taps: Sequence[Tap], proto: onnx.ModelProto | None = None) -> Variant:
+        """The flat graph, or a rewrite of it, run only as far as these taps. It gives no predictions."""
+        proto, names = expose(self.require_graph("its maps").flat if proto is None else proto, taps, alone=True)
+        program = self._program(None, tuple(MapOutput(name, tap.shape) for name, tap in zip(names, taps, strict=True)))
+        return Variant(replace(program, task=replace(self.task, outputs=())), self._runner(self._freed(proto)))
 
     def with_weights(self, weights: Mapping[str, np.ndarray]) -> Variant:
         """The untouched model but for these weights."""

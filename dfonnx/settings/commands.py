@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dfonnx.settings import values as v
 from dfonnx.settings.operators import operator_name
 from dfonnx.settings.options import one_of, option, python_only, switch
-from dfonnx.settings.shared import ModelSettings, PairSettings, PathLike, RunSettings, Settings
+from dfonnx.settings.shared import KnownSettings, ModelSettings, PairSettings, PathLike, RunSettings, Settings
 from dfonnx.settings.techniques import ATTACKS, CRITERIA, HEALTH_CHECKS, SELECTORS, STRATEGIES
 
 if TYPE_CHECKING:
@@ -39,13 +39,7 @@ class ScanSettings(Settings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReferenceSettings(Settings):
-    reference: Any = option(
-        None, v.source, "DATA", "Known data, apart from DATA, to profile or to learn from.", accepts="DataSource"
-    )
-    reference_labels: Any = option(
-        None, v.source, "FILE", "The reference's labels, where it has none of its own.", accepts="LabelSource"
-    )
+class ReferenceSettings(KnownSettings):
     nac_threshold: float = option(0.75, _share, "T", "NAC's activation threshold.")
     kmnc_bins: int = option(100, v.integer(1, 10_000), "K", "KMNC's bins for each unit.")
     tknc_top: int = option(3, _count, "K", "TKNC's units for each layer.")
@@ -126,6 +120,9 @@ class CompareSettings(PairSettings):
 @dataclass(frozen=True, kw_only=True)
 class GateSettings(CompareSettings, ReferenceSettings):
     min_accuracy: float | None = option(None, _share, "X", "Accuracy on the clean inputs.")
+    min_estimated_accuracy: float | None = option(
+        None, _share, "X", "Accuracy as estimated without labels, from a labelled --reference."
+    )
     min_class_accuracy: float | None = option(None, _share, "X", "The worst class's accuracy.")
     min_recall: float | None = option(None, _share, "X", "Recall of the positive class, or the worst class's.")
     min_specificity: float | None = option(None, _share, "X", "Specificity, or the worst class's.")
@@ -215,6 +212,18 @@ class RequantizeSettings(CompareSettings):
     holdout: float = option(0.5, v.number(0, 0.9, strictly=True), "X", "The share of the data kept for measuring.")
 
 
+@dataclass(frozen=True, kw_only=True)
+class DriftSettings(KnownSettings):
+    save_profile: PathLike | None = option(
+        None, v.path, "FILE", "Save the reference as a small file, which --reference then takes in its place."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdaptSettings(KnownSettings):
+    to: PathLike | None = option(None, v.path, "OUT.onnx", "Where to write the realigned model.", short="-o")
+
+
 @dataclass(frozen=True)
 class Command:
     """One analysis. Its command line, its Python function and their help are all made from this."""
@@ -272,6 +281,13 @@ ANALYSES = {
         FIND, "Do a fuzz run's failures still fail?", "replaying:replay", ModelSettings, arguments=("model", "run")
     ),
     "attack": Command(FIND, "Can one map be driven to break a prediction?", "attacking.command:attack", AttackSettings),
+    "drift": Command(
+        FIND,
+        "Has my data changed, and how well does the model do on it?",
+        "drifting.command:drift",
+        DriftSettings,
+        needs_graph=True,
+    ),
     "compare": Command(
         SHIP,
         "Where does a quantized or converted model diverge?",
@@ -293,6 +309,13 @@ ANALYSES = {
         "requantizing.command:requantize",
         RequantizeSettings,
         arguments=("baseline", "candidate", "data"),
+        needs_graph=True,
+    ),
+    "adapt": Command(
+        MEND,
+        "Write the same graph, realigned to my data without labels.",
+        "drifting.adapting:adapt",
+        AdaptSettings,
         needs_graph=True,
     ),
 }

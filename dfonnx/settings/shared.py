@@ -190,3 +190,19 @@ class PairSettings(Settings):
     baseline_options: Mapping[str, Any] | None = python_only(
         f"The options that differ for the baseline, like [baseline] in dfonnx.toml. Keys: {', '.join(BASELINE_KEYS)}."
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class KnownSettings(Settings):
+    """For commands that can compare the data with known data."""
+
+    reference: Any = option(
+        None,
+        v.source,
+        "DATA",
+        "Known data, apart from DATA, to compare with or to learn from. For drift, a saved profile will do.",
+        accepts="DataSource",
+    )
+    reference_labels: Any = option(
+        None, v.source, "FILE", "The reference's labels, where it has none of its own.", accepts="LabelSource"
+    )

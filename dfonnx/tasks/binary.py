@@ -16,6 +16,7 @@ from dfonnx.tasks.thresholds import Thresholded, thresholds_for
 @dataclass(frozen=True)
 class Binary(Thresholded):
     kind: ClassVar[str] = "binary"
+    exclusive: ClassVar[bool] = True
 
     @classmethod
     def guess(cls, clues: Clues) -> str | None:

@@ -21,6 +21,7 @@ FEW_CLASSES = 100
 @dataclass(frozen=True)
 class Classification(Classifier):
     kind: ClassVar[str] = "classification"
+    exclusive: ClassVar[bool] = True
     options: ClassVar[tuple[str, ...]] = ("classes", "label_offset")
 
     @classmethod

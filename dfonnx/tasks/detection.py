@@ -196,6 +196,13 @@ class Detection(Task):
             len(each) == len(first) and np.allclose(each.scores, first.scores, atol=0.01) for each in others
         )
 
+    def contents(self, predictions: Predictions) -> np.ndarray:
+        best = np.zeros((len(predictions), self.class_count), np.float32)
+        for scores, row in zip(best, predictions.rows, strict=True):
+            counted = (row.scores >= self.cuts.counts) & (row.classes < len(scores))
+            np.maximum.at(scores, row.classes[counted], row.scores[counted])
+        return best
+
     def votes(self, predictions: Predictions) -> np.ndarray:
         return np.array([sum(int((row.scores >= self.cuts.counts).sum()) for row in predictions.rows)])
 

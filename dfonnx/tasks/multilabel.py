@@ -39,6 +39,9 @@ class Multilabel(Thresholded):
     def answers(self, predictions: Predictions) -> np.ndarray:
         return self.decisions(predictions)
 
+    def contents(self, predictions: Predictions) -> np.ndarray:
+        return np.asarray((1 + self.shares(predictions)) / 2)
+
     def says(self, answers: np.ndarray, number: int, yes: bool = True) -> np.ndarray:
         return np.asarray(answers[:, number] == yes)
 

@@ -323,6 +323,13 @@ class Segmentation(Task):
         slack = 1e-5 * np.abs(self._own_scores(first.scores)).max()
         return all(np.abs(each.scores - first.scores).max() <= slack for each in rows)
 
+    def contents(self, predictions: Predictions) -> np.ndarray:
+        areas = np.zeros((len(predictions), self._columns), np.float32)
+        for row in np.flatnonzero(predictions.finite):
+            shares = predictions.rows[row].seen.shares()
+            areas[row, list(shares)] = list(shares.values())
+        return areas
+
     def votes(self, predictions: Predictions) -> np.ndarray:
         """In how many images each class has a pixel."""
         counts = np.zeros(self._columns, int)

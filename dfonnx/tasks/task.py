@@ -42,6 +42,7 @@ class Task(ABC):
     bulky: ClassVar[bool] = False  # its answers are too large to keep for every image, so they are computed again
     # For `doubt`: how many mutants, at which share of a full mutation, and whether every other one is mirrored.
     weak_mutants: ClassVar[tuple[int, float, bool]] = (12, 0.2, False)
+    exclusive: ClassVar[bool] = False  # each image has one class, which is the largest of its `probabilities`
     draws: ClassVar[bool] = False  # its answers have a place in the image
     by_position: ClassVar[bool] = True  # two models' outputs are compared one by one, in their order
     relative: ClassVar[bool] = True  # a saved failure's right answer is whatever the model says on its source
@@ -196,6 +197,10 @@ class Task(ABC):
     def probabilities(self, predictions: Predictions) -> np.ndarray:
         """[image, class], or no column."""
         return np.zeros((len(predictions), 0), np.float32)
+
+    def contents(self, predictions: Predictions) -> np.ndarray:
+        """[image, class]: how far it sees each class in each image, from 0 to 1. No column if it has no classes."""
+        return self.probabilities(predictions)
 
     def doubt(self, clean: Predictions, mutated: Sequence[Predictions]) -> np.ndarray:
         """How likely each answer is to be wrong, higher being likelier, from those on weak mutants."""

@@ -38,6 +38,8 @@ def lenient(name):
 def test_no_broken_model_passes(task, name, tmp_path):
     rule, healthy, subject = RULES[name], built(task), broken.SUBJECTS[task]
     options = subject.options | subject.data(tmp_path) | lenient(name)
+    if rule.needs_reference:
+        options |= {"reference": options["data"], "reference_labels": options.get("labels")}
 
     def exit_code(fault, baseline):
         try:
@@ -48,6 +50,7 @@ def test_no_broken_model_passes(task, name, tmp_path):
     metrics = {"detection": ("ap", "ap50"), "segmentation": ("miou",)}.get(task, ("accuracy",))
     has_classes, has_labels = task in ("classification", "binary", "multilabel"), task != "tensor"
     lacks = (rule.needs_classes and not has_classes) or (rule.needs_labels and not has_labels)
+    lacks |= rule.needs_reference and task not in ("classification", "binary")
     if lacks or rule.metric not in (None, *metrics):
         assert exit_code(None, healthy) == 2
         return

@@ -53,6 +53,8 @@ def results(tmp_path_factory, model, data):
         "attack": ((model, data), {"steps": 5, "seeds": 30}),
         "compare": ((model, worse, data), {}),
         "requantize": ((model, miscalibrated, data), {"to": home / "mended.onnx"}),
+        "drift": ((model, data[0] // 3), {"reference": data}),
+        "adapt": ((model, data[0] // 3), {"reference": data, "to": home / "adapted.onnx"}),
         "gate": ((worse, data), {"baseline": model, "min_class_accuracy": 0.99, "max_flip_rate": 0.5}),
     }
     names = [f"{number}{HOSTILE}" for number in range(10)]

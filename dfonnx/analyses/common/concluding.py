@@ -68,7 +68,7 @@ def _settings(study: Study[ModelSettings]) -> dict[str, Any]:
     values.pop("progress")
     for name in values.keys() & _SOURCES:
         values[name] = values[name] if values[name] is None or isinstance(values[name], Path) else "in memory"
-    values |= _feeding(study.subject) | {"task": task.kind, "threshold": None, "tolerance": None} | task.settings()
+    values |= feeding_of(study.subject) | {"task": task.kind, "threshold": None, "tolerance": None} | task.settings()
     values["output"] = task.outputs[0].name if len(task.outputs) == 1 else None
     values |= {"threads": executor.threads or None, "batch_size": executor.batch or None}
     if isinstance(study.settings, Settings):
@@ -76,12 +76,12 @@ def _settings(study: Study[ModelSettings]) -> dict[str, Any]:
     if study.subject.function:
         values["model_function"] = study.subject.name
     for baseline in study.recorder.baselines:
-        values["baseline_preprocessing"] = _feeding(baseline)
+        values["baseline_preprocessing"] = feeding_of(baseline)
         values |= {"baseline_function": baseline.name} if baseline.function else {}
     return dict(base.plain(_named(values | study.recorder.resolved)))
 
 
-def _feeding(subject: Subject) -> dict[str, Any]:
+def feeding_of(subject: Subject) -> dict[str, Any]:
     frame, settings = subject.feed.frame, subject.settings
     values = dataclasses.asdict(subject.feed.normalisation)
     values |= {

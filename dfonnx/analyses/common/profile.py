@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import zipfile
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -13,14 +15,16 @@ from dfonnx.analyses.common.opening import open_more_data
 from dfonnx.analyses.common.probabilities import Probabilities, condense
 from dfonnx.analyses.common.study import Study, Tallied, tally
 from dfonnx.data.dataset import Dataset
+from dfonnx.errors import SettingsError
 from dfonnx.graph.layers import Layer
 from dfonnx.runtime.batches import Batch
 from dfonnx.runtime.merging import total
-from dfonnx.settings.commands import ReferenceSettings
+from dfonnx.settings.shared import KnownSettings
 from dfonnx.tasks.predictions import Predictions
 from dfonnx_kernels.statistics import MEAN
 
-S = TypeVar("S", bound=ReferenceSettings, covariant=True)
+S = TypeVar("S", bound=KnownSettings, covariant=True)
+PROFILE_HEADER = "dfonnx-profile"  # the array that marks a file of `drift --save-profile`
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,11 @@ class Profile(Generic[S]):
 
     @cached_property
     def reference(self) -> Dataset:
+        if is_profile(self.settings.reference):
+            raise SettingsError(
+                f"{self.settings.reference} is a drift profile, and this needs the reference's images. Give those to "
+                "--reference."
+            )
         data = open_more_data(self.study, self.settings.reference, self.settings.reference_labels)
         if data.files and self.study.data.files and data.files[-1].resolve() == self.study.data.files[-1].resolve():
             self.study.warn("--reference is the data itself. It should be other, known images.")
@@ -80,6 +89,15 @@ class Profile(Generic[S]):
         sources = study.watching(study.subject.feature_layers if features else (), data)
         run = study.run if data is study.data else study.executor.run
         return run(_trace, sources, step="Running the model")
+
+
+def is_profile(source: Any) -> bool:
+    """Whether it is a file that `drift --save-profile` wrote, under any name."""
+    try:
+        with zipfile.ZipFile(os.fspath(source)) as archive:
+            return f"{PROFILE_HEADER}.npy" in archive.namelist()
+    except (TypeError, OSError, zipfile.BadZipFile):
+        return False
 
 
 def traces_of(batch: Batch, clean: Predictions, features: np.ndarray | None = None) -> Traces:

@@ -7,14 +7,18 @@ from functools import partial
 
 import numpy as np
 
+from dfonnx.analyses.common.profile import Profile
+from dfonnx.analyses.drifting.assessment import Assessment
+from dfonnx.analyses.drifting.opinions import gather_opinions
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.gating.readings import Reading, Rule, fall, level, percent, points, worst
 from dfonnx.analyses.gating.validity import require_a_query_a_seed
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
-from dfonnx.errors import DataError
+from dfonnx.errors import DataError, SettingsError
+from dfonnx.results.base import Rate
 from dfonnx.settings.commands import FuzzSettings
-from dfonnx.settings.options import pick
+from dfonnx.settings.options import flag, pick
 from dfonnx.settings.shared import Settings
 from dfonnx.tasks.classifier import Classifier
 from dfonnx.tasks.metrics.accuracy import drop_of, share_of
@@ -22,6 +26,7 @@ from dfonnx.tasks.wording import class_title
 
 _COMPARE = "To find the cause, run: dfonnx compare {baseline} {model} {data}"
 _SELECT = "To see the images that it gets wrong, run: dfonnx select {model} {data}"
+_DRIFT = "To see what changed, run dfonnx drift with the same --reference."
 _SCAN = "To see which changes hurt it, and where, run: dfonnx scan {model} {data} --bounds mild"
 
 
@@ -34,6 +39,31 @@ def _drop(name: str, evidence: Evidence, _: str) -> Reading:
     metric = evidence.study.task.metrics[name]
     before, after = (evidence.outcomes.of(baseline).measured[name][0] for baseline in (True, False))
     return fall(metric.drop(before, after, evidence.digests), metric.compute(before) or 0.0, metric.title)
+
+
+def _estimated_accuracy(evidence: Evidence, _: str) -> Reading:
+    study, option = evidence.study, flag("min_estimated_accuracy")
+    if not evidence.outcomes.candidate.finite.all():
+        return level(None, "the estimated accuracy")
+    found = Assessment(Profile(study))
+    if found.lacks_estimate:
+        raise SettingsError(f"{option} cannot be judged, because {found.lacks_estimate}.")
+    estimate = found.estimate(gather_opinions(study, found.judge))
+    assert estimate
+    # An estimate that may be far too high can fail a model, but cannot pass one.
+    if found.doubt_of_estimate and estimate.value >= (study.settings.min_estimated_accuracy or 0):
+        raise DataError(
+            f"{option} cannot be judged, because {found.doubt_of_estimate}. Label some images, and use --min-accuracy."
+        )
+    span = f"likely {percent(estimate.low)} to {percent(estimate.high)}"
+    evidence.caveats.append(
+        f"min_estimated_accuracy rests on an estimate without labels ({span}), not on a measurement"
+    )
+    if found.drifted:
+        evidence.caveats.append("the images have drifted from the reference")
+    rate = Rate(estimate.value, estimate.low, estimate.high, len(evidence.digests))
+    words = f"the accuracy is estimated at {percent(estimate.value)}"
+    return Reading(rate.value, words, "an estimate without labels", rate, is_estimate=True)
 
 
 def _mutated_accuracy(evidence: Evidence, operator: str) -> Reading:
@@ -144,6 +174,7 @@ def _drop_of(metric: str) -> Rule:
 
 RULES = {
     "min_accuracy": _floor_of("accuracy"),
+    "min_estimated_accuracy": Rule(_estimated_accuracy, _DRIFT, at_least=True, needs_reference=True),
     "min_class_accuracy": Rule(_class_accuracy, _SELECT, at_least=True, needs_labels=True, needs_classes=True),
     "min_recall": Rule(_recall, _SELECT, at_least=True, needs_labels=True, needs_classes=True),
     "min_specificity": Rule(_specificity, _SELECT, at_least=True, needs_labels=True, needs_classes=True),

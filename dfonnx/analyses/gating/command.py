@@ -28,7 +28,11 @@ from dfonnx.settings.commands import GateSettings
 from dfonnx.settings.options import flag, pick
 
 # Options that do nothing without another.
-_SERVING = {"queries": "max_fuzz_rate", "reference": "min_coverage", "min_sqnr": "baseline"}
+_SERVING = {
+    "queries": ("max_fuzz_rate",),
+    "reference": ("min_coverage", "min_estimated_accuracy"),
+    "min_sqnr": ("baseline",),
+}
 
 
 def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
@@ -106,5 +110,5 @@ def _idle_options(settings: GateSettings, rules: Mapping[str, Rule]) -> Iterator
     ):
         yield "no check uses the --baseline: add --max-accuracy-drop or --min-agreement"
     for name, served in _SERVING.items():
-        if getattr(settings, name) is not None and getattr(settings, served) is None:
-            yield f"{flag(name)} has no effect without {flag(served)}"
+        if getattr(settings, name) is not None and all(getattr(settings, each) is None for each in served):
+            yield f"{flag(name)} has no effect without {' or '.join(map(flag, served))}"

@@ -17,6 +17,7 @@ class Reading:
     detail: str = ""  # what it is about, such as the worst class
     rate: Rate | None = None
     interval_at: Callable[[float], tuple[float, float]] | None = None  # for another number of inputs
+    is_estimate: bool = False  # its range comes from experience, so more images would not close it
 
 
 def percent(share: float) -> str:
@@ -39,6 +40,7 @@ class Rule:
     needs_labels: bool = False
     needs_classes: bool = False
     needs_baseline: bool = False
+    needs_reference: bool = False
     metric: str | None = None  # the one of the task's that it reads
 
 

@@ -44,6 +44,8 @@ def require_answerable(study: Study[GateSettings], rules: Mapping[str, Rule]) ->
     for name, rule in rules.items():
         if rule.needs_baseline and settings.baseline is None:
             raise SettingsError(f"{flag(name)} needs a model to compare with. Add --baseline MODEL.")
+        if rule.needs_reference and settings.reference is None:
+            raise SettingsError(f"{flag(name)} needs labelled images like the training set's. Add --reference DATA.")
         if rule.needs_classes:
             task.as_classifier(flag(name))
         if rule.metric and rule.metric not in task.metrics:

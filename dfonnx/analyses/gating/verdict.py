@@ -12,6 +12,7 @@ from dfonnx.analyses.gating.readings import Reading, Rule
 from dfonnx.results.shipping import Check
 from dfonnx.tasks.metrics import intervals
 
+_LABEL = "Label some random images, and use --min-accuracy."
 _SLACK = 1e-12  # 0.93 - 0.92 is not 0.01 in floating point
 
 
@@ -24,9 +25,11 @@ def judge(evidence: Evidence, name: str, rule: Rule, limit: float, reading: Read
     if not passed and reading.value is not None and rule.unit(reading.value) == rule.unit(limit):
         sentence += f" (exactly: {reading.value:.6g} against {limit:.6g})"
     if rate and holds(rate.low) != holds(rate.high):
-        span = f"its 95% interval, {rule.unit(rate.low)} to {rule.unit(rate.high)}, holds the limit"
-        more = _how_many_more(reading, limit, len(evidence.digests))
-        evidence.study.warn(f"{name}: {rate.count:,} images are too few to tell, because {span}. {more}")
+        kind = "likely range" if reading.is_estimate else "95% interval"
+        span = f"its {kind}, {rule.unit(rate.low)} to {rule.unit(rate.high)}, holds the limit"
+        more = _LABEL if reading.is_estimate else _how_many_more(reading, limit, len(evidence.digests))
+        cause = "an estimate cannot" if reading.is_estimate else f"{rate.count:,} images are too few to"
+        evidence.study.warn(f"{name}: {cause} tell, because {span}. {more}")
         if passed and evidence.settings.confident:
             passed, sentence, remedy = False, f"{sentence}, but {span}", more
     ends = [rate.low, rate.high] if rate else None

@@ -12,10 +12,10 @@ from dfonnx import runs
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.portraits import portraits
-from dfonnx.analyses.common.profile import Profile, Traces
+from dfonnx.analyses.common.profile import Profile, Traces, is_profile
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.covering.command import require
-from dfonnx.analyses.selection import handover, own
+from dfonnx.analyses.selection import handover, own, second_opinion
 from dfonnx.analyses.selection.diverse import diversify
 from dfonnx.analyses.selection.ranking import Ranking
 from dfonnx.errors import DataError, SettingsError
@@ -38,8 +38,7 @@ def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult
         if settings.export:  # refuse now what the task cannot write
             study.protect([], list(study.task.export(settings.export, [], np.zeros(0), study.names)))
         excluded, profile = _earlier_picks(study), Profile(study)
-        taught = settings.reference is not None and not settings.method and profile.reference.labels is not None
-        ranking, method = _rank(profile, settings.method or ("learned" if taught else "ensemble"))
+        ranking, method = _rank(profile)
         traces = ranking.traces
         order = np.lexsort((-np.nan_to_num(ranking.scores, nan=np.inf, posinf=np.inf), traces.finite))
         order = order[[study.data.id(index) not in excluded for index in traces.index[order].tolist()]]
@@ -65,7 +64,20 @@ def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult
         )
 
 
-def _rank(profile: Profile[SelectSettings], method: str | Selector) -> tuple[Ranking, str]:
+def _rank(profile: Profile[SelectSettings]) -> tuple[Ranking, str]:
+    settings = profile.settings
+    has_images = settings.reference is not None and not is_profile(settings.reference)
+    taught = has_images and not settings.method and profile.reference.labels is not None
+    method = settings.method or ("learned" if taught else "ensemble")
+    drift = second_opinion.find_drift(profile)
+    if drift and method in ("ensemble", "learned") and drift.realignment and drift.realignment.helps:
+        profile.study.recorder.resolved["method"] = method
+        return second_opinion.rank(profile, drift), second_opinion.METHOD
+    ranking, name = _rank_by(profile, method)
+    return second_opinion.with_true_chances(drift, ranking) if drift else ranking, name
+
+
+def _rank_by(profile: Profile[SelectSettings], method: str | Selector) -> tuple[Ranking, str]:
     study = profile.study
     study.recorder.resolved["method"] = method
     if not isinstance(method, str):

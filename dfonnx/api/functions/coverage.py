@@ -20,11 +20,11 @@ def coverage(
     data: DataSource,
     *,
     criteria: Sequence[str] | None = None,
-    reference: DataSource | None = None,
-    reference_labels: LabelSource | None = None,
     nac_threshold: float = 0.75,
     kmnc_bins: int = 100,
     tknc_top: int = 3,
+    reference: DataSource | None = None,
+    reference_labels: LabelSource | None = None,
     labels: LabelSource | None = None,
     class_map: PathLike | Mapping[str, str] | None = None,
     unlabelled: bool = False,
@@ -78,11 +78,12 @@ def coverage(
         data: The images: a path, an array, a pair of images and labels, a list of paths, or a `dfonnx.Dataset`,
             such as a PyTorch or Hugging Face data set.
         criteria: What to measure, of nac, kmnc, nbc, snac, tknc, lsc, dsc. Default: all that can be measured.
-        reference: Known data, apart from `data`, to profile or to learn from.
-        reference_labels: The reference's labels, where it has none of its own.
         nac_threshold: NAC's activation threshold. Default 0.75.
         kmnc_bins: KMNC's bins for each unit. Default 100.
         tknc_top: TKNC's units for each layer. Default 3.
+        reference: Known data, apart from `data`, to compare with or to learn from. For drift, a saved profile
+            will do.
+        reference_labels: The reference's labels, where it has none of its own.
         labels: A table of file and label, or an array of labels.
         class_map: For boxes: a table from the labels' class names to the model's.
         unlabelled: Ignore the data's own labels and folder names.

@@ -20,6 +20,7 @@ def gate(
     data: DataSource,
     *,
     min_accuracy: float | None = None,
+    min_estimated_accuracy: float | None = None,
     min_class_accuracy: float | None = None,
     min_recall: float | None = None,
     min_specificity: float | None = None,
@@ -45,11 +46,11 @@ def gate(
     allow: Sequence[str] | None = None,
     min_sqnr: float | None = None,
     baseline_options: Mapping[str, Any] | None = None,
-    reference: DataSource | None = None,
-    reference_labels: LabelSource | None = None,
     nac_threshold: float = 0.75,
     kmnc_bins: int = 100,
     tknc_top: int = 3,
+    reference: DataSource | None = None,
+    reference_labels: LabelSource | None = None,
     labels: LabelSource | None = None,
     class_map: PathLike | Mapping[str, str] | None = None,
     unlabelled: bool = False,
@@ -103,6 +104,7 @@ def gate(
         data: The images: a path, an array, a pair of images and labels, a list of paths, or a `dfonnx.Dataset`,
             such as a PyTorch or Hugging Face data set.
         min_accuracy: Accuracy on the clean inputs.
+        min_estimated_accuracy: Accuracy as estimated without labels, from a labelled `reference`.
         min_class_accuracy: The worst class's accuracy.
         min_recall: Recall of the positive class, or the worst class's.
         min_specificity: Specificity, or the worst class's.
@@ -133,11 +135,12 @@ def gate(
         baseline_options: The options that differ for the baseline, like [baseline] in dfonnx.toml. Keys:
             preset, scale, mean, std, bgr, fit, resize, pad_value, size, interpolation, channels, preprocess,
             output, input, threshold, decoder, provider, session_option.
-        reference: Known data, apart from `data`, to profile or to learn from.
-        reference_labels: The reference's labels, where it has none of its own.
         nac_threshold: NAC's activation threshold. Default 0.75.
         kmnc_bins: KMNC's bins for each unit. Default 100.
         tknc_top: TKNC's units for each layer. Default 3.
+        reference: Known data, apart from `data`, to compare with or to learn from. For drift, a saved profile
+            will do.
+        reference_labels: The reference's labels, where it has none of its own.
         labels: A table of file and label, or an array of labels.
         class_map: For boxes: a table from the labels' class names to the model's.
         unlabelled: Ignore the data's own labels and folder names.

@@ -12,12 +12,18 @@ from dfonnx.graph.editor import Editor
 from dfonnx.graph.taps import Tap
 
 
-def expose(proto: onnx.ModelProto, taps: Sequence[Tap]) -> tuple[onnx.ModelProto, list[str]]:
-    """The model with one more output for each tap, after its own, and their names."""
+def expose(proto: onnx.ModelProto, taps: Sequence[Tap], *, alone: bool = False) -> tuple[onnx.ModelProto, list[str]]:
+    """The model with one more output for each tap, after its own, and their names.
+
+    With `alone`, its own outputs are dropped, and so is every node that the taps do not need.
+    """
     editor = Editor(proto)
     names = [editor.publish(read_tap(editor, tap, editor.tensors[tap.tensor])) for tap in taps]
+    if alone:
+        editor.graph.outputs = editor.graph.outputs[len(proto.graph.output) :]
+        editor.graph.cleanup()
     exposed = editor.finish()
-    for value, tap in zip(exposed.graph.output[len(proto.graph.output) :], taps, strict=True):
+    for value, tap in zip(exposed.graph.output[len(exposed.graph.output) - len(taps) :], taps, strict=True):
         shape = [None, tap.shape[0], *[None] * (len(tap.shape) - 1)]
         value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, onnx.TensorProto.FLOAT, shape))
     return exposed, names

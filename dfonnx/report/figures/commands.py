@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dfonnx.report.figures import inputs, maps, shipping
+from dfonnx.report.figures import drift, inputs, maps, shipping
 from dfonnx.report.figures.kinds import Figure
 from dfonnx.results.base import Result
 
@@ -15,6 +15,7 @@ _FIGURES: dict[str, Callable[[Any, bool], list[Figure]]] = {
     "select": inputs.select,
     "fuzz": inputs.fuzz,
     "replay": inputs.replay,
+    "drift": drift.drift,
     "compare": shipping.compare,
     "gate": shipping.gate,
 }

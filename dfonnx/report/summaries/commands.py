@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dfonnx.report.summaries import inputs, maps, mending, preparation, shipping
+from dfonnx.report.summaries import drift, inputs, maps, mending, preparation, shipping
 from dfonnx.report.summaries.parts import Summary
 from dfonnx.results.base import Result
 
@@ -23,6 +23,8 @@ _SUMMARIES: dict[str, Callable[[Any], Summary]] = {
     "compare": shipping.compare,
     "gate": shipping.gate,
     "requantize": mending.requantize,
+    "drift": drift.drift,
+    "adapt": drift.adapt,
     "repair": shipping.repair,
 }
 

@@ -1,0 +1,160 @@
+"""What drift, adapt, select and gate need to know of the data against a reference. Each part is measured once."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from dfonnx.analyses.common.profile import Profile, is_profile
+from dfonnx.analyses.drifting.calibration import MOST_CLASSES, apart
+from dfonnx.analyses.drifting.estimate import estimate
+from dfonnx.analyses.drifting.opinions import Judge, Opinions
+from dfonnx.analyses.drifting.profile_file import load_profile
+from dfonnx.analyses.drifting.realignment import Realigner, Realignment
+from dfonnx.analyses.drifting.reference import KnownImages, Reference
+from dfonnx.analyses.drifting.sample import Sample, drawn, take_sample
+from dfonnx.analyses.drifting.testing import Difference, differ
+from dfonnx.errors import SettingsError
+from dfonnx.graph.edits.realigning import realigned
+from dfonnx.results.drift import EstimatedAccuracy, KnownData
+from dfonnx.settings.shared import KnownSettings
+
+# Changed images bias the answers, a realigned model's too. Only a larger change of mix than that is believed.
+MIX_UNDER_DRIFT = 0.4
+FEW_IMAGES = 100
+TRUSTED_UP_TO = 0.08  # past this much of a shift left unresolved, both models' agreement counts for ever less
+
+
+class Assessment:
+    def __init__(self, profile: Profile[KnownSettings]) -> None:
+        self.study = study = profile.study
+        source = study.settings.reference
+        if source is None:
+            raise SettingsError(
+                f"{study.command} needs known images to compare with, such as the validation set. "
+                "Add --reference DATA, or a profile that --save-profile wrote."
+            )
+        study.subject.require_layers("measuring drift")
+        self.reference: Reference
+        self.inputs = [*study.subject.require_graph("measuring drift").model.files, *study.data.files]
+        if is_profile(source):
+            self.inputs.append(Path(source))
+            study.protect(self.inputs)
+            if study.settings.reference_labels is not None:
+                study.warn("--reference-labels has no effect on a profile, which keeps those that it was made with.")
+            self.reference = load_profile(Path(source), study.subject)
+        else:
+            self.reference = KnownImages(study, profile.reference)
+            self.inputs += profile.reference.files
+
+    @cached_property
+    def sample(self) -> Sample:
+        return take_sample(self.study, self.study.data, None, drawn(self.study, self.study.data))
+
+    @cached_property
+    def difference(self) -> Difference:
+        known, sample, study = self.reference.sample, self.sample, self.study
+        found = differ(known.looks, sample.looks, np.vstack([known.contents, sample.contents]), study.settings.seed)
+        if broken := int((~sample.finite).sum()):
+            study.warn(
+                f"The model gives NaN or infinity on {broken:,} of {len(sample.index):,} images that were tried."
+            )
+        if found.significant and not found.controlled:
+            study.warn(
+                "The reference has hardly any image of the classes that the model sees in the data, so a changed class "
+                "mix cannot be told from changed images. Add such images to the reference."
+            )
+        fewest = min(len(known.index), len(sample.index))
+        if fewest < FEW_IMAGES and not found.significant:
+            study.warn(f"With only {fewest} images on one side, a small change would not be seen. Use 200 or more.")
+        return found
+
+    @property
+    def drifted(self) -> bool:
+        return self.difference.significant
+
+    @cached_property
+    def realignment(self) -> Realignment | None:
+        """None where nothing drifted, or the model cannot be realigned."""
+        if not self.drifted or not (targets := self.reference.targets):
+            return None
+        assert self.reference.standing
+        return Realigner(self.study, self.sample.index, targets, self.reference.standing.calibration).search()
+
+    @cached_property
+    def realigned(self) -> onnx.ModelProto:
+        """The file's own graph, with the best corrections."""
+        assert self.realignment
+        model = self.study.subject.require_graph("realigning").model
+        return realigned(model.proto, self.realignment.best.corrections, model.folder)
+
+    @cached_property
+    def judge(self) -> Judge | None:
+        """Whose opinion says how likely an answer is to be right. None unless the model is a classifier."""
+        subject, standing = self.study.subject, self.reference.standing
+        if self.realignment:
+            variant = subject.rewritten(subject.require_graph("realigning").scoring(self.realigned))
+            belief = TRUSTED_UP_TO / max(self.realignment.unresolved, TRUSTED_UP_TO)
+            return Judge(self.realignment.best.calibration, variant, belief)
+        if standing and not self.drifted and self.class_mix_changed:
+            return Judge(standing.calibration.for_pool(self.sample.contents))
+        return Judge(standing.calibration) if standing else None
+
+    @cached_property
+    def mixes(self) -> tuple[np.ndarray, np.ndarray]:
+        """The classes' shares in the reference and in the data, as the best model at hand sees them."""
+        standing, contents = self.reference.standing, self._contents
+        if standing and contents.shape[1] <= MOST_CLASSES:
+            return standing.calibration.shares, standing.calibration.for_pool(contents).mix
+        return self.reference.sample.contents.mean(axis=0), contents.mean(axis=0)
+
+    @cached_property
+    def class_mix_changed(self) -> bool:
+        known = self.reference.sample.contents
+        if not known.size or not differ(known, self._contents, seed=self.study.settings.seed).significant:
+            return False
+        if self.drifted and self.difference.controlled and not (self.realignment and known.shape[1] <= MOST_CLASSES):
+            self.study.warn(
+                "The model finds other classes than in the reference, but the changed images may cause that."
+            )
+            return False
+        return not self.realignment or apart(*self.mixes) > MIX_UNDER_DRIFT
+
+    @property
+    def known(self) -> KnownData:
+        reference = self.reference
+        accuracy = reference.standing.accuracy if reference.standing else None
+        return KnownData(reference.name, len(reference.sample.index), accuracy, not isinstance(reference, KnownImages))
+
+    @property
+    def lacks_estimate(self) -> str | None:
+        """Why the accuracy cannot be estimated, if so."""
+        if not self.study.task.exclusive:
+            return f"it needs one class an image, which a {self.study.task.kind} task does not have"
+        if self.known.accuracy is None:
+            return f"it needs labels for 20 or more random images of {self.reference.name}: add --reference-labels FILE"
+        return None
+
+    @property
+    def doubt_of_estimate(self) -> str | None:
+        """Why the estimate has no floor, if so."""
+        if self.drifted and not self.realignment:
+            return "the images have drifted, and this model cannot be realigned to give a second opinion"
+        if self.realignment and self.realignment.is_lost:
+            return "even after realigning, the model's features are unlike those on the reference"
+        return None
+
+    def estimate(self, opinions: Opinions) -> EstimatedAccuracy | None:
+        standing = self.reference.standing
+        if self.lacks_estimate or not standing or not opinions.verdicts:
+            return None
+        found = estimate(opinions.verdicts.chance, standing, self.drifted)
+        return replace(found, low=0.0) if self.doubt_of_estimate else found
+
+    @property
+    def _contents(self) -> np.ndarray:
+        return self.realignment.best.probabilities if self.realignment else self.sample.contents

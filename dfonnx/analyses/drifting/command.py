@@ -1,0 +1,123 @@
+"""Has my data changed, and how well does the model do on it?"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.stats import norm
+
+from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.opening import AnyModel, open_study
+from dfonnx.analyses.common.portraits import portraits
+from dfonnx.analyses.common.profile import Profile
+from dfonnx.analyses.drifting.assessment import Assessment
+from dfonnx.analyses.drifting.estimate import FEWEST_AUDITED, audited_estimate
+from dfonnx.analyses.drifting.opinions import Opinions, gather_opinions
+from dfonnx.analyses.drifting.profile_file import save_profile
+from dfonnx.analyses.drifting.resemblance import resemblances
+from dfonnx.analyses.drifting.testing import LEVEL, Whitening
+from dfonnx.files import check_output
+from dfonnx.results.drift import ClassShare, DriftResult, EstimatedAccuracy, MovedInput, ShiftedLayer, ShiftedMap
+from dfonnx.settings.commands import DriftSettings
+
+MOVED_INPUTS = 48
+
+
+def drift(model: AnyModel, data: Any, settings: DriftSettings) -> DriftResult:
+    with open_study("drift", model, data, settings) as study:
+        found = Assessment(Profile(study))
+        if settings.save_profile:
+            check_output(Path(settings.save_profile), found.inputs)
+        whitening = Whitening.of(found.reference.sample.looks)
+        opinions = gather_opinions(study, found.judge, whitening=whitening)
+        layers, maps = _shifts(found)
+        alike = resemblances(found.reference.signatures, whitening, found.sample.looks) if found.drifted else []
+        if settings.save_profile:
+            save_profile(Path(settings.save_profile), found.reference, study.subject)
+        return conclude(
+            study,
+            DriftResult,
+            reference=found.known,
+            drifted=found.drifted,
+            p_value=found.difference.p_value,
+            class_mix_changed=found.class_mix_changed,
+            class_mix=_class_mix(found),
+            layers=layers,
+            maps=maps,
+            resembles=alike,
+            moved_inputs=_moved_inputs(found, opinions, whitening),
+            estimated_accuracy=_accuracy(found, opinions),
+            adapt_helps=bool(found.realignment and found.realignment.helps),
+            profile=str(settings.save_profile) if settings.save_profile else None,
+        )
+
+
+def _shifts(found: Assessment) -> tuple[list[ShiftedLayer], list[ShiftedMap]]:
+    known, sample, watched = found.reference.sample, found.sample, found.study.subject.layers
+    moves = sample.means - known.means
+    errors = np.sqrt(sum(each.deviations**2 / np.maximum(each.sums[0], 1) for each in (known, sample)))
+    beyond_chance = np.abs(moves) > norm.isf(LEVEL / 2 / len(moves)) * errors + 1e-6 * np.abs(known.means)
+    layers, maps, start = [], [], 0
+    for layer in watched:
+        own = slice(start, start := start + layer.channels)
+        # A map that is nearly silent on the reference would otherwise lead the list with any movement at all.
+        shifts = moves[own] / (np.maximum(known.deviations[own], 0.25 * known.deviations[own].mean()) + 1e-12)
+        size = float(np.sqrt(np.square(shifts).mean()))
+        layers.append(ShiftedLayer(layer.name, layer.index, size, int(beyond_chance[own].sum()), layer.channels))
+        maps += [ShiftedMap(layer.name, layer.index, channel, shift) for channel, shift in enumerate(shifts.tolist())]
+    return layers, sorted(maps, key=lambda each: -abs(each.shift))
+
+
+def _class_mix(found: Assessment) -> list[ClassShare]:
+    before, after = found.mixes
+    names = found.study.names
+    return [
+        ClassShare(names[number] if number < len(names) else str(number), float(before[number]), float(after[number]))
+        for number in np.argsort(-np.abs(after - before), kind="stable").tolist()
+    ]
+
+
+def _moved_inputs(found: Assessment, opinions: Opinions, whitening: Whitening) -> list[MovedInput]:
+    assert opinions.distances is not None
+    study, usual = found.study, np.median(whitening.distances(found.reference.sample.looks)) + 1e-12
+    rows = np.argsort(-opinions.distances, kind="stable")[:MOVED_INPUTS]
+    indices = opinions.index[rows].tolist()
+    pictures = portraits(study, indices, MOVED_INPUTS)
+    return [
+        MovedInput(study.data.id(index), index, float(distance / usual), pictures.get(index))
+        for index, distance in zip(indices, opinions.distances[rows], strict=True)
+    ]
+
+
+def _accuracy(found: Assessment, opinions: Opinions) -> EstimatedAccuracy | None:
+    study, verdicts = found.study, opinions.verdicts
+    if verdicts is not None and (audited := _audited(found, opinions.index, verdicts.right >= 0)) is not None:
+        return audited_estimate(verdicts.chance, verdicts.right, audited)
+    if found.lacks_estimate:
+        study.warn(f"The accuracy is not estimated, because {found.lacks_estimate}.")
+    elif doubt := found.doubt_of_estimate:
+        study.warn(
+            f"The estimated accuracy may be far too high, because {doubt}. Label some with dfonnx select --audit."
+        )
+    return found.estimate(opinions)
+
+
+def _audited(found: Assessment, index: np.ndarray, labelled: np.ndarray) -> np.ndarray | None:
+    """The labelled inputs that were drawn at random. If all have labels, the accuracy is simply measured."""
+    study, marked = found.study, found.study.data.audit
+    audited = labelled if marked is None else labelled & marked[index]
+    if audited.all() or not labelled.any():
+        return None
+    if audited.sum() < FEWEST_AUDITED:
+        study.warn(
+            f"The labels play no part in the estimate: {audited.sum()} are of random inputs, and it takes "
+            f"{FEWEST_AUDITED}. Draw some with dfonnx select --audit 50."
+        )
+        return None
+    if marked is None:
+        study.warn(f"The interval holds only if the {audited.sum():,} labelled inputs were drawn at random.")
+    elif unlabelled := int((marked[index] & ~labelled).sum()):
+        study.warn(f"{unlabelled} audit inputs have no label, which may bias the estimate.")
+    return np.asarray(audited)

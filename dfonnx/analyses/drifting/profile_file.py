@@ -1,0 +1,95 @@
+"""A reference as one small file, with no image in it: a NumPy archive of plain arrays (docs/drift.md, "Profiles")."""
+
+from __future__ import annotations
+
+import io
+import json
+import zlib
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+from zipfile import BadZipFile
+
+import numpy as np
+
+from dfonnx.analyses.common.concluding import feeding_of
+from dfonnx.analyses.common.profile import PROFILE_HEADER
+from dfonnx.analyses.drifting.calibration import Calibration
+from dfonnx.analyses.drifting.moments import Moments
+from dfonnx.analyses.drifting.reference import Reference, SavedProfile, Standing, Targets, sites_of
+from dfonnx.analyses.drifting.resemblance import Signatures
+from dfonnx.analyses.drifting.sample import Sample
+from dfonnx.errors import DataError
+from dfonnx.files import write_file
+from dfonnx.results.base import plain
+from dfonnx.runtime.subject import Subject
+from dfonnx.settings.options import flag
+
+FORMAT = 1
+_REMEDY = "Make it again with: dfonnx drift MODEL DATA --reference IMAGES --save-profile FILE"
+T = TypeVar("T", Sample, Signatures, Moments, Calibration)
+
+
+def save_profile(path: Path, reference: Reference, subject: Subject) -> None:
+    arrays = _arrays("sample", reference.sample) | _arrays("signatures", reference.signatures)
+    header: dict[str, Any] = {"format": FORMAT, "sha256": subject.file.sha256, "options": _options(subject)}
+    if standing := reference.standing:
+        header["standing"] = {"labelled": standing.labelled, "accuracy": standing.accuracy}
+        arrays |= _arrays("calibration", standing.calibration)
+    if targets := reference.targets:
+        arrays["features"] = targets.features
+        for number, moments in enumerate(targets.moments):
+            arrays |= _arrays(f"site{number}", moments)
+    content = io.BytesIO()
+    np.savez_compressed(content, allow_pickle=False, **arrays, **{PROFILE_HEADER: np.array(json.dumps(header))})
+    write_file(path, content.getvalue())
+
+
+def load_profile(path: Path, subject: Subject) -> SavedProfile:
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        header = json.loads(str(arrays[PROFILE_HEADER]))
+        _check(path, header, subject)
+        standing = targets = None
+        if "standing" in header:
+            standing = Standing(_revived(Calibration, "calibration", arrays), **header["standing"])
+        if "features" in arrays:
+            moments = [_revived(Moments, f"site{number}", arrays) for number in range(len(sites_of(subject)))]
+            targets = Targets(moments, arrays["features"])
+        sample, signatures = _revived(Sample, "sample", arrays), _revived(Signatures, "signatures", arrays)
+    except (OSError, EOFError, KeyError, TypeError, ValueError, BadZipFile, zlib.error) as cause:
+        raise DataError(f"The profile {path} is damaged ({cause}). {_REMEDY}") from cause
+    return SavedProfile(str(path), sample, standing, targets, signatures)
+
+
+def _check(path: Path, header: dict[str, Any], subject: Subject) -> None:
+    """Another model or other preprocessing would move the maps, and be taken for drift."""
+    if header["format"] > FORMAT:
+        raise DataError(f"The profile {path} was written by a newer dfonnx. Upgrade dfonnx.")
+    if header["sha256"] != subject.file.sha256:
+        raise DataError(f"The profile {path} was made with another model than {subject.name}. {_REMEDY}")
+    for name, value in _options(subject).items():
+        if (saved := header["options"].get(name, value)) != value:
+            shown = "" if name == "layers" else f" ({json.dumps(saved)}, not {json.dumps(value)})"
+            raise DataError(f"The profile {path} was made with another {flag(name)}{shown}. Use the same. {_REMEDY}")
+
+
+def _options(subject: Subject) -> dict[str, Any]:
+    values = feeding_of(subject) | {"task": subject.task.kind, "tap": subject.settings.tap}
+    values |= {"preprocess": bool(values["preprocess"]), "interpolation": values["interpolation"] or "bilinear"}
+    values |= {
+        "layers": [layer.name for layer in subject.layers],
+        "threshold": subject.task.settings().get("threshold"),
+    }
+    values["output"] = [output.name for output in subject.task.outputs]
+    del values["provider"]
+    return dict(plain(values))
+
+
+def _arrays(prefix: str, part: T) -> dict[str, Any]:
+    return {f"{prefix}/{field.name}": getattr(part, field.name) for field in fields(part)}
+
+
+def _revived(kind: type[T], prefix: str, arrays: dict[str, Any]) -> T:
+    return kind(**{field.name: arrays[f"{prefix}/{field.name}"][()] for field in fields(kind)})

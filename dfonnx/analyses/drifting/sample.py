@@ -1,0 +1,120 @@
+"""A few hundred images as the drift test sees them: what the model finds in each, and its maps' statistics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dfonnx.analyses.common.study import Study
+from dfonnx.data.dataset import Dataset
+from dfonnx.data.labels import Labels
+from dfonnx.errors import DataError
+from dfonnx.graph.layers import Layer
+from dfonnx.mutations import keyed
+from dfonnx.runtime.batches import Batch, label_rows
+from dfonnx.runtime.merging import total
+from dfonnx.settings.shared import Settings
+from dfonnx.tasks.predictions import Predictions
+from dfonnx_kernels.statistics import MEAN, VARIANCE
+
+FEWEST_IMAGES, MOST_IMAGES = 20, 500
+MOST_TESTED_MAPS = 256
+TESTED_SHARE = 2 / 3  # of the layers. The last ones say what is in an image, more than how it looks
+
+
+@dataclass(frozen=True)
+class Tested:
+    """The maps that the drift test reads."""
+
+    layers: list[Layer]
+    columns: np.ndarray  # among those layers' maps
+
+    @classmethod
+    def among(cls, layers: Sequence[Layer]) -> Tested:
+        early = list(layers[: math.ceil(TESTED_SHARE * len(layers))])
+        spread = [early[at] for at in _evenly(len(early), MOST_TESTED_MAPS // 16)]
+        starts = np.cumsum([0, *(layer.channels for layer in spread)])
+        each = MOST_TESTED_MAPS // len(spread)
+        columns = [start + _evenly(layer.channels, each) for start, layer in zip(starts, spread, strict=False)]
+        return cls(spread, np.concatenate(columns))
+
+    def columns_among(self, layers: Sequence[Layer]) -> np.ndarray:
+        """Where they stand among the maps of `layers`, which hold its own."""
+        own = {layer.index for layer in self.layers}
+        inside = np.concatenate([np.full(layer.channels, layer.index in own) for layer in layers])
+        return np.asarray(np.flatnonzero(inside)[self.columns])
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Each array but `sums` has a row for each image."""
+
+    index: np.ndarray
+    finite: np.ndarray
+    contents: np.ndarray  # [image, class]: how far the model sees each class in it
+    right: np.ndarray  # 1 or 0, or -1 without a label
+    looks: np.ndarray  # see `looks_of`
+    sums: np.ndarray = total()  # [power 0 | 1 | 2, map], of every map's spatial mean where it is finite
+
+    @property
+    def means(self) -> np.ndarray:
+        return np.asarray(self.sums[1] / np.maximum(self.sums[0], 1))
+
+    @property
+    def deviations(self) -> np.ndarray:
+        return np.asarray(np.sqrt(np.maximum(self.sums[2] / np.maximum(self.sums[0], 1) - self.means**2, 0)))
+
+
+def looks_of(statistics: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """[image, 2 * map]: the maps' spatial means, and the fourth roots of their variances, which vary more evenly."""
+    means, variances = statistics[:, MEAN][:, columns], statistics[:, VARIANCE][:, columns]
+    return np.nan_to_num(np.hstack([means, variances**0.25]), posinf=0, neginf=0)
+
+
+def drawn(study: Study[Settings], data: Dataset, most: int = MOST_IMAGES) -> np.ndarray:
+    """Random inputs in random order, so that any first few of them are random too."""
+    return keyed.shuffled(study.settings.seed, "drift", np.arange(len(data)))[:most]
+
+
+def take_sample(study: Study[Settings], data: Dataset, labels: Labels | None, indices: np.ndarray) -> Sample:
+    layers = study.subject.require_layers("measuring drift")
+    job = partial(_sample, Tested.among(layers).columns_among(layers))
+    sources, known = study.watching(layers, data), label_rows(labels, indices)
+    sample = study.executor.run(job, sources, indices, labels=known, step="Measuring the maps")
+    if len(sample.index) < FEWEST_IMAGES:
+        raise DataError(
+            f"Measuring drift takes at least {FEWEST_IMAGES} images a side, and {data.name} has "
+            f"{len(sample.index)}. Add more; 200 are enough to see most changes."
+        )
+    return sample
+
+
+def rightness(batch: Batch, predictions: Predictions) -> np.ndarray:
+    """1 or 0, or -1 without a label."""
+    if batch.labels is None:
+        return np.full(len(batch.indices), -1, np.int8)
+    return np.where(batch.labels.known, batch.model.task.correct(predictions, batch.labels.values), -1).astype(np.int8)
+
+
+def _sample(columns: np.ndarray, batch: Batch) -> Sample:
+    task, seen = batch.model.task, batch.watched.observe()
+    clean = seen.predictions[0] if batch.watched is batch.model else batch.model.predict()
+    means = seen.statistics[0, :, MEAN].astype(np.float64)
+    usable = np.isfinite(means)
+    means = np.where(usable, means, 0)
+    return Sample(
+        batch.indices,
+        clean.finite,
+        task.contents(clean).astype(np.float32),
+        rightness(batch, clean),
+        looks_of(seen.statistics[0], columns),
+        np.stack([usable.sum(axis=0), means.sum(axis=0), np.square(means).sum(axis=0)]),
+    )
+
+
+def _evenly(count: int, most: int) -> np.ndarray:
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
