@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import dfonnx
-from dfonnx.graph.edits.realigning import Correction, find_sites, realigned, tappable
+from dfonnx.graph.edits.realigning import Correction, find_sites, realigned
 from dfonnx.graph.model import load_model
 from dfonnx.runtime.describing import describe
 from dfonnx.settings.shared import ModelSettings
@@ -85,13 +85,13 @@ def test_a_correction_changes_the_maps_exactly_as_it_says(form):
     gain, offset = chance.normal(size=(4, 4) if site.can_mix else 4), chance.normal(size=4)
     edited, maps = realigned(proto, {site: Correction(gain, offset)}, None), []
     for each in (proto, edited):
-        tapped = onnx.load_from_string(tappable(each).SerializeToString())
+        tapped = onnx.load_from_string(describe(load_model(each), ModelSettings()).graph.flat.SerializeToString())
         tapped.graph.output.append(onnx.ValueInfoProto(name=site.tap.tensor))
         maps.append(run_plainly(tapped, graphs.images(), [site.tap.tensor]))
     expected = np.einsum("oc,nchw->nohw", gain if site.can_mix else np.diag(gain), maps[0]) + offset[:, None, None]
     np.testing.assert_allclose(maps[1], expected, atol=1e-4)
     assert [node.op_type for node in edited.graph.node] == [node.op_type for node in proto.graph.node]
-    assert (form == "batch norm") == (site.output.startswith("BatchNorm"))
+    assert (form == "batch norm") == (site.tap.tensor.startswith("BatchNorm"))
 
 
 def test_a_weight_that_two_layers_share_is_left_alone():

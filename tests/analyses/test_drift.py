@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 import dfonnx
@@ -149,7 +150,7 @@ def test_only_the_audits_random_labels_count(model, pool, darkened):
     dfonnx.select(model, "pool.npy", reference=darkened.profile, budget=150, audit=100, out="picks")
     header, *rows = (line.split(",") for line in Path("picks/selected.csv").read_text().splitlines())
     for row in rows:
-        row[header.index("label") - len(header)] = str(pool[1][int(row[header.index("id")])])
+        row[header.index("label") - len(header)] = str(pool[1][int(row[header.index("file")])])
     Path("filled.csv").write_text("\n".join(map(",".join, [header, *rows])))
     estimate = dfonnx.drift(model, "pool.npy", reference=darkened.profile, labels="filled.csv").estimated_accuracy
     assert estimate.audited == 100
@@ -193,6 +194,8 @@ def test_swapped_classes_are_not_estimated_as_right(model, known, pool):
 def test_drift_is_seen_for_every_task(task, tmp_path):
     subject = broken.SUBJECTS[task]
     model, images = subject.build(None), subject.data(tmp_path)["data"]
+    if isinstance(images, Path):
+        images = np.array([np.asarray(Image.open(file)) for file in sorted(images.rglob("*.png"))])
     images = images[0] if isinstance(images, tuple) else images
     same, changed = (dfonnx.drift(model, each, reference=images, **subject.options) for each in (images, dark(images)))
     assert (same.drifted, changed.drifted) == (False, True)

@@ -15,7 +15,7 @@ from dfonnx.analyses.drifting.calibration import Calibration, apart
 from dfonnx.analyses.drifting.moments import correction, measure_moments
 from dfonnx.analyses.drifting.reference import FEATURES, Targets, sites_of
 from dfonnx.data.dataset import Dataset
-from dfonnx.graph.edits.realigning import Correction, Site, realigned, tappable
+from dfonnx.graph.edits.realigning import Correction, Site, realigned
 from dfonnx.runtime.batches import MODEL, Batch
 from dfonnx.runtime.executor import Source
 from dfonnx.settings.shared import Settings
@@ -132,7 +132,7 @@ class Realigner:
         study, corrections = self.study, dict[Site, Correction]()
         for done, depth in enumerate(self.depths, 1):
             sites = [site for site in self.sites if site.depth == depth]
-            proto = tappable(realigned(self.flat, corrections, self.folder))
+            proto = realigned(self.flat, corrections, self.folder)
             variant = study.subject.maps_only([site.tap for site in sites], proto)
             for site, found in zip(
                 sites, measure_moments(study, variant, sites, self.images, self.fitted), strict=True

@@ -16,7 +16,7 @@ from dfonnx.analyses.drifting.resemblance import Signatures, measure_signatures
 from dfonnx.analyses.drifting.sample import MOST_IMAGES, Sample, drawn, take_sample
 from dfonnx.data.dataset import Dataset
 from dfonnx.errors import ModelError
-from dfonnx.graph.edits.realigning import Site, find_sites, tappable
+from dfonnx.graph.edits.realigning import Site, find_sites
 from dfonnx.runtime.batches import Batch
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.shared import Settings
@@ -79,8 +79,7 @@ class KnownImages:
         study, index = self.study, self.sample.index
         if not (sites := sites_of(study.subject)):
             return None
-        flat = tappable(study.subject.require_graph("realigning").flat)
-        variant = study.subject.maps_only([site.tap for site in sites], flat)
+        variant = study.subject.maps_only([site.tap for site in sites])
         moments = measure_moments(study, variant, sites, self.data, index, self._groups())
         features = study.executor.run(_features, study.sources(study.subject.feature_layers, self.data), index)
         return Targets(moments, features)

@@ -15,7 +15,7 @@ from dfonnx.graph.layers import Layer
 from dfonnx.graph.model import all_nodes
 from dfonnx.graph.taps import Tap
 
-_CONVOLUTIONS = ("Conv", "FusedConv", "ConvTranspose")
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 
 
@@ -26,7 +26,6 @@ class Site:
     layer: Layer
     depth: int  # the longest chain of convolutions up to it, itself included
     tap: Tap  # the maps before any activation
-    output: str  # of the node that holds the numbers
     weight: str
     bias: str  # empty if the convolution has none yet
     can_mix: bool  # each map reads every input, so its filter can become any blend of the layer's filters
@@ -56,16 +55,16 @@ def find_sites(own: onnx.ModelProto, flat: onnx.ModelProto, layers: Sequence[Lay
         if (convolution := by_weight.get(layer.weight)) is None:
             continue
         raw = convolution.output[0]
-        has_norm = raw in norms and uses[raw] == 1 and convolution.op_type != "FusedConv"
+        has_norm = raw in norms and uses[raw] == 1
         for node in (norms[raw], convolution) if has_norm else (convolution,):
             weight, bias = [*node.input[1:3], ""][:2]
             if all(name in stored and uses[name] == 1 for name in (weight, bias) if name) and (bias or raw in in_own):
                 dtype = helper.tensor_dtype_to_np_dtype(stored[weight].data_type).name
                 axes = tuple(range(len(layer.tap.axes)))
-                tap = Tap(_unfused_name(node), axes, (), layer.tap.shape, dtype)
+                tap = Tap(node.output[0], axes, (), layer.tap.shape, dtype)
                 groups, is_transposed = _attributes(node).get("group", 1), node.op_type == "ConvTranspose"
                 form = (node is convolution and groups == 1 and not is_transposed, groups * is_transposed)
-                sites.append(Site(layer, depths[layer.index], tap, node.output[0], weight, bias, *form))
+                sites.append(Site(layer, depths[layer.index], tap, weight, bias, *form))
                 break
     return sites
 
@@ -81,25 +80,8 @@ def realigned(proto: onnx.ModelProto, corrections: Mapping[Site, Correction], fo
     nodes = {node.output[0]: node for node in copy.graph.node}
     for site, correction in corrections.items():
         if not site.bias:
-            _add_bias(copy, nodes[site.output], correction.offset.astype(site.tap.dtype))
+            _add_bias(copy, nodes[site.tap.tensor], correction.offset.astype(site.tap.dtype))
     return copy
-
-
-def tappable(flat: onnx.ModelProto) -> onnx.ModelProto:
-    """With a plain twin beside each FusedConv, whose own output has been through its activation already."""
-    fused = [node for node in flat.graph.node if node.op_type == "FusedConv"]
-    if not fused:
-        return flat
-    copy = onnx.ModelProto()
-    copy.CopyFrom(flat)
-    for node in fused:
-        attributes = {name: value for name, value in _attributes(node).items() if not name.startswith("activation")}
-        copy.graph.node.append(helper.make_node("Conv", node.input[:3], [_unfused_name(node)], **attributes))
-    return copy
-
-
-def _unfused_name(node: onnx.NodeProto) -> str:
-    return f"dfonnx/unfused/{node.output[0]}" if node.op_type == "FusedConv" else str(node.output[0])
 
 
 def _attributes(node: onnx.NodeProto) -> dict[str, int]:
@@ -122,6 +104,5 @@ def _add_bias(proto: onnx.ModelProto, node: onnx.NodeProto, values: np.ndarray) 
     if proto.ir_version < 4:  # there, every weight is an input too
         kind = helper.np_dtype_to_tensor_dtype(values.dtype)
         proto.graph.input.append(helper.make_tensor_value_info(name, kind, values.shape))
-    names = [*node.input[:2], name, *node.input[3:]]
-    del node.input[:]
-    node.input.extend(names)
+    del node.input[2:]
+    node.input.append(name)
