@@ -149,10 +149,11 @@ def reduce_map(maps: Array, twins: Array, layout: Array, out: Array) -> None:
         layer += 1
     positions = layout[layer, stats.POSITIONS]
     plane = i * layout[layer, stats.CHANNELS] + column - layout[layer, stats.FIRST_MAP]
-    start = layout[layer, stats.OFFSET] + plane * positions
+    block = layout[layer, stats.BLOCK]  # 1, or all the channels: only the CPU pads them to blocks
+    start = layout[layer, stats.OFFSET] + plane // block * block * positions + plane % block
     origin = maps[start]
     total, squares, apart = float32(0), float32(0), float32(0)
-    for at in range(start + cuda.threadIdx.x, start + positions, THREADS):
+    for at in range(start + cuda.threadIdx.x * block, start + positions * block, THREADS * block):
         value, gap = maps[at] - origin, maps[at] - twins[at]
         total += value
         squares += value * value

@@ -1,8 +1,8 @@
 """Each feature map's mean, variance and distance from its twin, in one pass over the memory.
 
 All layers lie in one flat float32 buffer, which `layout` describes with a row for each layer. A layer is stored as
-[input, channel group, position, channel within the group]: BLOCK is 1 for NCHW, and 8 or 16 for the blocked layout
-that ONNX Runtime's CPU convolutions write.
+[input, channel group, position, channel within the group]: BLOCK is 1 for NCHW, 8 or 16 for the blocked layout
+that ONNX Runtime's CPU convolutions write, and the number of channels for a transformer's tokens.
 """
 
 from __future__ import annotations
@@ -33,8 +33,10 @@ def reduce_maps(maps: np.ndarray, twins: np.ndarray, layout: np.ndarray, out: np
     for layer in layout:
         if layer[BLOCK] == 1:
             _reduce_planes(maps, twins, layer, out)
-        else:
+        elif layer[BLOCK] == 8 or layer[BLOCK] == 16:
             _reduce_blocks(maps, twins, layer, lanes, sums, out)
+        else:
+            _reduce_tokens(maps, twins, layer, out)
 
 
 @kernel
@@ -74,6 +76,38 @@ def _reduce_blocks(
                 out[i, MEAN, column], out[i, VARIANCE, column], out[i, DISTANCE, column] = conclude(
                     lanes[ORIGIN, lane], sums[TOTAL, lane], sums[SQUARES, lane], sums[APART, lane], positions
                 )
+
+
+@kernel
+def _reduce_tokens(maps: np.ndarray, twins: np.ndarray, layer: np.ndarray, out: np.ndarray) -> None:
+    start, channels, tokens = layer[OFFSET], layer[CHANNELS], layer[POSITIONS]
+    recent, sums = np.zeros((3, channels), np.float32), np.empty((3, channels))
+    for i in range(len(out)):
+        origins = maps[start : start + channels]
+        sums.fill(0)
+        for token in range(1, tokens + 1):
+            _add_token(maps[start : start + channels], twins[start : start + channels], origins, recent)
+            start += channels
+            if token % (RUN // LANES) == 0 or token == tokens:
+                for kind in range(3):
+                    for channel in range(channels):
+                        sums[kind, channel] += recent[kind, channel]
+                recent.fill(0)
+        for channel in range(channels):
+            column = layer[FIRST_MAP] + channel
+            out[i, MEAN, column], out[i, VARIANCE, column], out[i, DISTANCE, column] = conclude(
+                origins[channel], sums[TOTAL, channel], sums[SQUARES, channel], sums[APART, channel], tokens
+            )
+
+
+@inline
+def _add_token(own: np.ndarray, twin: np.ndarray, origins: np.ndarray, sums: np.ndarray) -> None:
+    total, squares, apart = sums[TOTAL], sums[SQUARES], sums[APART]
+    for channel in range(len(own)):
+        value, gap = own[channel] - origins[channel], own[channel] - twin[channel]
+        total[channel] += value
+        squares[channel] += value * value
+        apart[channel] += gap * gap
 
 
 @inline

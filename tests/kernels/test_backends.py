@@ -60,6 +60,15 @@ def reduce(backend, layers):
     return out
 
 
+@pytest.mark.parametrize(("channels", "tokens"), [(3, 300), (5, 1)])
+def test_statistics_of_tokens_equal_the_reference(backend, channels, tokens):
+    pair = np.random.default_rng(0).normal(3, 2, (2, 2, channels, tokens)).astype("f4")
+    out = np.empty((2, 3, channels), "f4")
+    stored = [backend.upload(side.swapaxes(1, 2).flatten()) for side in pair]
+    backend.reduce(*stored, backend.upload(np.array([[0, channels, tokens, channels, 0]])), out)
+    np.testing.assert_allclose(out, reference.statistics(*pair), rtol=1e-4, atol=1e-6)
+
+
 def test_statistics_equal_the_reference(backend):
     chance = np.random.default_rng(0)
     layers = [chance.normal(1, 2, (2, 2, *shape)).astype("f4") for shape in ((3, 5, 7), (2, 1, 1), (1, 100, 100))]
