@@ -22,7 +22,9 @@ from dfonnx.settings.shared import ModelSettings
 def inspect(model: AnyModel, settings: ModelSettings) -> InspectResult:
     with open_study("inspect", model, None, settings) as study:
         if study.subject.graph and not study.subject.layers:
-            study.warn("The model has no convolution, so no feature maps. Name a tensor with --tap-tensor.")
+            study.warn(
+                "The model has no convolution or transformer block, so no maps. Name a tensor with --tap-tensor."
+            )
         return _describe(study, [None] * len(study.subject.layers), None)
 
 

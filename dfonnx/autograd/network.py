@@ -79,7 +79,10 @@ class Network:
         values = values.reshape(spec.shape(count))
         inputs = {name: as_tensor(value) for name, value in spec.extras(count).items()} | {spec.name: values}
         results = self.interpreter.run(inputs, [tap.tensor for tap in taps] + self.answers * answers)
-        maps = [result.permute(tap.axes) for tap, result in zip(taps, results, strict=False)]
+        maps = [
+            result.reshape(tap.view or result.shape).permute(tap.axes)
+            for tap, result in zip(taps, results, strict=False)
+        ]
         return (
             [*maps, torch.cat([result.reshape(count, -1) for result in results[len(taps) :]], 1)] if answers else maps
         )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import onnx
 
@@ -14,7 +15,9 @@ from dfonnx.graph.finders import named
 from dfonnx.graph.finders.finder import Layer, Request
 from dfonnx.graph.finders.measuring import measure
 from dfonnx.graph.finders.table import FINDERS
+from dfonnx.graph.flow import Flow
 from dfonnx.graph.passes.flatten import Probe
+from dfonnx.graph.weight_share import coverage_warnings
 
 __all__ = ["Layer", "feature_layers", "find_layers", "pick_layers"]
 
@@ -26,7 +29,7 @@ def find_layers(
     editor = Editor(proto)
     varying = editor.varying(image)
     nodes = [node for node in editor.graph.nodes if not varying.isdisjoint(used_names(node))]
-    request = Request(editor, varying, nodes, batch, raw, extra)
+    request = Request(editor, varying, nodes, batch, raw, extra, Flow(editor, image))
     wanted = {name for finder in FINDERS.values() for name in finder.tensors(request)}
     measured = measure(proto, wanted, probe)
     layers: list[Layer] = []
@@ -35,16 +38,36 @@ def find_layers(
         found = finder.find(request, measured, tuple(layers))
         layers += found.layers
         warnings += found.warnings
-    return layers, warnings
+    if layers:
+        warnings += coverage_warnings(request.flow, {name for layer in layers for name in layer.nodes})
+    return _linked(request.flow, layers), warnings
+
+
+def _linked(flow: Flow, layers: Sequence[Layer]) -> list[Layer]:
+    """The layers with their parents and depths, which run across the kinds."""
+    tapping: dict[str, list[int]] = {}
+    for layer in layers:
+        tapping.setdefault(layer.tap.tensor, []).append(layer.index)
+    linked, nearest = list(layers), {flow.image: frozenset(tapping.get(flow.image, ()))}
+    for node in flow.nodes:
+        before = frozenset[int]().union(*(nearest.get(name, ()) for name in used_names(node)))
+        for name in (tensor.name for tensor in node.outputs if tensor.name):
+            for index in tapping.get(name, ()):
+                depth = 1 + max((linked[parent].depth for parent in before), default=0)
+                linked[index] = replace(linked[index], parents=tuple(sorted(before)), depth=depth)
+            nearest[name] = frozenset(tapping.get(name, before))
+    return linked
 
 
 def feature_layers(layers: Sequence[Layer]) -> list[Layer]:
     """The one of these whose maps describe an input best, which is what enters the model's head. Empty if none does.
 
-    It is the last layer of the kind whose finder has the highest `feature_rank`.
+    It is the last layer of the kind whose finder has the highest `feature_rank`. Of the last convolution and the last
+    block, which rank alike, it is the deeper.
     """
-    by_rank = {rank: layer for layer in layers if (rank := FINDERS[layer.kind].feature_rank) is not None}
-    return [by_rank[max(by_rank)]] if by_rank else []
+    lasts = {layer.kind: layer for layer in layers}.values()
+    ranked = {(rank, layer.depth): layer for layer in lasts if (rank := FINDERS[layer.kind].feature_rank) is not None}
+    return [ranked[max(ranked)]] if ranked else []
 
 
 def pick_layers(layers: Sequence[Layer], patterns: Sequence[str] | None, *, keep_named: bool = False) -> list[Layer]:

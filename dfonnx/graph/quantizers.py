@@ -31,12 +31,18 @@ def quantized_operators(proto: onnx.ModelProto) -> list[str]:
     return sorted(_INTEGER & operator_names(proto))
 
 
-def mark_clipping(proto: onnx.ModelProto, image: str) -> tuple[onnx.ModelProto, list[Quantizer]]:
+def mark_clipping(
+    proto: onnx.ModelProto, image: str, has_batch: bool = True
+) -> tuple[onnx.ModelProto, list[Quantizer]]:
     """The model with nodes that measure each static per-tensor quantizer of activations."""
     editor = Editor(proto)
     varying, convolved, quantizers = editor.varying(image), set[str](), []
     types = code_types(editor)
-    for node in list(editor.graph.nodes):
+    nodes = list(editor.graph.nodes)
+    # A tensor's own first axis may count tokens or heads. Rows that then mix the inputs still have the right mean.
+    count = editor.add("Gather", editor.add("Shape", editor.tensors[image]), np.array([0]))
+    rows = editor.add("Concat", count if has_batch else np.array([1]), np.array([1, -1]), axis=0)
+    for node in nodes:
         if "Conv" in node.op or any(tensor.name in convolved for tensor in node.inputs):
             convolved.update(tensor.name for tensor in node.outputs if tensor.name)
         at = _SCALES.get(node.op, len(node.inputs))
@@ -56,7 +62,7 @@ def mark_clipping(proto: onnx.ModelProto, image: str) -> tuple[onnx.ModelProto, 
         clipped = editor.add("Greater", values, np.array(over, np.float32))
         if low < 0 or before_layers:  # a range that starts at zero stands in for a Relu
             clipped = editor.add("Or", clipped, editor.add("Less", values, np.array(under, np.float32)))
-        marks = editor.add("Reshape", editor.add("Cast", clipped, to=onnx.TensorProto.FLOAT), np.array([0, 1, -1]))
+        marks = editor.add("Reshape", editor.add("Cast", clipped, to=onnx.TensorProto.FLOAT), rows)
         share = Tap(editor.add("GlobalAveragePool", marks).name, (0, 1, 2), shape=(1, 1))
         quantizers.append(Quantizer(node_name(node), low, high, before_layers, share))
     return editor.finish(), quantizers

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import onnx_graphsurgeon as gs
@@ -34,11 +34,21 @@ class Tap:
     codes: tuple[str, ...] = ()  # its scale and zero point, if it holds quantized codes
     shape: tuple[int, ...] = ()  # for one input, channels first
     dtype: str = "float32"
+    # Where one stored axis holds several, as inputs and heads: the shape that `axes` refer to, with -1 for the inputs.
+    view: tuple[int, ...] = ()
 
     @property
     def channel_axis(self) -> int:
         """The axis of the stored tensor that counts its maps."""
         return self.axes[1]
+
+    @property
+    def is_token_major(self) -> bool:
+        """Stored as [input, token, channel], and not as codes, whose scale may run along the channels."""
+        return self.axes == (0, 2, 1) and not self.codes
+
+
+Follow = Callable[[gs.Node, Mapping[str, Tap]], Tap | None]
 
 
 class Walker:
@@ -52,13 +62,13 @@ class Walker:
                 for name in used_names(node):
                     self.readers.setdefault(name, []).append(node)
 
-    def walk(self, start: Tap) -> Tap:
-        """The last followed tensor that every path from `start` passes through."""
+    def walk(self, start: Tap, follow: Follow | None = None) -> Tap:
+        """The last followed tensor that every path from `start` passes through. By default, a convolution's tap."""
         best, followed = start, {start.tensor: start}
         waiting = {id(node): node for node in self.readers.get(start.tensor, ())}
         while waiting and self.ends.isdisjoint(followed):
             node = waiting.pop(min(waiting, key=self.rank.__getitem__))
-            tap = self._follow(node, followed)
+            tap = (follow or self._follow)(node, followed)
             if tap is None:
                 break  # a path leaves here, so no later tensor lies on all of them
             if not waiting:

@@ -16,7 +16,7 @@ class LayerInfo:
     shape: list[int]  # of one map
     tap: str
     output: str | None = None  # its name in the exposed model
-    kind: str = "conv"  # or tensor, for one that --tap-tensor names
+    kind: str = "conv"  # or block, head, or tensor for one that --tap-tensor names
 
 
 @dataclass(kw_only=True)

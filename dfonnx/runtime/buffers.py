@@ -38,5 +38,7 @@ class MapBuffers:
 
 def unblock(stored: np.ndarray, tap: MapOutput) -> np.ndarray:
     """[input, channel, ...] from the maps as they are stored."""
+    if tap.token_major:
+        return stored.reshape(-1, *tap.stored_shape).transpose(0, 2, 1)
     groups = stored.reshape(-1, tap.stored_shape[0] // tap.block, tap.size // tap.stored_shape[0], tap.block)
     return groups.transpose(0, 1, 3, 2).reshape(-1, *tap.stored_shape)[:, : tap.shape[0]]

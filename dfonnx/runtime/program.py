@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from dfonnx.graph.taps import Tap
 from dfonnx.runtime.feeding import Feed
 from dfonnx.tasks.task import Task
 
@@ -16,9 +17,16 @@ class MapOutput:
     name: str
     shape: tuple[int, ...]
     block: int = 1  # how many channels ONNX Runtime interleaves in it
+    token_major: bool = False  # it is [token, channel], which is one block of all the channels
+
+    @classmethod
+    def of(cls, name: str, tap: Tap) -> MapOutput:
+        return cls(name, tap.shape, tap.shape[0], True) if tap.is_token_major else cls(name, tap.shape)
 
     @property
     def stored_shape(self) -> tuple[int, ...]:
+        if self.token_major:
+            return self.shape[::-1]
         return (-(-self.shape[0] // self.block) * self.block, *self.shape[1:]) if self.shape else ()
 
     @property

@@ -98,9 +98,9 @@ class Subject:
         self.require_graph(purpose)
         if not self.layers:
             raise ModelError(
-                f"{self.name} has no convolution that can be exposed, so there are no feature maps for {purpose}. "
-                "Name another tensor with --tap-tensor, or use what needs no maps: select, fuzz, compare or gate. "
-                + " ".join(note for note in self.notes if "not exposed" in note)
+                f"{self.name} has no convolution or transformer block that can be exposed, so there are no feature "
+                f"maps for {purpose}. Name another tensor with --tap-tensor, or use what needs no maps: select, fuzz, "
+                "compare or gate. " + " ".join(note for note in self.notes if "not exposed" in note)
             )
         return list(self.layers)
 
@@ -155,8 +155,8 @@ class Subject:
 
     def _rewritten(self, key: str | None, proto: onnx.ModelProto | None, taps: Sequence[Tap], blocked: bool) -> Variant:
         proto = self.require_graph("rewriting").flat if proto is None else proto
-        proto, names = expose(proto, taps) if taps else (proto, [])
-        outputs = tuple(MapOutput(name, tap.shape) for name, tap in zip(names, taps, strict=True))
+        proto, names = expose(proto, taps, keep_tokens=True) if taps else (proto, [])
+        outputs = tuple(MapOutput.of(name, tap) for name, tap in zip(names, taps, strict=True))
         return Variant(self._program(key, outputs), self._runner(self._freed(proto), blocked))
 
     def _runner(self, proto: onnx.ModelProto, blocked: bool = False) -> OnnxRunner:

@@ -32,6 +32,7 @@ BASELINE_KEYS = (
     "decoder",
     "provider",
     "session_option",
+    "tap_tensor",
 )
 
 _positive = v.number(0, strictly=True)
@@ -137,7 +138,7 @@ class ModelSettings(RunSettings):
     )
     tap: str = one_of("activation", ("activation", "conv"), "Take maps after the layer's own operations, or raw.")
     tap_tensor: Sequence[str] | None = option(
-        None, v.several(v.text), "NAME", "Also treat this tensor as a layer.", repeatable=True
+        None, v.several(v.text), "NAME", "Also treat the tensors of this name or pattern as layers.", repeatable=True
     )
 
     def __post_init__(self) -> None:

@@ -18,6 +18,7 @@ from dfonnx.data.dataset import Dataset
 from dfonnx.data.labels import Labels, are_yes_no
 from dfonnx.data.loading import load_data
 from dfonnx.errors import DataError, ModelError, some
+from dfonnx.graph.finders.named import NoSuchTensorError
 from dfonnx.graph.model import Model, ModelSource, load_model
 from dfonnx.graph.signature import zipmap_names
 from dfonnx.mutations.space import Space
@@ -69,7 +70,7 @@ def open_baseline(study: Study[ModelSettings], source: AnyModel, own_options: Ma
     study.protect(_files(model))
     if unknown := set(own_options or ()) - set(BASELINE_KEYS):
         raise DataError(f"baseline_options: {some(unknown)} cannot differ. Choose from: {some(BASELINE_KEYS, 20)}.")
-    options = pick(study.settings, ModelSettings) | study.task.for_baseline() | {"tap_tensor": None}
+    options = pick(study.settings, ModelSettings) | study.task.for_baseline()
     if isinstance(model, Model):
         options["output"] = options["output"] or pairing.same_output(candidate, model)
     else:  # a function declares nothing, and names its outputs as it likes
@@ -77,7 +78,13 @@ def open_baseline(study: Study[ModelSettings], source: AnyModel, own_options: Ma
         options |= {"size": frame.shape[:2], "channels": frame.channels}
         options["output"] = options["output"] if candidate.function else None
     options = override(options, own_options or {})
-    baseline = _describe(model, ModelSettings(**options), study.data, study.recorder)
+    try:
+        baseline = _describe(model, ModelSettings(**options), study.data, study.recorder)
+    except NoSuchTensorError as cause:
+        if "tap_tensor" in (own_options or ()):
+            raise
+        study.warn(f"The baseline gets no named layers. {cause} Give its own names as tap_tensor under [baseline].")
+        baseline = _describe(model, replace(ModelSettings(**options), tap_tensor=None), study.data, study.recorder)
     baseline, notes = pairing.ordered_like(baseline, candidate)
     notes += pairing.same_classes(baseline, candidate)
     if not study.task.compares_with(baseline.task):

@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from dfonnx.analyses.common.neighbours import directions
 from dfonnx.analyses.common.study import Study
+from dfonnx.graph.finders import blocks, heads
 from dfonnx.graph.layers import Layer
 from dfonnx.runtime.batches import BASELINE, MODEL, Batch
 from dfonnx.runtime.executor import Source
@@ -17,6 +18,7 @@ from dfonnx.settings.shared import Settings
 from dfonnx_kernels.statistics import MEAN
 
 SAMPLE = 16
+STACKED = (blocks.KIND, heads.KIND)
 
 
 def align(study: Study[Settings], baseline: Subject) -> list[tuple[Layer, Layer]]:
@@ -25,6 +27,10 @@ def align(study: Study[Settings], baseline: Subject) -> list[tuple[Layer, Layer]
     fits = np.array([[_shapes(old) == _shapes(new) for new in sides[1]] for old in sides[0]], bool)
     if not fits.any():
         return []
+    # Neighbouring blocks respond alike, and damaged ones like nothing. So where both stacks match, depth decides.
+    stacks = [sorted((_shapes(each), each.depth) for each in layers if each.kind in STACKED) for layers in sides]
+    if stacks[0] == stacks[1]:
+        fits &= [[old.kind not in STACKED or old.depth == new.depth for new in sides[1]] for old in sides[0]]
     scores = np.array(
         [[0.5 * (old.name == new.name) - 1e-3 * abs(old.index - new.index) for new in sides[1]] for old in sides[0]]
     )
@@ -39,15 +45,13 @@ def align(study: Study[Settings], baseline: Subject) -> list[tuple[Layer, Layer]
     return pairs if 2 * len(pairs) >= len(sides[0]) else []
 
 
-def _shapes(layer: Layer) -> tuple[object, ...]:
-    return layer.tap.shape, sorted(layer.weight_shape)
+def _shapes(layer: Layer) -> tuple[str, tuple[int, ...], list[int]]:
+    return layer.kind, layer.tap.shape, sorted(layer.weight_shape)
 
 
 def _places(layers: Sequence[Layer]) -> np.ndarray:
     """Each layer's depth, and how many layers feed it and read it."""
-    depths: list[int] = []
-    for layer in layers:
-        depths.append(1 + max((depths[parent] for parent in layer.parents), default=0))
+    depths = [layer.depth for layer in layers]
     readers = np.bincount([parent for layer in layers for parent in layer.parents], minlength=len(layers))
     return np.column_stack([depths, [len(layer.parents) for layer in layers], readers])
 

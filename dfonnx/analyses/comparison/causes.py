@@ -95,4 +95,5 @@ def _weights(lab: Laboratory, unrounded: Plan, before: float, whole: float) -> C
 
 
 def _layer(lab: Laboratory, node: str) -> int | None:
-    return next((layer.index for layer in lab.study.subject.all_layers if layer.name == node), None)
+    owners = [layer for layer in lab.study.subject.all_layers if node in layer.nodes]
+    return min(owners, key=lambda layer: layer.depth).index if owners else None

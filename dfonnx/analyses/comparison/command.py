@@ -36,7 +36,7 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
                 study.warn(f"Agreement with {subject.name} means little, because {fault.words}. {fault.remedy}")
         divergence = Divergence(study, old, seen)
         maps, layers = [], []
-        for index, (layer, partner) in divergence.pairs.items():
+        for index, (layer, partner) in sorted(divergence.pairs.items()):
             ratios = divergence.noise[index].sqnr
             maps += [MapNoise(layer.name, index, channel, ratio) for channel, ratio in enumerate(ratios.tolist())]
             layers.append(LayerNoise(layer.name, index, partner.name, float(ratios.min()), float(np.median(ratios))))

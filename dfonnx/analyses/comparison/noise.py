@@ -27,6 +27,12 @@ class Noise:
 
     sqnr: np.ndarray
     rescaled: np.ndarray  # the same after the best positive factor for each channel
+    loudness: np.ndarray  # dB by which a channel's own power exceeds the tensor's, or 0
+
+    def by_own_power(self) -> Noise:
+        """A transformer has a few channels far larger than the rest, whose small errors would look like damage."""
+        sqnr, rescaled = (np.minimum(each + self.loudness, CAP_DB) for each in (self.sqnr, self.rescaled))
+        return Noise(sqnr, rescaled, np.zeros_like(sqnr))
 
 
 @dataclass(frozen=True)
@@ -60,9 +66,8 @@ def measure_noise(
             shared = np.maximum(old + new - error, 0) / 2
             # Sums of float32 cannot resolve a remainder under this share.
             remainder = np.maximum(old - np.where(new > 0, shared**2 / new, 0), 0) * (error > 1e-6 * old)
-        noises.append(
-            Noise(decibels(old.mean(), error), decibels(old.mean(), np.where(np.isfinite(error), remainder, np.nan)))
-        )
+        rescaled = decibels(old.mean(), np.where(np.isfinite(error), remainder, np.nan))
+        noises.append(Noise(decibels(old.mean(), error), rescaled, np.maximum(decibels(old, old.mean() or np.inf), 0)))
     return noises
 
 
@@ -70,7 +75,8 @@ def measure_clipping(study: Study[Settings]) -> list[tuple[Quantizer, float]]:
     subject = study.subject
     if not subject.graph or not subject.graph.quantized:
         return []
-    proto, quantizers = mark_clipping(subject.graph.flat, subject.feed.image.name)
+    image = subject.feed.image
+    proto, quantizers = mark_clipping(subject.graph.flat, image.name, image.layout.startswith("N"))
     if not quantizers:
         return []
     source = Source(subject.rewritten(proto, [quantizer.share for quantizer in quantizers]), study.data)

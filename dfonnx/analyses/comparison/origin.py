@@ -13,9 +13,10 @@ from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.comparison.alignment import align
 from dfonnx.analyses.comparison.causes import Cause, find_cause
 from dfonnx.analyses.comparison.interventions import MOST, Laboratory
-from dfonnx.analyses.comparison.noise import decibels, measure_clipping, measure_noise, sample_size
+from dfonnx.analyses.comparison.noise import Noise, decibels, measure_clipping, measure_noise, sample_size
 from dfonnx.analyses.comparison.operators import find_operator
 from dfonnx.errors import ModelError
+from dfonnx.graph.finders import convolutions
 from dfonnx.graph.layers import Layer
 from dfonnx.graph.quantizers import Quantizer
 from dfonnx.mutations import keyed
@@ -28,6 +29,9 @@ from dfonnx.settings.commands import CompareSettings
 LIMITS = {"float32": (40.0, 90.0), "float16": (40.0, 50.0), "quantized": (15.0, 22.0)}
 STANDS_OUT = 8.0  # dB under the next worst map
 CARRIED = 6.0  # dB that an error may grow by in one layer
+# The same in float32 for layers that are no convolution. A branch's error is small beside the stream that it joins, and
+# large again in the next heads. Rounding in float32 is far enough below any damage to allow for that.
+AMPLIFIED = 30.0
 ROUNDED = 20.0  # dB. Rounding to float16 leaves every map above this, also in a deep model
 MIN_AGREEMENT = 0.96
 
@@ -55,9 +59,11 @@ class Divergence:
             study.warn(
                 "The baseline is quantized, and the candidate is not. If they are swapped, give the float one first."
             )
-        self.pairs = {old.index: (old, new) for old, new in align(study, baseline) if old in baseline.layers}
+        aligned = sorted(align(study, baseline), key=lambda pair: (pair[0].depth, pair[0].index))
+        self.pairs = {old.index: (old, new) for old, new in aligned if old in baseline.layers}
         taps = [(old.tap, new.tap) for old, new in self.pairs.values()]
-        self.noise = dict(zip(self.pairs, measure_noise(study, baseline, taps, most), strict=True)) if taps else {}
+        noises = zip(self.pairs.values(), measure_noise(study, baseline, taps, most) if taps else [], strict=True)
+        self.noise = {old.index: _judged(old, noise) for (old, _), noise in noises}
         if not taps and baseline.graph and study.subject.graph:
             study.warn("The models' layers do not align, so only their outputs are compared.")
         elif taps and (unpaired := len(baseline.layers) - len(taps)):
@@ -115,6 +121,8 @@ class Divergence:
             return None
         undone = self._undone()
         first = next((index for index in self.pairs if self._worst(index) < self.limit and index not in undone), None)
+        if first is None and self.output_sqnr < self.limit:
+            first = self._amplified_at_end()
         if first is not None:
             found = self._trace(first)
             if len(self.study.subject.task.outputs) > 1:
@@ -132,6 +140,15 @@ class Divergence:
     def _worst(self, index: int) -> float:
         return float(self.noise[index].sqnr.min())
 
+    def _carried(self, layer: Layer) -> float:
+        return AMPLIFIED if layer.kind != convolutions.KIND and self.precision == "float32" else CARRIED
+
+    def _amplified_at_end(self) -> int | None:
+        """A last block whose error is under the limit only once a norm and the class token are all that is left."""
+        read = {parent for old, _ in self.pairs.values() for parent in old.parents}
+        ends = [index for index, (old, _) in self.pairs.items() if index not in read and self._carried(old) > CARRIED]
+        return next((index for index in ends if self._worst(index) < self.output_sqnr + AMPLIFIED), None)
+
     def _undone(self) -> set[int]:
         """Layers that are only rescaled, which later layers make up for, as after channel equalisation."""
         undone: set[int] = set()
@@ -146,8 +163,8 @@ class Divergence:
         old, new = self.pairs[index]
         ratios, entering = np.sort(self.noise[index].sqnr), self._entering(old, new)
         stands_out = len(ratios) == 1 or ratios[1] - ratios[0] >= STANDS_OUT
-        if entering < ratios[0] + CARRIED or (entering < self.limit and not stands_out):
-            if not old.parents:
+        if entering < ratios[0] + self._carried(old) or (entering < self.limit and not stands_out):
+            if not old.parents and old.kind == convolutions.KIND:
                 return self._at_input(index)
             sources = [
                 parent for parent in old.parents if parent in self.pairs and self._worst(parent) < entering + CARRIED
@@ -171,11 +188,15 @@ class Divergence:
         return Origin("channel", name, index, int(sqnr.argmin()), words)
 
     def _entering(self, old: Layer, new: Layer) -> float:
+        undone = self._undone()
+        # A convolution reads only its entry. Other layers also take in their heads, or another stream.
+        others = [] if old.kind == convolutions.KIND else (self.pairs.keys() & old.parents) - undone
+        worst = min(map(self._worst, others), default=np.inf)
         if not (old.entry and new.entry and old.entry.shape == new.entry.shape):
-            return np.inf
+            return worst
         noise = measure_noise(self.study, self.baseline, [(old.entry, new.entry)], sample_size(self.study.subject))[0]
-        equalised = not self._undone().isdisjoint(old.parents)
-        return float((noise.rescaled if equalised else noise.sqnr).min())
+        noise, equalised = _judged(old, noise), not undone.isdisjoint(old.parents)
+        return min(worst, float((noise.rescaled if equalised else noise.sqnr).min()))
 
     def _at_input(self, index: int) -> Origin:
         early = [pair for pair in self.clipping if pair[0].before_layers]
@@ -200,6 +221,10 @@ class Divergence:
             "Calibrate it again, on inputs preprocessed as these are."
         )
         return Origin("input", quantizer.node, index, None, words)
+
+
+def _judged(layer: Layer, noise: Noise) -> Noise:
+    return noise if layer.kind == convolutions.KIND else noise.by_own_power()
 
 
 def _precision(*subjects: Subject) -> str:

@@ -56,7 +56,7 @@ def check(exam: Exam) -> Iterator[Finding]:
     in_sums = over & np.isin(seen.first, [at for at, (_, op) in enumerate(strict.nodes) if op in _SUMS])
     worst = next(rows for rows in (harmed, in_sums, over) if rows.any())
     node = strict.nodes[np.bincount(seen.first[worst]).argmax()][0]
-    layer = next((f" (layer {layer.index})" for layer in subject.all_layers if layer.name == node), "")
+    layer = next((f" (layer {layer.index})" for layer in subject.all_layers if node in layer.nodes), "")
     effect = f"{harmed.sum():,} of them get another answer, or NaN" if harmed.any() else "their answers still hold"
     yield Finding(
         "float16_overflow",

@@ -30,7 +30,7 @@ def check(exam: Exam) -> Iterator[Finding]:
     if not risky:
         return
     node = max(risky, key=risky.__getitem__)
-    layer = next((f" (layer {layer.index})" for layer in subject.all_layers if layer.name == node), "")
+    layer = next((f" (layer {layer.index})" for layer in subject.all_layers if node in layer.nodes), "")
     count = f"It is the worst of {len(risky)} nodes at risk" if len(risky) > 1 else "It is the only node at risk"
     images = "made-up" if exam.outcomes is None else "your"
     yield Finding(

@@ -14,6 +14,7 @@ from dfonnx.analyses.scanning.effects import Effects
 from dfonnx.analyses.scanning.impact import measure_impact
 from dfonnx.analyses.scanning.vulnerability import Vulnerability, measure_vulnerability
 from dfonnx.data.pictures import heat_maps, thumbnail
+from dfonnx.graph.layers import Layer
 from dfonnx.mutations.space import SEVERITIES, Space
 from dfonnx.results.maps import Accuracy, MapExample, MapScore, OperatorScore, ScanResult, Slice
 from dfonnx.runtime.batches import Batch
@@ -76,7 +77,9 @@ def _examples(study: Study[ScanSettings], found: Vulnerability, columns: np.ndar
     """For each of these maps, the input whose mutant moved it most."""
     maps, indices = [found.maps[column] for column in columns], found.worst_input[columns]
     given = {"place": np.array([(found.layers.index(layer), channel) for layer, channel in maps])}
-    drawn = study.executor.run(partial(_draw, study.space), study.sources(found.layers), indices, given=given, passes=8)
+    drawn = study.executor.run(
+        partial(_draw, study.space, found.layers), study.sources(found.layers), indices, given=given, passes=8
+    )
     examples = []
     for (layer, channel), index, pictures in zip(maps, indices.tolist(), drawn, strict=False):
         names = [
@@ -88,12 +91,13 @@ def _examples(study: Study[ScanSettings], found: Vulnerability, columns: np.ndar
     return examples
 
 
-def _draw(space: Space, batch: Batch) -> np.ndarray:
+def _draw(space: Space, layers: list[Layer], batch: Batch) -> np.ndarray:
     pictures = []
     for row, (tap, channel) in enumerate(batch.given["place"]):
         own = slice(row, row + 1)
         source, mutant = batch.model.pixels[own], space.random(batch.indices[own])
         clean, moved = batch.model.observe([None, mutant], own, keep_maps=True).maps[tap][:, 0, channel]
         images = [thumbnail(source[0]), thumbnail(mutant.render(source)[0])]
-        pictures.append([*images, *heat_maps(clean, moved), *heat_maps(np.abs(clean - moved))])
+        plane = layers[tap].picture
+        pictures.append([*images, *heat_maps(plane(clean), plane(moved)), *heat_maps(plane(np.abs(clean - moved)))])
     return as_rows(pictures)

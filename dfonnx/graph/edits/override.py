@@ -33,5 +33,7 @@ def overridable(proto: onnx.ModelProto, tap: Tap) -> tuple[onnx.ModelProto, Sequ
         maps = editor.add("QuantizeLinear", maps, *codes, **typed)
     else:
         maps = editor.add("Cast", maps, to=onnx.helper.np_dtype_to_tensor_dtype(np.dtype(tap.dtype)))
-    editor.add("Transpose", maps, perm=np.argsort(tap.axes).tolist(), into=result)
+    maps = editor.add("Transpose", maps, perm=np.argsort(tap.axes).tolist(), into=None if tap.view else result)
+    if tap.view:
+        editor.add("Reshape", maps, editor.add("Shape", own), into=result)
     return editor.finish(), (values.name, mask.name)

@@ -28,7 +28,7 @@ def find(request: Request, measured: Measured, earlier: Sequence[Layer]) -> Foun
     candidates = [node for node in request.nodes if node.op in CONVOLUTIONS and node.domain != "com.microsoft.nchwc"]
     # A convolution over crops or frames has another first axis than the inputs', so its maps belong to no one input.
     convolutions = [node for node in candidates if shapes[node.outputs[0].name][0] == request.batch]
-    depths, parents = _ancestry(editor, convolutions)
+    depths = _depths(editor, convolutions)
     convolutions.sort(key=lambda node: (depths[id(node)], shapes[_weight(node)], editor.file_order[id(node)]))
     numbers = {id(node): index for index, node in enumerate(convolutions, len(earlier))}
     walker = Walker(editor, request.varying, shapes)
@@ -47,8 +47,8 @@ def find(request: Request, measured: Measured, earlier: Sequence[Layer]) -> Foun
             entry=entry,
             weight=_weight(node),
             weight_shape=shapes[_weight(node)],
-            parents=tuple(sorted(numbers[parent] for parent in parents[id(node)])),
             kind=KIND,
+            nodes=frozenset([node_name(node)]),
         )
         layers.append(layer)
     missed = [node_name(node) for node in editor.graph.nodes if is_convolution(node.op) and id(node) not in numbers]
@@ -70,18 +70,16 @@ def _ends(node: gs.Node, measured: Measured) -> tuple[Tap, Tap]:
     return measured.tap(source.name, source_codes, channel_axis), measured.tap(result.name, result_codes, channel_axis)
 
 
-def _ancestry(editor: Editor, convolutions: list[gs.Node]) -> tuple[dict[int, int], dict[int, frozenset[int]]]:
-    """Each convolution's longest chain of convolutions from the input, and the nearest ones before it."""
+def _depths(editor: Editor, convolutions: list[gs.Node]) -> dict[int, int]:
+    """Each convolution's longest chain of convolutions from the input."""
     known = {id(node) for node in convolutions}
-    nearest: dict[str, frozenset[int]] = {}
-    depths, parents = dict[int, int](), {}
+    chains, depths = dict[str, int](), {}
     for node in editor.graph.nodes:
-        before = frozenset().union(*(nearest.get(name, ()) for name in used_names(node)))
+        depth = max((chains.get(name, 0) for name in used_names(node)), default=0)
         if id(node) in known:
-            depths[id(node)], parents[id(node)] = 1 + max((depths[parent] for parent in before), default=0), before
-            before = frozenset([id(node)])
-        nearest |= {tensor.name: before for tensor in node.outputs if tensor.name}
-    return depths, parents
+            depth = depths[id(node)] = depth + 1
+        chains |= {tensor.name: depth for tensor in node.outputs if tensor.name}
+    return depths
 
 
 def _rescaled(node: gs.Node, start: Tap) -> Tap:

@@ -4,12 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
+import numpy as np
 import onnx_graphsurgeon as gs
 
 from dfonnx.graph.editor import Editor
 from dfonnx.graph.finders.measuring import Measured
+from dfonnx.graph.flow import Flow
+from dfonnx.graph.sublayers import Structure
 from dfonnx.graph.taps import Tap
+
+
+@dataclass(frozen=True)
+class Patches:
+    """The tokens that stand for patches of the image, row by row. The others are class or register tokens."""
+
+    rows: int
+    columns: int
+    first: int
 
 
 @dataclass(frozen=True)
@@ -20,15 +33,27 @@ class Layer:
     name: str
     op: str
     tap: Tap
-    entry: Tap | None = None  # what the convolution reads
+    entry: Tap | None = None  # what the convolution or the sublayer reads
     weight: str = ""
     weight_shape: tuple[int, ...] = ()
     parents: tuple[int, ...] = ()  # the nearest layers that feed it
     kind: str = "conv"  # its finder's
+    depth: int = 0  # the longest chain of layers from the input to it. Numbers follow that only within a kind
+    nodes: frozenset[str] = frozenset()  # the names of those whose work it is the first to show
+    patches: Patches | None = None
+    has_width: bool = False  # a map holds a vector at each position, along its last axis
 
     @property
     def channels(self) -> int:
         return self.tap.shape[0]
+
+    def picture(self, values: np.ndarray) -> np.ndarray:
+        """One map of one input, or the difference of two, as rows and columns. A vector is drawn by its size."""
+        if self.has_width:
+            values = np.sqrt(np.square(values, dtype=np.float64).mean(axis=-1))
+        if grid := self.patches:
+            return values[grid.first : grid.first + grid.rows * grid.columns].reshape(grid.rows, grid.columns)
+        return np.reshape(values, (-1, values.shape[-1] if values.ndim else 1))
 
 
 @dataclass(frozen=True)
@@ -41,6 +66,11 @@ class Request:
     batch: int  # the number of images with which shapes are measured
     raw: bool  # tap a layer's own output, before its activation
     named: Sequence[str]  # by --tap-tensor
+    flow: Flow
+
+    @cached_property
+    def structure(self) -> Structure:
+        return Structure(self.flow)
 
 
 @dataclass(frozen=True)
@@ -58,5 +88,6 @@ class Finder:
     tensors: Callable[[Request], set[str]]
     # It also gets the layers found so far, and numbers its own after them.
     find: Callable[[Request, Measured, Sequence[Layer]], Found]
-    # The last layer of the kind that ranks highest describes an input. None for a kind that never should.
+    # The last layer of the kind that ranks highest describes an input, the deepest on a tie.
+    # None for a kind that never should.
     feature_rank: int | None

@@ -20,16 +20,23 @@ class Measured:
     shapes: Mapping[str, tuple[int, ...]]
     dtypes: Mapping[str, str]
 
-    def tap(self, name: str, codes: Sequence[gs.Tensor] = (), channel_axis: int = 1) -> Tap:
-        """A tap on a tensor whose first axis is the inputs'. A negative `channel_axis` counts from the end."""
-        rank = len(self.shapes[name])
-        channel_axis %= rank
-        spatial = [axis for axis in range(1, rank) if axis != channel_axis]
-        return self.sized(Tap(name, (0, channel_axis, *spatial), tuple(tensor.name for tensor in codes)))
+    def tap(
+        self, name: str, codes: Sequence[gs.Tensor] = (), channel_axis: int = 1, input_axis: int = 0, rows: int = 1
+    ) -> Tap:
+        """A negative `channel_axis` counts from the end. Each input has so many `rows` in turn, as for its windows."""
+        shape, view = self.shapes[name], tuple[int, ...]()
+        channel_axis %= len(shape)
+        if rows > 1:
+            shape = view = (*shape[:input_axis], -1, rows, *shape[input_axis + 1 :])
+            channel_axis += 1
+        spatial = [axis for axis in range(len(shape)) if axis not in (input_axis, channel_axis)]
+        spatial.sort(key=lambda axis: axis < input_axis)  # the same order, whether or not the tokens come first
+        names = tuple(tensor.name for tensor in codes)
+        return self.sized(Tap(name, (input_axis, channel_axis, *spatial), names, view=view))
 
     def sized(self, tap: Tap) -> Tap:
         """The tap with its tensor's shape and type."""
-        shape = tuple(self.shapes[tap.tensor][axis] for axis in tap.axes[1:])
+        shape = tuple((tap.view or self.shapes[tap.tensor])[axis] for axis in tap.axes[1:])
         return replace(tap, shape=shape, dtype=self.dtypes[tap.tensor])
 
 
@@ -60,5 +67,7 @@ def quantizer_codes(tensor: gs.Tensor) -> Sequence[gs.Tensor]:
             return list(node.outputs[1:3])
         if node.op == "QuantizeLinear":
             return list(node.inputs[1:3])
+        if node.op in ("QLinearAdd", "QLinearMul", "QLinearMatMul"):
+            return list(node.inputs[6:8])
     readers = [node for node in tensor.outputs if node.op == "DequantizeLinear" or node.op.startswith("QLinear")]
     return next((list(node.inputs[1:3]) for node in readers if node.inputs[0] is tensor), [])

@@ -1,4 +1,4 @@
-"""Bringing hidden convolutions into the main graph: from functions, from If branches and from FusedConv."""
+"""Bringing hidden layers into the main graph: from functions, from If branches and from fused operators."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ import onnx.inliner
 
 from dfonnx.graph.editor import Editor, with_outputs
 from dfonnx.graph.model import all_nodes, subgraphs
+from dfonnx.graph.passes.skip_norms import split_skip_norms
 
 # Runs a model on a sample image, and returns the named outputs.
 Probe = Callable[[onnx.ModelProto, list[str]], list[np.ndarray]]
@@ -33,6 +34,7 @@ def flatten(proto: onnx.ModelProto, probe: Probe) -> onnx.ModelProto:
         settled.add(node.output[0])
         (condition,) = probe(with_outputs(proto, [node.input[0]]), [node.input[0]])
         proto = _hoist(proto, position, "then_branch" if condition.all() else "else_branch", f"if{len(settled)}/")
+    proto = split_skip_norms(proto)
     return _unfuse(proto) if any(node.op_type == "FusedConv" for node in proto.graph.node) else proto
 
 

@@ -55,7 +55,7 @@ def _strip(model: bytes, program: Program) -> tuple[Session, tuple[MapOutput, ..
             replace(tap, name=sources[tap.name], block=block) if tap.name in sources else tap for tap in program.taps
         )
         if all(
-            raw.shape[1:] == tap.stored_shape and np.array_equal(unblock(raw, tap), maps)
+            raw.shape[1:] == tap.stored_shape and np.array_equal(raw if tap.token_major else unblock(raw, tap), maps)
             for tap, raw, maps in zip(taps, stored, plain, strict=True)
         ):
             return session, taps
