@@ -1,6 +1,7 @@
 """Run a benchmark of docs/performance.md, and print its table as Markdown. Keep the machine otherwise idle.
 
     python tools/bench.py scan lenet5.onnx resnet20.onnx resnet50.onnx
+    python tools/bench.py overhead dinov2/model.onnx
     python tools/bench.py kernels
     python tools/bench.py release OTHER_CHECKOUT lenet5.onnx resnet20.onnx
     python tools/bench.py detector yolov8n.onnx instances.json
@@ -15,6 +16,7 @@ from benchmarks import detection, kernels, release, scaling, scan, variants
 
 BENCHMARKS = {
     "scan": scan.run,
+    "overhead": scan.overhead,
     "kernels": kernels.run,
     "jpeg": scaling.jpeg,
     "memory": scaling.memory,

@@ -8,13 +8,16 @@ or for `detection` and `requantizing` any data with labels.
 """
 
 import argparse
+import importlib
 from pathlib import Path
 
-from experiments import attack, compare, detection, drift, fuzzing, quantizers, repair, requantizing, selection
 from experiments.common import Subject
 
-MODULES = (selection, fuzzing, attack, repair, compare, detection, quantizers, requantizing, drift)
-EXPERIMENTS = {module.__name__.rpartition(".")[2]: module for module in MODULES}
+# Each is a module of `experiments`, imported when it is run: some need packages that the others do without.
+EXPERIMENTS = (
+    *("selection", "label_errors", "fuzzing", "attack", "repair", "checkpoints", "compare", "detection"),
+    *("quantizers", "requantizing", "drift", "transformers", "embeddings"),
+)
 
 
 def main() -> None:
@@ -26,7 +29,8 @@ def main() -> None:
     args = parser.parse_args()
     if any(len(words) < 3 for words in args.subject):
         parser.error("--subject takes NAME MODEL DATA [KEY=VALUE ...]")
-    EXPERIMENTS[args.experiment].run([Subject.parse(words) for words in args.subject], args)
+    experiment = importlib.import_module(f"experiments.{args.experiment}")
+    experiment.run([Subject.parse(words) for words in args.subject], args)
 
 
 if __name__ == "__main__":

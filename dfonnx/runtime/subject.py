@@ -127,9 +127,8 @@ class Subject:
 
     def maps_only(self, taps: Sequence[Tap], proto: onnx.ModelProto | None = None) -> Variant:
         """The flat graph, or a rewrite of it, run only as far as these taps. It gives no predictions."""
-        proto, names = expose(self.require_graph("its maps").flat if proto is None else proto, taps, alone=True)
-        program = self._program(None, tuple(MapOutput(name, tap.shape) for name, tap in zip(names, taps, strict=True)))
-        return Variant(replace(program, task=replace(self.task, outputs=())), self._runner(self._freed(proto)))
+        variant = self._rewritten(None, proto, taps, False, alone=True)
+        return variant.with_program(task=replace(self.task, outputs=()))
 
     def with_weights(self, weights: Mapping[str, np.ndarray]) -> Variant:
         """The untouched model but for these weights."""
@@ -153,9 +152,9 @@ class Subject:
         image = self.feed.image
         return rebatch(proto, image.name, image.batch or 1) if self.graph and self.graph.rebatched else proto
 
-    def _rewritten(self, key: str | None, proto: onnx.ModelProto | None, taps: Sequence[Tap], blocked: bool) -> Variant:
+    def _rewritten(self, key: str | None, proto: onnx.ModelProto | None, taps: Sequence[Tap], blocked: bool, alone: bool = False) -> Variant:
         proto = self.require_graph("rewriting").flat if proto is None else proto
-        proto, names = expose(proto, taps, keep_tokens=True) if taps else (proto, [])
+        proto, names = expose(proto, taps, keep_tokens=True, alone=alone) if taps else (proto, [])
         outputs = tuple(MapOutput.of(name, tap) for name, tap in zip(names, taps, strict=True))
         return Variant(self._program(key, outputs), self._runner(self._freed(proto), blocked))
 

@@ -27,18 +27,24 @@ Step = Callable[[np.ndarray, np.ndarray], object]  # given a batch and its twin
 Peer = Callable[[str, int], Step]  # given the model and the threads that one step may use
 
 
-def run(models: list[str], rounds: int) -> None:
+def overhead(models: list[str], rounds: int) -> None:
+    """Without the other ways, which read only convolutions."""
+    run(models, rounds, {"plain ONNX Runtime": _plain})
+
+
+def run(models: list[str], rounds: int, peers: dict[str, Peer] | None = None) -> None:
     rows = {}
     for model in models:
         shape = input_shape(model)
         probe, step = as_floats(photos(8, shape)), _plain(model, usable_cores())
         count = 2 ** round(np.log2(8 * SECONDS / min(timed(lambda: step(probe, probe))() for _ in range(3))))  # noqa: B023
+        count = max(count, 8 * usable_cores())  # or a slow model's last batch would leave cores idle
         pixels = photos(count, shape)
         with open_study("scan", model, pixels, ScanSettings(device="cpu")) as study:
             layers = study.subject.layers
             study.subject.exposing(layers, blocked=True)  # as any scan of more than a few seconds does
             timers = {"dfonnx": timed(lambda: measure_vulnerability(study, layers))}  # noqa: B023
-            timers |= {name: tuned(peer, model, as_floats(pixels)) for name, peer in PEERS.items()}
+            timers |= {name: tuned(peer, model, as_floats(pixels)) for name, peer in (peers or PEERS).items()}
             times = rounds_of(timers, rounds, rest=0.25)
         limit = times.pop("plain ONNX Runtime")
         rows[Path(model).stem] = [
