@@ -37,6 +37,8 @@ class Subject:
 
     def labels(self):
         values, task = reference.run(self.build(), PIXELS), self.options["task"]
+        if task == "embedding":
+            return (values[:, 0] > 0).astype(int)
         if task == "classification":
             return values.argmax(axis=1)
         return None if task == "tensor" else values if task == "regression" else (values > 0).squeeze().astype(int)
@@ -81,6 +83,7 @@ SUBJECTS = {
     "binary": Subject(1, {"task": "binary"}),
     "multilabel": Subject(3, {"task": "multilabel"}),
     "regression": Subject(2, {"task": "regression", "tolerance": 2}),
+    "embedding": Subject(6, {"task": "embedding", "threshold": 0.5}),
     "tensor": Subject(40, {"task": "tensor", "tolerance": 1}),
 }
 

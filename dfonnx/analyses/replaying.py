@@ -12,7 +12,7 @@ from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.failures import Saved, load_failures
 from dfonnx.analyses.common.opening import AnyModel, open_model, open_study
 from dfonnx.analyses.common.portraits import portraits
-from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.common.study import Study, protect
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.graph.model import Model
 from dfonnx.graph.signature import find_image, inputs_of, score_tensors
@@ -38,7 +38,11 @@ class Replays:
 def replay(model: AnyModel, run: str | os.PathLike[str], settings: ModelSettings) -> ReplayResult:
     saved, loaded = load_failures(run), open_model(model)
     given = {name: value for name, value in pick(settings, ModelSettings).items() if value is not None}
-    settings = ModelSettings(**_inherited(saved, loaded, settings) | given)
+    inherited = _inherited(saved, loaded, settings)
+    settings = ModelSettings(**inherited | given)
+    if isinstance(loaded, Model) and "scale" in inherited:  # the run's preprocessing stands, whatever a file says now
+        protect(settings, loaded.files)
+        loaded = replace(loaded, preprocessor=None)
     with open_study("replay", loaded, saved.images, settings) as opened:
         study = replace(
             opened, names=opened.names or list(saved.result["class_names"])[: opened.task.class_count or None]

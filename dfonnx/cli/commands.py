@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 CONFIG = Path("dfonnx.toml")
 _OTHERS = "Other commands:"
+_MODEL = "A model is an ONNX file, or a Hugging Face folder that holds one."
 _DATA = "DATA is a folder of images, an .npz, .npy, IDX or Parquet file, or a CSV that lists images."
 
 
@@ -146,6 +147,7 @@ def _command(name: str) -> Command:
     shared = general("config", "json", "debug") if name in COMMANDS else general("json", "debug")
     parameters = [*arguments, *parameters_of(declared.settings), *shared]
     words = f"{declared.question}\n\n{_DATA}" if "data" in declared.arguments else declared.question
+    words += f"\n\n{_MODEL}" if declared.arguments else ""
     return Command(name, callback=partial(_analyse, name), params=parameters, help=words, short_help=declared.question)
 
 

@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 
 from dfonnx.errors import ModelError
 from dfonnx.graph import external
+from dfonnx.graph.hugging_face import CONFIG, PREPROCESSOR, Config, config_beside, model_file
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
 
@@ -28,14 +29,21 @@ class Model:
     sha256: str
     path: Path | None = None
     weight_files: tuple[Path, ...] = ()
+    config: Config | None = None  # Hugging Face's config.json beside it
+    preprocessor: Config | None = None  # and its preprocessor_config.json
 
     @property
     def name(self) -> str:
         return str(self.path or "the model")
 
     @property
-    def files(self) -> tuple[Path, ...]:
+    def own_files(self) -> tuple[Path, ...]:
         return (self.path, *self.weight_files) if self.path else ()
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """All that is read for it."""
+        return (*self.own_files, *(each.path for each in (self.config, self.preprocessor) if each))
 
     @property
     def folder(self) -> str | None:
@@ -44,7 +52,7 @@ class Model:
 
 
 def load_model(source: ModelSource) -> Model:
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    path = model_file(Path(source)) if isinstance(source, str | os.PathLike) else None
     name = str(path or "The model")
     if path:
         content = _read(path)
@@ -65,7 +73,15 @@ def load_model(source: ModelSource) -> Model:
         with file.open("rb") as stream:
             while block := stream.read(1 << 22):
                 digest.update(block)
-    return Model(proto, digest.hexdigest(), path, weight_files)
+    config, preprocessor = (config_beside(path, name) if path else None for name in (CONFIG, PREPROCESSOR))
+    return Model(proto, digest.hexdigest(), path, weight_files, config, preprocessor)
+
+
+def preprocessor_of(source: object) -> Config | None:
+    """The preprocessor_config.json of a model in any form, which need not be loaded for it."""
+    if isinstance(source, str | os.PathLike):
+        return config_beside(model_file(Path(source)), PREPROCESSOR)
+    return source.preprocessor if isinstance(source, Model) else None
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -99,8 +115,6 @@ def external_tensors(proto: onnx.ModelProto) -> list[onnx.TensorProto]:
 
 def _read(path: Path) -> bytes:
     try:
-        if path.is_dir():
-            raise ModelError(f"{path} is a folder, not a model. Give the .onnx file; the model comes before the data.")
         if path.stat().st_size >= MAX_FILE_BYTES:
             raise ModelError(f"{path} is over ONNX's limit of 2 GiB for one file. Export it with external weights.")
         return path.read_bytes()

@@ -123,6 +123,7 @@ class CompareResult(Result):
     agreement_measure: str = "accuracy"  # what `agreement` is against the baseline's answers: also F1 or mIoU
     agreement_interval: list[float] | None = None
     min_agreement: float = 0.0  # the agreement under which the loss counts as real
+    likeness: dict[str, float] | None = None  # for embeddings: `cosine` and `neighbour_overlap`, as a gate reads them
 
 
 @dataclass(frozen=True)

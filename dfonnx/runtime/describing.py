@@ -65,7 +65,12 @@ def _describe_graph(model: Model, settings: ModelSettings, hints: Hints) -> Subj
     operators = {name: signature.last_operator(base, tensor) for name, tensor in tensors.items()}
     clues = _gather_clues(runner, feed, settings, 2, tensors, operators, rebatch.ragged_outputs(base))
     metadata = {entry.key: entry.value for entry in model.proto.metadata_props}
-    clues = replace(clues, metadata=metadata, yes_no_labels=hints.yes_no_labels)
+    if model.config and model.config.class_names:  # where a detector's decoder looks for them
+        metadata.setdefault("names", repr(model.config.class_names))
+    if model.config and model.config.problem and model.preprocessor:  # alone, a file of that name may be anyone's
+        notes.append(f"{model.config.problem} So it gives no class names.")
+    config = model.config.values if model.config else {}
+    clues = replace(clues, metadata=metadata, yes_no_labels=hints.yes_no_labels, config=config)
     task, task_notes = infer_task(clues)
     step, rebatched = _find_step(runner, base, feed, clues, task.outputs)
     inputs = feed.sample_inputs()

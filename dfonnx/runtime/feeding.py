@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,13 @@ class Feed:
     @property
     def planar(self) -> bool:
         return self.image.planar
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The preprocessing options that give this feed, whatever a model declares."""
+        frame = self.frame
+        fit = {"fit": frame.fit, "resize": frame.resize, "pad_value": frame.pad_value, "size": frame.shape[:2]}
+        return fit | {"interpolation": frame.interpolation} | ({} if self.preprocess else asdict(self.normalisation))
 
     @property
     def table(self) -> np.ndarray:

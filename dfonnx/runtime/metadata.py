@@ -1,4 +1,4 @@
-"""The preprocessing that a model declares in ONNX's `Image.*` metadata, or in Ultralytics'."""
+"""The preprocessing that a model declares in ONNX's `Image.*` metadata, in Ultralytics', or in a Hugging Face file."""
 
 from __future__ import annotations
 
@@ -7,13 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from dfonnx.errors import ModelError
+from dfonnx.graph.hugging_face import Config
 from dfonnx.graph.model import Model
-from dfonnx.graph.signature import ImageInput
+from dfonnx.graph.signature import ImageInput, inputs_of
 from dfonnx.runtime.feeding import Feed, make_feed
-from dfonnx.settings.shared import PREPROCESSING, ModelSettings
+from dfonnx.runtime.preprocessor import preprocessor_size, read_preprocessor
+from dfonnx.settings.shared import ModelSettings, gives_preprocessing
 from dfonnx.tasks.decoders import ultralytics
 
 ULTRALYTICS_PAD = 114
+HUGGING_FACE_INPUT = "pixel_values"
 
 # The standard makes both keys and values case-insensitive.
 _RANGE = "image.nominalpixelrange"
@@ -33,8 +37,12 @@ def feed_with_metadata(
     model: Model, image: ImageInput, shape: tuple[int, int, int], settings: ModelSettings
 ) -> tuple[Feed, list[str]]:
     """A feed that follows the model's metadata if the user gives no preprocessing at all, and warnings."""
+    if _has_only_a_preprocessor(model):
+        return _feed_with_preprocessor(model, image, shape, settings)
     given, (settings, warnings) = settings, _with_letterbox(model, settings)
     plain = make_feed(model, image, shape, settings)
+    if model.preprocessor:
+        warnings.append(f"{model.preprocessor.path} is not followed, because {model.name} has metadata of its own.")
     if settings.preprocess:
         return plain, warnings
     options, understood, unusable = _read(model, image, shape[2])
@@ -46,7 +54,7 @@ def feed_with_metadata(
     if not options:
         return plain, warnings
     described = f"metadata of {model.name} ({', '.join(understood)})"
-    if not _gives_preprocessing(given):
+    if not gives_preprocessing(given):
         warnings.append(f"The {described} sets the default preprocessing. Any preprocessing option replaces it.")
         return make_feed(model, image, shape, replace(settings, **options)), warnings
     if _contradicts(plain, options):
@@ -58,7 +66,67 @@ def feed_with_metadata(
 
 
 def declared_size(model: Model, settings: ModelSettings) -> tuple[int, int] | None:
+    if follows_preprocessor(model, settings):
+        return preprocessor_size(model)
     return None if settings.size else ultralytics.input_size(_entries(model))
+
+
+def follows_preprocessor(model: Model, settings: ModelSettings) -> bool:
+    return _has_only_a_preprocessor(model) and not gives_preprocessing(settings)
+
+
+def borrowing(model: Model, preprocessor: Config | None) -> Model:
+    """With the file of the model that it is compared with, if it has none and takes what that file makes.
+
+    A quantized copy is often saved elsewhere, and would fail any comparison if it were fed differently.
+    """
+    takes_it = any(port.name == HUGGING_FACE_INPUT and "float" in port.dtype for port in inputs_of(model.proto))
+    lacks_one = not (model.preprocessor or _has_metadata(model))
+    return replace(model, preprocessor=preprocessor) if takes_it and lacks_one else model
+
+
+def _has_only_a_preprocessor(model: Model) -> bool:
+    """What a model says itself is surer to be about it than a file in its folder is."""
+    return model.preprocessor is not None and not _has_metadata(model)
+
+
+def _has_metadata(model: Model) -> bool:
+    entries = _entries(model)
+    return entries.get("task") in ultralytics.BOX_TASKS or any(key.lower() == _RANGE for key in entries)
+
+
+def _feed_with_preprocessor(
+    model: Model, image: ImageInput, shape: tuple[int, int, int], settings: ModelSettings
+) -> tuple[Feed, list[str]]:
+    assert model.preprocessor
+    path = model.preprocessor.path
+    if not gives_preprocessing(settings):
+        declared = read_preprocessor(model, image, shape)
+        warnings = [
+            f"{path} sets the preprocessing of {model.name}: {_as_flags(declared.options)}. "
+            "Any preprocessing option replaces all of it."
+        ]
+        if declared.unusable:
+            words = "; ".join(declared.unusable)
+            warnings.append(f"dfonnx cannot apply this of {path}: {words}. Check the preprocessing with dfonnx init.")
+        return make_feed(model, image, shape, replace(settings, **declared.options)), warnings
+    plain, ignored = (
+        make_feed(model, image, shape, settings),
+        f"{path} is not followed, because preprocessing is given.",
+    )
+    try:
+        options = read_preprocessor(model, image, shape).options
+    except ModelError:  # a damaged file stops nobody who does without it
+        return plain, [ignored]
+    fit: dict[str, Any] = {name: options.get(name) for name in ("fit", "resize", "interpolation")}
+    numbers = {name: value for name, value in options.items() if name not in fit}
+    if (
+        settings.preprocess
+        or replace(plain.frame, **fit) != plain.frame
+        or _contradicts(plain, {"bgr": False} | numbers)
+    ):
+        return plain, [f"{ignored} To follow it, drop those options, or use {_as_flags(options)}."]
+    return plain, []
 
 
 def _with_letterbox(model: Model, settings: ModelSettings) -> tuple[ModelSettings, list[str]]:
@@ -97,11 +165,6 @@ def _read(model: Model, image: ImageInput, channels: int) -> tuple[dict[str, Any
     return options, understood, unusable
 
 
-def _gives_preprocessing(settings: ModelSettings) -> bool:
-    defaults = ModelSettings()
-    return any(getattr(settings, name) != getattr(defaults, name) for name in PREPROCESSING)
-
-
 def _contradicts(feed: Feed, options: dict[str, Any]) -> bool:
     used, channels = feed.normalisation, feed.frame.channels
     declared = replace(used, mean=(0.0,), std=(1.0,)) if "scale" in options else used
@@ -110,7 +173,10 @@ def _contradicts(feed: Feed, options: dict[str, Any]) -> bool:
 
 
 def _as_flags(options: dict[str, Any]) -> str:
-    flags = [f"--{name} {np.ravel(options[name])[0]:.8g}" for name in ("scale", "mean") if name in options]
+    flags = [f"--{name} {options[name]}" for name in ("fit", "resize", "interpolation") if name in options]
+    for name in ("scale", "mean", "std"):
+        if name in options:
+            flags.append(f"--{name} " + ",".join(f"{value:.8g}" for value in np.ravel(options[name])))
     if "bgr" in options:
         flags.append("--bgr" if options["bgr"] else "--no-bgr")
     return " ".join(flags)

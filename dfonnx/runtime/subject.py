@@ -86,6 +86,12 @@ class Subject:
         """The layer whose maps describe an input, if there is one."""
         return feature_layers(self.layers)
 
+    @property
+    def configured_names(self) -> list[str]:
+        """The class names of a config.json beside the model, if there is one for each class."""
+        config = self.graph.model.config if self.graph else None
+        return config.class_names if config and len(config.class_names) == self.task.class_count else []
+
     def require_graph(self, purpose: str) -> Graph:
         if self.graph is None:
             raise ModelError(

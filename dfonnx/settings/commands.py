@@ -158,6 +158,15 @@ class GateSettings(CompareSettings, ReferenceSettings):
     min_agreement: float | None = option(
         None, _share, "X", "The share of answers equal to the baseline's. For boxes their F1, and for masks their mIoU."
     )
+    min_cosine: float | None = option(
+        None, _share, "X", "For embeddings: the first percentile of each image's cosine with the baseline's."
+    )
+    min_neighbour_overlap: float | None = option(
+        None,
+        _share,
+        "X",
+        "For embeddings: the mean share of an image's 10 nearest neighbours that the baseline has too.",
+    )
     regressions: Sequence[PathLike] | None = option(
         None,
         v.paths,

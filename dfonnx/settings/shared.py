@@ -111,7 +111,8 @@ class ModelSettings(RunSettings):
         None,
         v.several(v.number(1e-9, 1 - 1e-9)),
         "T",
-        "The probability to cross, or one a class: default 0.5. For detection, the score that counts: default 0.25.",
+        "The probability to cross, or one a class: default 0.5. For detection, the score that counts: default 0.25. "
+        "For an embedding, the cosine under which it has changed: default 0.9.",
         accepts="float | Sequence[float]",
     )
     decoder: str | Callable[..., Any] | None = option(
@@ -150,6 +151,12 @@ class ModelSettings(RunSettings):
             raise SettingsError(f"preprocess makes the model's whole input, so drop {' and '.join(clashing)}.")
         if self.resize and self.fit not in (None, "crop"):
             raise SettingsError(f"--resize implies a crop, so it conflicts with --fit {self.fit}. Drop one of them.")
+
+
+def gives_preprocessing(settings: ModelSettings) -> bool:
+    """Whether the user gives any, which then takes the place of all that a model declares."""
+    defaults = ModelSettings()
+    return any(getattr(settings, name) != getattr(defaults, name) for name in (*PREPROCESSING, "preprocess"))
 
 
 @dataclass(frozen=True, kw_only=True)

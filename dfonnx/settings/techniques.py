@@ -90,6 +90,7 @@ DECODERS = {
 
 # Without --task, a model gets the first that recognises it. `tensor` takes any.
 TASKS = {
+    "embedding": Technique("embedding:Embedding", package="dfonnx.tasks"),
     "detection": Technique("detection:Detection", package="dfonnx.tasks"),
     "segmentation": Technique("segmentation:Segmentation", package="dfonnx.tasks"),
     "binary": Technique("binary:Binary", package="dfonnx.tasks"),

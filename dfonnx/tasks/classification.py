@@ -16,6 +16,8 @@ from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.predictions import Predictions
 
 FEW_CLASSES = 100
+SHORT_EMBEDDING = 16
+IMAGENET_CLASSES = (1000, 1001)
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,18 @@ class Classification(Classifier):
     def guess(cls, clues: Clues) -> str | None:
         if (output := clues.likely_scores) is None:
             return None
-        if output.size <= 4 and output.operator != "LogSoftmax" and not clues.are_probabilities(output):
+        if output.operator == "LogSoftmax" or clues.are_probabilities(output):
+            return ""
+        if output.size <= 4:
             remedy = "Change that with --task regression or multilabel."
             return f"The {output.size} outputs are taken as class scores. {remedy}"
+        named = clues.config.get("id2label")
+        is_named = clues.settings.classes or (isinstance(named, dict) and len(named) == output.size)
+        if output.size >= SHORT_EMBEDDING and output.size not in IMAGENET_CLASSES and not is_named:
+            return (
+                f"The {output.size} numbers of '{output.name}' are taken as the scores of {output.size} classes. "
+                "If they are an embedding, use --task embedding. If not, --task classification drops this note."
+            )
         return ""
 
     @classmethod
@@ -39,7 +50,9 @@ class Classification(Classifier):
         if output.size < 2:
             raise SettingsError("One column has no highest class. Use --task binary or --task regression.")
         if clues.settings.threshold:
-            raise SettingsError("--threshold does not apply to classification. Add --task binary or multilabel.")
+            raise SettingsError(
+                "--threshold does not apply to classification. Add --task binary, multilabel or embedding."
+            )
         return cls((output,), clues.are_probabilities(output))
 
     @property

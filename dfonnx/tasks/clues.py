@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,7 @@ class Clues:
     size: tuple[int, int]  # the input's height and width
     metadata: Mapping[str, str] = field(default_factory=dict)
     yes_no_labels: bool = False
+    config: Mapping[str, Any] = field(default_factory=dict)  # Hugging Face's config.json
 
     @property
     def useful(self) -> list[Output]:

@@ -23,7 +23,10 @@ class Multilabel(Thresholded):
 
     @classmethod
     def guess(cls, clues: Clues) -> str | None:
-        if (output := clues.likely_scores) is None or not clues.are_sigmoids(output):
+        output = clues.likely_scores
+        if output and clues.config.get("problem_type") == "multi_label_classification":
+            return "The task is taken as multilabel, as config.json says. Change that with --task."
+        if output is None or not clues.are_sigmoids(output):
             return None
         return "The outputs are sigmoids, so the task is taken as multilabel. Change that with --task."
 

@@ -42,6 +42,10 @@ class Values(Predictions):
     """Numbers that are the answer themselves."""
 
 
+class Embeddings(Predictions):
+    """Vectors of length 1, or zeros where the output has no direction."""
+
+
 def as_rows(items: Sequence[Any]) -> np.ndarray:
     """An array with one object for each image, which is sliced and joined like any other."""
     return np.fromiter(items, object, len(items))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Tally:
             {name: mine + other.measured[name] for name, mine in self.measured.items()},
         )
 
-    @property
+    @cached_property
     def values(self) -> dict[str, float]:
         return values_of(self.measured)
 

@@ -23,7 +23,7 @@ from dfonnx.results.base import Answer
 from dfonnx.tasks.breakage import Breakage, Mutated
 from dfonnx.tasks.clues import Clues, Output
 from dfonnx.tasks.metrics.accuracy import Accuracy
-from dfonnx.tasks.metrics.metric import Metric
+from dfonnx.tasks.metrics.metric import Likeness, Metric
 from dfonnx.tasks.predictions import Predictions
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ class Task(ABC):
     draws: ClassVar[bool] = False  # its answers have a place in the image
     by_position: ClassVar[bool] = True  # two models' outputs are compared one by one, in their order
     relative: ClassVar[bool] = True  # a saved failure's right answer is whatever the model says on its source
+    # Its `metrics` and `errors` judge each image by the others, so they need all of the data, and each image once.
+    collective: ClassVar[bool] = False
 
     outputs: tuple[Output, ...]  # those that it reads
 
@@ -131,6 +133,11 @@ class Task(ABC):
     def agreement(self) -> Metric:
         """Takes a baseline's answers in the place of labels."""
         return Accuracy(self)
+
+    @property
+    def likenesses(self) -> Mapping[str, Likeness]:
+        """What else is measured against a baseline."""
+        return {}
 
     def gaps(self, mine: Predictions, other: Task, theirs: Predictions) -> np.ndarray:
         """[2, output]: the summed squares of the other's values, and of the difference from them."""

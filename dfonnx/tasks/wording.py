@@ -12,6 +12,11 @@ def answer_name(answer: Answer, task: str, names: list[str]) -> str:
     return kind.name(answer, names)
 
 
+def is_trainable(task: str) -> bool:
+    """Whether `repair` takes it."""
+    return task in TASKS and TASKS[task].load().losses is not Task.losses
+
+
 def class_title(number: int, names: list[str]) -> str:
     """Such as "class cat". A name that stands twice in the list gives way to the number."""
     return f"class {names[number] if number < len(names) and names.count(names[number]) == 1 else number}"

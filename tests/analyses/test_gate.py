@@ -70,7 +70,9 @@ def truth(model, worse, data):
     }
 
 
-@pytest.mark.parametrize("name", [name for name, rule in RULES.items() if rule.metric in (None, "accuracy")])
+@pytest.mark.parametrize(
+    "name", [name for name, rule in RULES.items() if rule.metric in (None, "accuracy") and not rule.likeness]
+)
 def test_each_check_measures_rightly_and_can_fail(model, worse, data, truth, name):
     for margin, passes in ((-1e-4, True), (1e-3, False)):
         margin *= 1 if RULES[name].at_least else -1

@@ -51,12 +51,13 @@ def test_no_broken_model_passes(task, name, tmp_path):
     has_classes, has_labels = task in ("classification", "binary", "multilabel"), task != "tensor"
     lacks = (rule.needs_classes and not has_classes) or (rule.needs_labels and not has_labels)
     lacks |= rule.needs_reference and task not in ("classification", "binary")
-    if lacks or rule.metric not in (None, *metrics):
+    if lacks or rule.metric not in (None, *metrics) or (rule.likeness and task != "embedding"):
         assert exit_code(None, healthy) == 2
         return
     assert exit_code(None, healthy) == 0
     # Outputs in another order show only against labels, or to a check that compares the two models.
     order_shows = task != "regression" or rule.needs_labels or rule.needs_baseline
+    order_shows = order_shows and task != "embedding"  # its neighbours stay the same, so no label can tell
     faults = [fault for fault in broken.FAULTS if fault != "permuted" or (has_labels and order_shows)]
     assert {fault: exit_code(fault, healthy) for fault in faults} == dict.fromkeys(faults, 1)
     assert {fault: exit_code(None, built(task, fault)) for fault in faults} == dict.fromkeys(faults, 2)

@@ -91,7 +91,8 @@ def feeding_of(subject: Subject) -> dict[str, Any]:
         "size": frame.shape[:2],
         "channels": frame.channels,
     }
-    return values | {name: getattr(settings, name) for name in ("interpolation", "preprocess", "provider")}
+    values["interpolation"] = settings.interpolation if frame.interpolation == "bilinear" else frame.interpolation
+    return values | {name: getattr(settings, name) for name in ("preprocess", "provider")}
 
 
 def _named(value: Any) -> Any:

@@ -15,17 +15,18 @@ from dfonnx.analyses.common.recorder import Recorder
 from dfonnx.analyses.common.snapshots import predict
 from dfonnx.analyses.common.study import Study, protect
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.labels import Labels, are_yes_no
+from dfonnx.data.labels import Labels, are_yes_no, find_names
 from dfonnx.data.loading import load_data
 from dfonnx.errors import DataError, ModelError, some
 from dfonnx.graph.finders.named import NoSuchTensorError
-from dfonnx.graph.model import Model, ModelSource, load_model
+from dfonnx.graph.model import Model, ModelSource, load_model, preprocessor_of
 from dfonnx.graph.signature import zipmap_names
 from dfonnx.mutations.space import Space
 from dfonnx.protocols import ModelFunction
 from dfonnx.runtime.batches import MODEL
 from dfonnx.runtime.describing import Hints, describe
 from dfonnx.runtime.executor import Executor, Source
+from dfonnx.runtime.metadata import borrowing, follows_preprocessor
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.config import override
 from dfonnx.settings.options import pick
@@ -38,12 +39,22 @@ AnyModel = ModelSource | Model | ModelFunction
 
 @contextmanager
 def open_study(
-    command: str, model: AnyModel, data: Any, settings: S, *, bounds: str = "paper", labelled: bool = True
+    command: str,
+    model: AnyModel,
+    data: Any,
+    settings: S,
+    *,
+    bounds: str = "paper",
+    labelled: bool = True,
+    baseline: AnyModel | None = None,
 ) -> Iterator[Study[S]]:
-    """`bounds` is the command's default. Without `labelled`, the caller reads the labels itself."""
+    """`bounds` is the command's default. Without `labelled`, the caller reads the labels itself.
+
+    `baseline` is the model that `open_baseline` will be given, if any.
+    """
     recorder = Recorder()
     shared = settings if isinstance(settings, Settings) else Settings(**pick(settings, ModelSettings))
-    loaded, dataset = open_model(model), _open_data(data, shared)
+    loaded, dataset = open_model(model, baseline), _open_data(data, shared)
     protect(settings, [*_files(loaded), *dataset.files])
     subject = _describe(loaded, settings, dataset, recorder)
     operators = shared.operators or [subject.task.operators, *(shared.ranges or ())]
@@ -60,13 +71,15 @@ def open_study(
         yield study
 
 
-def open_model(model: AnyModel) -> Model | ModelFunction:
-    return model if isinstance(model, Model) or callable(model) else load_model(model)
+def open_model(model: AnyModel, compared_with: AnyModel | None = None) -> Model | ModelFunction:
+    loaded = model if isinstance(model, Model) or callable(model) else load_model(model)
+    return borrowing(loaded, preprocessor_of(compared_with)) if isinstance(loaded, Model) else loaded
 
 
 def open_baseline(study: Study[ModelSettings], source: AnyModel, own_options: Mapping[str, Any] | None) -> Subject:
     """A second model, judged as the first is. Defaults resolve for it on its own."""
-    model, candidate = open_model(source), study.subject
+    candidate = study.subject
+    model = open_model(source, candidate.graph.model if candidate.graph else None)
     study.protect(_files(model))
     if unknown := set(own_options or ()) - set(BASELINE_KEYS):
         raise DataError(f"baseline_options: {some(unknown)} cannot differ. Choose from: {some(BASELINE_KEYS, 20)}.")
@@ -75,6 +88,8 @@ def open_baseline(study: Study[ModelSettings], source: AnyModel, own_options: Ma
         options["output"] = options["output"] or pairing.same_output(candidate, model)
     else:  # a function declares nothing, and names its outputs as it likes
         frame = candidate.feed.frame
+        if candidate.graph and follows_preprocessor(candidate.graph.model, candidate.settings):
+            options |= candidate.feed.options
         options |= {"size": frame.shape[:2], "channels": frame.channels}
         options["output"] = options["output"] if candidate.function else None
     options = override(options, own_options or {})
@@ -86,7 +101,7 @@ def open_baseline(study: Study[ModelSettings], source: AnyModel, own_options: Ma
         study.warn(f"The baseline gets no named layers. {cause} Give its own names as tap_tensor under [baseline].")
         baseline = _describe(model, replace(ModelSettings(**options), tap_tensor=None), study.data, study.recorder)
     baseline, notes = pairing.ordered_like(baseline, candidate)
-    notes += pairing.same_classes(baseline, candidate)
+    notes += pairing.same_classes(baseline, candidate) + pairing.same_feeding(baseline, candidate)
     if not study.task.compares_with(baseline.task):
         raise ModelError(
             f"{baseline.name} gives {some(baseline.task.outputs)}, and {candidate.name} {some(study.task.outputs)}, "
@@ -121,10 +136,8 @@ def read_labels(study: Study[ModelSettings], data: Dataset, shift: int = 0) -> t
 
 def described_like(study: Study[ModelSettings], model: Model) -> Subject:
     """A mended copy of the study's model, fed and judged as that is."""
-    frame = study.subject.feed.frame
-    return describe(
-        model, replace(study.settings, size=frame.shape[:2], **study.task.for_baseline()), Hints(frame.shape)
-    )
+    feed = study.subject.feed
+    return describe(model, replace(study.settings, **feed.options | study.task.for_baseline()), Hints(feed.frame.shape))
 
 
 def _files(model: Model | ModelFunction) -> tuple[Path, ...]:
@@ -175,8 +188,24 @@ def _check_shape(data: Dataset, subject: Subject, recorder: Recorder) -> None:
 
 
 def _names(subject: Subject, data: Dataset) -> list[str]:
+    if subject.settings.classes is None and (configured := _configured_names(subject, data)):
+        return configured
     count, names = subject.task.class_count, subject.task.class_names(subject.settings.classes)
     if names is not None:
         return names
     own = zipmap_names(subject.graph.model.proto) if subject.graph else []
     return next((list(names) for names in (own, data.class_names) if len(names) == count), [])
+
+
+def _configured_names(subject: Subject, data: Dataset) -> list[str]:
+    """Those of config.json, unless the data has a folder for each class under other names, such as WordNet's ids."""
+    names, folders = subject.configured_names, data.folders
+    if not names or len(folders) != len(names) or any(find_names(folders, names).values()):
+        return names
+    if all(folder.isdecimal() for folder in folders):
+        return names
+    data.warn(
+        f"No class folder of {data.name} has a name from config.json ({some(names, 3)}), so they are numbered in "
+        "sorted order. If that is wrong, list them in the model's order with --classes."
+    )
+    return []

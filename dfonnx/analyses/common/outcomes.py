@@ -18,6 +18,7 @@ from dfonnx.runtime.executor import Source
 from dfonnx.runtime.merging import total
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.shared import Settings
+from dfonnx.tasks.metrics.metric import Estimate
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.task import Task
 
@@ -74,6 +75,13 @@ def members(study: Study[Settings], outcomes: Outcomes) -> dict[int, np.ndarray]
         return {}
     rows = {number: chosen & known for number, chosen in study.task.members(answers).items()}
     return {number: chosen for number, chosen in rows.items() if chosen.any()}
+
+
+def likeness(study: Study[Settings], outcomes: Outcomes, name: str) -> Estimate | None:
+    """One of the task's `likenesses`, between the two models on the clean images."""
+    mine, theirs = (outcomes.of(baseline).answers for baseline in (False, True))
+    assert mine is not None and theirs is not None
+    return study.task.likenesses[name](mine, theirs, outcomes.digests)
 
 
 def _outcomes(spaces: Sequence[Space], batch: Batch) -> Outcomes:

@@ -11,6 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from dfonnx.errors import ModelError, some
 from dfonnx.graph.model import Model
 from dfonnx.graph.signature import score_tensors
+from dfonnx.runtime.metadata import follows_preprocessor
 from dfonnx.runtime.subject import Subject
 from dfonnx.tasks.clues import Output
 
@@ -50,7 +51,8 @@ def ordered_like(baseline: Subject, candidate: Subject) -> tuple[Subject, list[s
 
 def same_classes(baseline: Subject, candidate: Subject) -> list[str]:
     """Answers are compared by number, so the names that the two files give must not contradict that. Gives warnings."""
-    theirs, mine = ([name.casefold() for name in each.task.class_names(None) or ()] for each in (baseline, candidate))
+    named = (each.configured_names or each.task.class_names(None) or () for each in (baseline, candidate))
+    theirs, mine = ([name.casefold() for name in names] for names in named)
     differing = [(number, old, new) for number, (old, new) in enumerate(zip(theirs, mine, strict=False)) if old != new]
     words = some(f"class {number} is '{old}' in the baseline and '{new}' here" for number, old, new in differing)
     if any(old in mine or new in theirs for _, old, new in differing):
@@ -59,6 +61,19 @@ def same_classes(baseline: Subject, candidate: Subject) -> list[str]:
             "baseline's order, or judge it alone against labels."
         )
     return [f"The models name some classes differently, and are compared by number: {words}."] if differing else []
+
+
+def same_feeding(baseline: Subject, candidate: Subject) -> list[str]:
+    """A warning where a file beside one model feeds the two differently, which nobody asked for."""
+    followed = [
+        each for each in (baseline, candidate) if each.graph and follows_preprocessor(each.graph.model, each.settings)
+    ]
+    if len(followed) != 1 or baseline.feed.options == candidate.feed.options:
+        return []
+    return [
+        f"Only {followed[0].name} follows a preprocessor_config.json, so the two models are fed differently. If they "
+        "take the same input, copy that file beside the other, or give the preprocessing as options."
+    ]
 
 
 def unread_outputs(subject: Subject) -> list[Output]:

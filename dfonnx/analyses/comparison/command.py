@@ -24,7 +24,7 @@ CLEAN, MUTATED = range(2)
 
 
 def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: CompareSettings) -> CompareResult:
-    with open_study("compare", candidate, data, settings) as study:
+    with open_study("compare", candidate, data, settings, baseline=baseline) as study:
         old = open_baseline(study, baseline, settings.baseline_options)
         seen = outcomes.measure(study, old, [study.space])
         assert seen.baseline and seen.comparison
@@ -53,6 +53,7 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
             for number, rows in outcomes.members(study, seen).items()
         ]
         agreement = study.task.agreement.estimate(seen.comparison.agreement[CLEAN], seen.digests)
+        alike = {name: outcomes.likeness(study, seen, name) for name in study.task.likenesses}
         origin = divergence.origin(findings)
         quantizers = [
             Clipping(each.node, share, each.low, each.high, divergence.returned.get(each.node))
@@ -64,6 +65,7 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
             breakdown=break_down(study, seen),
             agreement_measure=study.task.agreement.title,
             agreement_interval=[agreement.rate.low, agreement.rate.high] if agreement else None,
+            likeness={name: estimate.rate.value for name, estimate in alike.items() if estimate} or None,
             origin=origin,
             min_agreement=divergence.min_agreement,
             findings=findings,

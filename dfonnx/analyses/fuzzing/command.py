@@ -7,7 +7,7 @@ from typing import Any
 
 from dfonnx.analyses.common import failures as saved
 from dfonnx.analyses.common.concluding import conclude
-from dfonnx.analyses.common.opening import AnyModel, open_baseline, open_study
+from dfonnx.analyses.common.opening import AnyModel, open_baseline, open_model, open_study
 from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.fuzzing import resuming
@@ -23,7 +23,10 @@ from dfonnx.settings.techniques import STRATEGIES
 
 def fuzz(model: AnyModel, data: Any, settings: FuzzSettings) -> FuzzResult:
     earlier = resuming.find_partial(Path(settings.out) if settings.out else None) if settings.resume else None
-    with open_study("fuzz", model, data, settings, bounds="mild") as study:
+    given, model = settings, open_model(model)
+    settings = resuming.as_saved(settings, model, earlier[1]) if earlier else settings
+    with open_study("fuzz", model, data, settings, bounds="mild", baseline=settings.baseline) as study:
+        study.recorder.resolved["baseline_options"] = given.baseline_options
         study.protect([], [saved.LABELS])
         technique = STRATEGIES[settings.strategy]
         if technique.needs_maps:

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dfonnx import runs
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.errors import DataError, SettingsError
+from dfonnx.graph.model import Model, preprocessor_of
+from dfonnx.protocols import ModelFunction
+from dfonnx.settings.commands import FuzzSettings
+from dfonnx.settings.config import override
 from dfonnx.settings.options import flag
-from dfonnx.settings.shared import BASELINE_KEYS
+from dfonnx.settings.shared import BASELINE_KEYS, PREPROCESSING, gives_preprocessing
 
 CHECKPOINT = "checkpoint.npz"
 _DECISIVE = (
@@ -28,6 +33,23 @@ def find_partial(out: Path | None) -> tuple[Path, dict[str, Any]]:
     if not result.get("partial"):
         raise SettingsError(f"The run in {out} is complete, so there is nothing to resume. Drop --resume.")
     return folder, result
+
+
+def as_saved(settings: FuzzSettings, model: Model | ModelFunction, earlier: dict[str, Any]) -> FuzzSettings:
+    """With the run's task, and its preprocessing where a file beside a model would give that, and may have changed."""
+    old, settings = earlier["settings"], replace(settings, task=settings.task or earlier["task"])
+    if (
+        gives_preprocessing(settings)
+        or old.get("preprocess")
+        or not any(map(preprocessor_of, (model, settings.baseline)))
+    ):
+        return settings
+    settings = replace(settings, **{name: old[name] for name in PREPROCESSING if name in old})
+    theirs = old.get("baseline_preprocessing")
+    if not theirs or theirs.get("preprocess"):
+        return settings
+    own = {name: theirs[name] for name in PREPROCESSING if name in theirs}
+    return replace(settings, baseline_options=override(own, settings.baseline_options or {}))
 
 
 def resume(search: Search, folder: Path, earlier: dict[str, Any], now: dict[str, Any]) -> None:

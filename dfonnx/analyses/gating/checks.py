@@ -10,6 +10,7 @@ import numpy as np
 from dfonnx.analyses.common.profile import Profile
 from dfonnx.analyses.drifting.assessment import Assessment
 from dfonnx.analyses.drifting.opinions import gather_opinions
+from dfonnx.analyses.common.outcomes import likeness
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.gating.readings import Reading, Rule, fall, level, percent, points, worst
@@ -22,6 +23,7 @@ from dfonnx.settings.options import flag, pick
 from dfonnx.settings.shared import Settings
 from dfonnx.tasks.classifier import Classifier
 from dfonnx.tasks.metrics.accuracy import drop_of, share_of
+from dfonnx.tasks.metrics.neighbours import FEWEST_FOR_OVERLAP, NEIGHBOURS
 from dfonnx.tasks.wording import class_title
 
 _COMPARE = "To find the cause, run: dfonnx compare {baseline} {model} {data}"
@@ -82,6 +84,23 @@ def _agreement(evidence: Evidence, _: str) -> Reading:
     metric = evidence.study.task.agreement
     estimate = metric.estimate(evidence.outcomes.comparison.agreement[0], evidence.digests)
     return level(estimate, "agreement with the baseline" + f" ({metric.title})" * (metric.title != "accuracy"))
+
+
+def _cosine(evidence: Evidence, _: str) -> Reading:
+    estimate = likeness(evidence.study, evidence.outcomes, "cosine")
+    assert estimate
+    words = f"the first percentile of the cosine with the baseline is {estimate.rate.value:.4g}"
+    return Reading(estimate.rate.value, words, "", estimate.rate, estimate.interval_at)
+
+
+def _neighbour_overlap(evidence: Evidence, _: str) -> Reading:
+    estimate = likeness(evidence.study, evidence.outcomes, "neighbour_overlap")
+    if estimate is None:
+        raise DataError(
+            f"--min-neighbour-overlap compares each image's {NEIGHBOURS} nearest neighbours, so it needs at least "
+            f"{FEWEST_FOR_OVERLAP} distinct images. Add more to {evidence.study.data.name}."
+        )
+    return level(estimate, "the overlap of nearest neighbours with the baseline's")
 
 
 def _class_accuracy(evidence: Evidence, _: str) -> Reading:
@@ -190,6 +209,10 @@ RULES = {
     "min_miou": _floor_of("miou"),
     "max_miou_drop": _drop_of("miou"),
     "min_agreement": Rule(_agreement, _COMPARE, at_least=True, needs_baseline=True),
+    "min_cosine": Rule(_cosine, _COMPARE, True, "{:.4g}".format, needs_baseline=True, likeness="cosine"),
+    "min_neighbour_overlap": Rule(
+        _neighbour_overlap, _COMPARE, True, needs_baseline=True, likeness="neighbour_overlap"
+    ),
     "max_fuzz_rate": Rule(_fuzz_rate, "To see the failures, run: dfonnx fuzz {model} {data}", at_least=False),
     "max_relative_fvs": Rule(_relative_fvs, _SCAN, at_least=False, unit="{:g}".format, extreme=None),
     "min_coverage": Rule(_coverage, "Add test images that are unlike those in {data}.", at_least=True),

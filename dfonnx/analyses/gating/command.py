@@ -41,7 +41,7 @@ def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
     if not rules and not settings.regressions:
         raise SettingsError("The gate has no thresholds. Give one such as --min-accuracy 0.9, or set it under [gate].")
     saved = [load_failures(run) for run in settings.regressions or ()]
-    with open_study("gate", model, data, settings, bounds="mild") as study:
+    with open_study("gate", model, data, settings, bounds="mild", baseline=settings.baseline) as study:
         study.protect([run.folder for run in saved], [runs.JUNIT, runs.SUMMARY])
         validity.require_answerable(study, rules)
         baseline = (

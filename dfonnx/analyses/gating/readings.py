@@ -42,6 +42,7 @@ class Rule:
     needs_baseline: bool = False
     needs_reference: bool = False
     metric: str | None = None  # the one of the task's that it reads
+    likeness: str | None = None  # the same for those against a baseline
 
 
 def level(estimate: Estimate | None, subject: str, detail: str = "") -> Reading:

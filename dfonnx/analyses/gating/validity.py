@@ -48,6 +48,10 @@ def require_answerable(study: Study[GateSettings], rules: Mapping[str, Rule]) ->
             raise SettingsError(f"{flag(name)} needs labelled images like the training set's. Add --reference DATA.")
         if rule.needs_classes:
             task.as_classifier(flag(name))
+        if rule.likeness and rule.likeness not in task.likenesses:
+            raise SettingsError(
+                f"{flag(name)} compares embeddings, and this is a {task.kind} task. Drop it, or set --task embedding."
+            )
         if rule.metric and rule.metric not in task.metrics:
             remedy = "Drop it, or set --task, and for a detector --decoder."
             measured = some(metric.title for metric in task.metrics.values())

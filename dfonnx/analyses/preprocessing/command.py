@@ -108,6 +108,8 @@ def _toml(study: Study[InitSettings], best: Tried | None, measure: str, chosen: 
         f"label_offset = {offset}",
     ]
     kept = {name: getattr(study.settings, name) for name in _KEPT}
+    if (interpolation := (best.recipe.feed if best else study.subject.feed).frame.interpolation) != "bilinear":
+        kept["interpolation"] = interpolation
     if study.subject.feed.image.height is None:  # any option here would switch off a size from the model's metadata
         kept["size"] = study.subject.feed.frame.shape[:2]
     if (decoder := study.task.settings().get("decoder")) in DECODERS:

@@ -8,7 +8,9 @@ from typing import Any
 
 from dfonnx.analyses.common.study import Study
 from dfonnx.errors import SettingsError
+from dfonnx.graph.hugging_face import PREPROCESSOR
 from dfonnx.runtime.feeding import Feed, make_feed
+from dfonnx.runtime.metadata import follows_preprocessor
 from dfonnx.settings.commands import InitSettings
 from dfonnx.settings.shared import IMAGENET_MEAN, IMAGENET_STD, NORMALISATION
 
@@ -42,6 +44,10 @@ def recipes(study: Study[InitSettings]) -> Iterator[Recipe]:
     """Each distinct one that the input can take. What the user has given stays fixed."""
     subject, seen = study.subject, set()
     model, image, shape = subject.graph.model if subject.graph else None, subject.feed.image, subject.feed.frame.shape
+    if model and follows_preprocessor(model, study.settings):
+        seen.add((subject.feed.normalisation, subject.feed.frame))
+        # Where answers have a place in the image, the first round takes only the recipes of the first fit.
+        yield Recipe(PREPROCESSOR, next(iter(_fits(study))) if study.task.draws else "", subject.feed)
     for name, numbers in _numbers(study):
         for fit, options in _fits(study).items():
             try:
@@ -68,7 +74,7 @@ def _numbers(study: Study[InitSettings]) -> Iterator[tuple[str, dict[str, Any]]]
 
 def _fits(study: Study[InitSettings]) -> dict[str, dict[str, Any]]:
     settings, frame = study.settings, study.subject.feed.frame
-    if settings.fit or frame.resize or study.data.shape[:2] == frame.shape[:2]:
+    if settings.fit or settings.resize or settings.preset or study.data.shape[:2] == frame.shape[:2]:
         return {"": {}}
     if not study.task.draws:
         return {

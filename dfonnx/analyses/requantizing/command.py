@@ -57,7 +57,7 @@ def requantize(
     if not settings.to:
         raise SettingsError("Name the model to write with -o OUT.onnx.")
     target = Path(settings.to)
-    with open_study("requantize", candidate, data, settings) as study:
+    with open_study("requantize", candidate, data, settings, baseline=baseline) as study:
         source, old = (
             study.subject.require_graph("requantize").model,
             open_baseline(study, baseline, settings.baseline_options),
@@ -163,7 +163,7 @@ def _quality(study: Study[RequantizeSettings], subject: Subject, seen: outcomes.
         accuracy=values.get("accuracy"),
         metrics={name: value for name, value in values.items() if value is not None},
         sqnr_db=float(decibels(*seen.comparison.gaps).min()),
-        bytes=sum(file.stat().st_size for file in model.files) or model.proto.ByteSize(),
+        bytes=sum(file.stat().st_size for file in model.own_files) or model.proto.ByteSize(),
         milliseconds=_milliseconds(model.proto, model.folder, inputs),
         integer_multiplications=integer_multiplications(model.proto, model.folder, inputs)[0],
     )

@@ -53,7 +53,9 @@ class JudgedMutants:
         }
         return cls(flipped, np.tile(labels.known, len(mutated)), measured)
 
-    def effects(self, rows: np.ndarray) -> Effects:
+    def effects(self, rows: np.ndarray, *, measure: bool = True) -> Effects:
+        if not measure:
+            return Effects(len(rows), int(self.flipped[rows].sum()))
         labelled = rows[self.known[rows]]
         measured = {name: Measurement.of(each.metric, each.rows[labelled]) for name, each in self.measured.items()}
         return Effects(len(rows), int(self.flipped[rows].sum()), measured)

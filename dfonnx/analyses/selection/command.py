@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from dfonnx.results.inputs import Evaluation, Selected, SelectResult
 from dfonnx.settings.commands import SelectSettings
 from dfonnx.settings.techniques import SELECTORS
 from dfonnx.tasks.metrics.intervals import rate
+from dfonnx.tasks.predictions import Predictions
 
 PICTURES = 96
 
@@ -39,7 +41,7 @@ def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult
             study.protect([], list(study.task.export(settings.export, [], np.zeros(0), study.names)))
         excluded, profile = _earlier_picks(study), Profile(study)
         ranking, method = _rank(profile)
-        traces = ranking.traces
+        traces = _judged_together(study, ranking.traces)
         order = np.lexsort((-np.nan_to_num(ranking.scores, nan=np.inf, posinf=np.inf), traces.finite))
         order = order[[study.data.id(index) not in excluded for index in traces.index[order].tolist()]]
         chosen, audited = _spend(study, ranking, order)
@@ -84,6 +86,16 @@ def _rank_by(profile: Profile[SelectSettings], method: str | Selector) -> tuple[
         return own.rank(profile, method), method.name
     require(study, method, SELECTORS[method])
     return SELECTORS[method].load()(profile), method
+
+
+def _judged_together(study: Study[SelectSettings], traces: Traces) -> Traces:
+    """Where an image is right or wrong by the others, no batch could tell its errors."""
+    if not (study.task.collective and study.labels):
+        return traces
+    known, errors = study.labels.known[traces.index], np.zeros(len(traces.index), np.int32)
+    answers = Predictions(traces.answers, traces.finite)[known]
+    errors[known] = study.task.errors(answers, study.labels.values[traces.index[known]])
+    return replace(traces, errors=errors)
 
 
 def _earlier_picks(study: Study[SelectSettings]) -> set[str]:

@@ -70,7 +70,7 @@ def replay(result: ReplayResult, brief: bool) -> list[Figure]:
 
 def _selected(result: SelectResult, entry: Selected, file: str) -> Card:
     caption = [Words(entry.predicted_name, "strong")]
-    if isinstance(entry.label, dict):
+    if isinstance(entry.label, dict) or (entry.label is not None and entry.predicted is None):
         caption.append(Words(f"· labelled {name(result, entry.label)}"))
     elif entry.label is not None:
         is_right = entry.label == entry.predicted

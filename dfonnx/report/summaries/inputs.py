@@ -7,6 +7,7 @@ import statistics
 from dfonnx.report.formats import percent
 from dfonnx.report.summaries.parts import Summary, Table, name
 from dfonnx.results.inputs import Failure, FuzzResult, Group, ReplayResult, SelectResult
+from dfonnx.tasks.wording import is_trainable
 
 
 def select(result: SelectResult) -> Summary:
@@ -110,10 +111,9 @@ def replay(result: ReplayResult) -> Summary:
         for each in result.replayed
         if each.failing
     ]
-    repairable = not any(isinstance(each.expected, dict) for each in result.replayed)
     remedy = (
         "Train on them with dfonnx repair --failures RUN."
-        if repairable
+        if is_trainable(result.task)
         else "Add images like them to the training data."
     )
     return Summary(

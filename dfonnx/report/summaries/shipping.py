@@ -36,6 +36,12 @@ def compare(result: CompareResult) -> Summary:
         f"On mutants their agreement is {percent(result.mutated_agreement)}. "
         f"The outputs' SQNR is {result.output_sqnr_db:.1f} dB."
     ]
+    if likeness := result.likeness:
+        overlap = likeness.get("neighbour_overlap")
+        details.append(
+            f"The first percentile of the embeddings' cosines is {likeness['cosine']:.4f}."
+            + ("" if overlap is None else f" Their nearest neighbours overlap by {percent(overlap)}.")
+        )
     if result.accuracy:
         details.append(
             f"Accuracy, baseline to candidate: {_change(result.accuracy)} clean, "

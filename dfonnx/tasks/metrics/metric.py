@@ -18,6 +18,10 @@ class Estimate:
     interval_at: Callable[[float], tuple[float, float]]  # the interval for another number of such images
 
 
+# How alike two models are, from all the answers of each and the images' digests. None if the images are too few.
+Likeness = Callable[[np.ndarray, np.ndarray, np.ndarray], Estimate | None]
+
+
 class Metric(Protocol):
     """It keeps no state: all that it knows of some images is in their rows, which the pipeline joins.
 
