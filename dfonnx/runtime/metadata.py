@@ -20,9 +20,9 @@ ULTRALYTICS_PAD = 114
 HUGGING_FACE_INPUT = "pixel_values"
 
 # The standard makes both keys and values case-insensitive.
-_RANGE = "image.nominalpixelrange"
+_RANGE, _FORMAT = "image.nominalpixelrange", "image.bitmappixelformat"
 _MEANINGS: dict[str, dict[str, dict[str, Any]]] = {
-    "image.bitmappixelformat": {"gray8": {}, "rgb8": {"bgr": False}, "bgr8": {"bgr": True}},
+    _FORMAT: {"gray8": {}, "rgb8": {"bgr": False}, "bgr8": {"bgr": True}},
     "image.colorspacegamma": {"srgb": {}},
     _RANGE: {
         "nominalrange_0_255": {"scale": 1.0},
@@ -92,7 +92,7 @@ def _has_only_a_preprocessor(model: Model) -> bool:
 
 def _has_metadata(model: Model) -> bool:
     entries = _entries(model)
-    return entries.get("task") in ultralytics.BOX_TASKS or any(key.lower() == _RANGE for key in entries)
+    return entries.get("task") in ultralytics.BOX_TASKS or any(key.lower() in (_RANGE, _FORMAT) for key in entries)
 
 
 def _feed_with_preprocessor(
