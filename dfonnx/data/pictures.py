@@ -16,10 +16,8 @@ def thumbnail(pixels: np.ndarray) -> bytes:
     return encode_png(np.atleast_3d(np.asarray(image)))
 
 
-def heat_maps(*maps: np.ndarray) -> list[bytes]:
-    """Feature maps in false colour, on one scale."""
-    planes = np.nan_to_num(np.stack(maps), posinf=0, neginf=0).astype(np.float64)
-    planes = planes.reshape(len(maps), -1, planes.shape[-1] if planes.ndim > 1 else 1)
-    shares = (planes - planes.min()) / (np.ptp(planes) or 1) * (len(_RAMP) - 1)
-    colours = np.stack([np.interp(shares, range(len(_RAMP)), channel) for channel in _RAMP.T], axis=-1)
-    return [thumbnail(plane.astype(np.uint8)) for plane in colours]
+def heat_map(shares: np.ndarray) -> bytes:
+    """Rows and columns of numbers from 0 to 1, in false colour."""
+    steps = np.linspace(0, 1, len(_RAMP))
+    colours = np.stack([np.interp(shares, steps, channel) for channel in _RAMP.T], axis=-1)
+    return thumbnail(colours.astype(np.uint8))

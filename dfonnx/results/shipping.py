@@ -43,6 +43,14 @@ class MapNoise:
 
 
 @dataclass(frozen=True)
+class MapDifference:
+    layer_index: int
+    channel: int
+    id: str
+    pictures: list[str]  # the input, the baseline's map, the candidate's, and their difference
+
+
+@dataclass(frozen=True)
 class LayerNoise:
     name: str
     layer_index: int
@@ -124,6 +132,7 @@ class CompareResult(Result):
     agreement_interval: list[float] | None = None
     min_agreement: float = 0.0  # the agreement under which the loss counts as real
     likeness: dict[str, float] | None = None  # for embeddings: `cosine` and `neighbour_overlap`, as a gate reads them
+    examples: list[MapDifference] = field(default_factory=list)  # each layer's worst map, if the run is saved
 
 
 @dataclass(frozen=True)

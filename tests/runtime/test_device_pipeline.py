@@ -67,4 +67,5 @@ def test_a_scan_through_the_cuda_kernels(pretend_cuda):
     pretend_cuda(Simulated)
     got = dfonnx.scan(model, pixels, out="device", **options)
     np.testing.assert_allclose(reference.scores(got, "relative"), reference.scores(wanted, "relative"), rtol=1e-2)
-    assert (got.device, got.flip_rate, len(got.examples)) == ("cuda", wanted.flip_rate, 8)
+    assert (got.device, got.flip_rate, len(got.examples)) == ("cuda", wanted.flip_rate, len(wanted.examples))
+    assert got.examples

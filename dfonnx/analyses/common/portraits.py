@@ -17,6 +17,9 @@ from dfonnx.runtime.subject import Subject
 from dfonnx.settings.shared import ModelSettings
 from dfonnx.tasks.predictions import as_rows
 
+# They are held in memory until the run is saved. One with answers drawn on it has four times the pixels.
+PICTURES, DRAWN_PICTURES = 2000, 500
+
 
 @dataclass(frozen=True)
 class _Pictures:
@@ -27,12 +30,13 @@ class _Pictures:
 def portraits(
     study: Study[ModelSettings], indices: Sequence[int], most: int, baseline: Subject | None = None
 ) -> dict[int, str]:
-    """The attached pictures of the first few of these inputs, if there will be a report.
+    """The attached pictures of the first `most` of these inputs, if there will be a report.
 
     Answers that have a place in the image are drawn on it, and a baseline's in a picture to its left.
     """
     if not study.settings.out or not len(indices):
         return {}
+    most = min(most, DRAWN_PICTURES) if study.task.draws else most
     sources = {BASELINE: Source(baseline.untouched, study.data)} if baseline and study.task.draws else {}
     drawn = study.run(partial(_draw, study.names), sources | study.sources(), np.array(indices[:most]), counted=False)
     pairs = zip(drawn.index.tolist(), drawn.png, strict=True)

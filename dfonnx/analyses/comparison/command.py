@@ -10,16 +10,16 @@ from dfonnx.analyses.common import outcomes
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.opening import AnyModel, open_baseline, open_study
 from dfonnx.analyses.common.outcomes import Outcomes
-from dfonnx.analyses.common.portraits import portraits
+from dfonnx.analyses.common.portraits import PICTURES, portraits
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.comparison.breakdown import break_down
+from dfonnx.analyses.comparison.examples import draw_differences
 from dfonnx.analyses.comparison.origin import Divergence
 from dfonnx.analyses.health.exam import examine
 from dfonnx.results.shipping import Changed, ClassComparison, Clipping, CompareResult, LayerNoise, MapNoise, Pair
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.commands import CompareSettings
 
-PICTURES = 48
 CLEAN, MUTATED = range(2)
 
 
@@ -80,6 +80,7 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
             output_sqnr_db=divergence.output_sqnr,
             maps=maps,
             layers=layers,
+            examples=draw_differences(divergence, seen.comparison.agrees),
         )
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,17 +10,13 @@ from dfonnx.analyses.common.concluding import conclude, further_metrics
 from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.scanning.effects import Effects
+from dfonnx.analyses.scanning.examples import draw_examples
 from dfonnx.analyses.scanning.impact import measure_impact
 from dfonnx.analyses.scanning.vulnerability import Vulnerability, measure_vulnerability
-from dfonnx.data.pictures import heat_maps, thumbnail
-from dfonnx.graph.layers import Layer
-from dfonnx.mutations.space import SEVERITIES, Space
-from dfonnx.results.maps import Accuracy, MapExample, MapScore, OperatorScore, ScanResult, Slice
-from dfonnx.runtime.batches import Batch
+from dfonnx.mutations.space import SEVERITIES
+from dfonnx.results.maps import Accuracy, MapScore, OperatorScore, ScanResult, Slice
 from dfonnx.settings.commands import ScanSettings
-from dfonnx.tasks.predictions import as_rows
 
-EXAMPLES = 8
 DEFAULT_IMPACT = 32
 
 
@@ -47,7 +42,7 @@ def scan(model: AnyModel, data: Any, settings: ScanSettings) -> ScanResult:
         return conclude(
             study,
             ScanResult,
-            examples=_examples(study, found, order[:EXAMPLES]) if settings.out else [],
+            examples=draw_examples(study, found, order) if settings.out else [],
             maps=maps,
             flip_rate=overall.flip_rate,
             accuracy=None if clean is None or overall.accuracy is None else Accuracy(clean, overall.accuracy),
@@ -71,33 +66,3 @@ def _slice(effects: Effects) -> Slice:
     return Slice(
         effects.mutants, effects.flip_rate, effects.values.get("accuracy"), metrics=further_metrics(effects.values)
     )
-
-
-def _examples(study: Study[ScanSettings], found: Vulnerability, columns: np.ndarray) -> list[MapExample]:
-    """For each of these maps, the input whose mutant moved it most."""
-    maps, indices = [found.maps[column] for column in columns], found.worst_input[columns]
-    given = {"place": np.array([(found.layers.index(layer), channel) for layer, channel in maps])}
-    drawn = study.executor.run(
-        partial(_draw, study.space, found.layers), study.sources(found.layers), indices, given=given, passes=8
-    )
-    examples = []
-    for (layer, channel), index, pictures in zip(maps, indices.tolist(), drawn, strict=False):
-        names = [
-            study.recorder.attach(f"pictures/map-{layer.index}-{channel}-{n}.png", png)
-            for n, png in enumerate(pictures)
-        ]
-        mutation = study.space.random(np.array([index])).describe(0)
-        examples.append(MapExample(layer.index, channel, study.data.id(index), mutation, names))
-    return examples
-
-
-def _draw(space: Space, layers: list[Layer], batch: Batch) -> np.ndarray:
-    pictures = []
-    for row, (tap, channel) in enumerate(batch.given["place"]):
-        own = slice(row, row + 1)
-        source, mutant = batch.model.pixels[own], space.random(batch.indices[own])
-        clean, moved = batch.model.observe([None, mutant], own, keep_maps=True).maps[tap][:, 0, channel]
-        images = [thumbnail(source[0]), thumbnail(mutant.render(source)[0])]
-        plane = layers[tap].picture
-        pictures.append([*images, *heat_maps(plane(clean), plane(moved)), *heat_maps(plane(np.abs(clean - moved)))])
-    return as_rows(pictures)

@@ -12,8 +12,8 @@ import numpy as np
 from dfonnx import runs
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.opening import AnyModel, open_study
-from dfonnx.analyses.common.portraits import portraits
 from dfonnx.analyses.common.profile import Profile, Traces, is_profile
+from dfonnx.analyses.common.portraits import PICTURES, portraits
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.covering.command import require
 from dfonnx.analyses.selection import handover, own, second_opinion
@@ -28,8 +28,6 @@ from dfonnx.settings.commands import SelectSettings
 from dfonnx.settings.techniques import SELECTORS
 from dfonnx.tasks.metrics.intervals import rate
 from dfonnx.tasks.predictions import Predictions
-
-PICTURES = 96
 
 
 def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult:
