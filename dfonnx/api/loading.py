@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from pathlib import Path
 
 from dfonnx import report, runs
 from dfonnx.analyses import demonstration
@@ -28,10 +29,22 @@ def render(run: PathLike) -> Result:
         PlatformError: The report cannot be written.
     """
     result = _load(run)
-    assert result.folder
-    for name, content in report.documents(result, result.folder).items():
-        write_file(result.folder / name, content)
+    for each in [*result.parts, result] if isinstance(result, DemoResult) else [result]:
+        assert each.folder
+        for name, content in report.documents(each, each.folder, _siblings(each.folder, each.command)).items():
+            write_file(each.folder / name, content)
     return result
+
+
+def _siblings(folder: Path, command: str) -> list[str]:
+    """The parts of the demo that this run is a part of, if it is one."""
+    above = folder.resolve().parent
+    try:
+        runs.load_run(above, "demo")
+    except DataError:
+        return []
+    parts = [name for name in demonstration.PARTS if (above / name / runs.RESULT).is_file()]
+    return parts if folder.resolve().name == command and command in parts else []
 
 
 def _load(run: PathLike) -> Result:

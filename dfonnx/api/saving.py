@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from dfonnx import report, runs
@@ -9,14 +10,15 @@ from dfonnx.results.base import Result
 from dfonnx.results.preparation import DemoResult
 
 
-def save(result: Result, out: Path | None) -> None:
+def save(result: Result, out: Path | None, siblings: Sequence[str] = ()) -> None:
     """Write the run, if there is an `out`, and note in `result` what was written and where."""
     if out is None:
         return
-    for part in result.parts if isinstance(result, DemoResult) else ():
-        save(part, out / part.command)
+    parts = result.parts if isinstance(result, DemoResult) else []
+    for part in parts:
+        save(part, out / part.command, [each.command for each in parts])
     folder = out / runs.PARTIAL if result.partial and runs.is_complete(out) else out
-    files = result.attachments | report.documents(result, folder)
+    files = result.attachments | report.documents(result, folder, siblings)
     result.files = sorted([*files, runs.RESULT])
     result.checksums = {name: runs.checksum(files[name]) for name in files if name.startswith(runs.EDITABLE)}
     runs.save_run(folder, files | {runs.RESULT: result.to_json().encode()})

@@ -1,4 +1,4 @@
-"""Numbers as text. A format is a specification that Python and d3-format read alike, such as ".1%"."""
+"""Numbers as text. A format is a specification that Python and static/text.js read alike, such as ".1%"."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 PERCENT = ".1%"
 FIGURE = ".4g"
+FEWEST = 20  # a rate that was measured on fewer is not shown as a finding
 
 
 def formatted(value: Any, format: str = "", separator: str = ", ") -> str:

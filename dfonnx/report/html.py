@@ -1,13 +1,60 @@
-"""report.html: one file, with no script and nothing to fetch."""
+"""report.html: one file. Templates draw what must read without scripts, and static/ holds the script for the rest."""
 
 from __future__ import annotations
 
+import base64
+import functools
+import hashlib
+import json
 from collections.abc import Mapping
+from importlib import resources
 from typing import Any
 
+from markupsafe import Markup
+
 from dfonnx.report.templating import fill
+
+SCRIPTS = ("text.js", "listing.js", "cards.js", "panel.js", "start.js")
 
 
 def page(view: Mapping[str, Any]) -> str:
     """Draw the view of a run, as view.py makes it."""
-    return fill("page.html", view=view)
+    script = "\n".join(map(_static, SCRIPTS))
+    return fill(
+        "page.html",
+        view=view,
+        policy=_policy(script),
+        style=Markup(_static("style.css")),
+        script=Markup(script),
+        listings=_inert([_listings(article) for article in (view, *view["parts"])]),
+    )
+
+
+def _policy(script: str) -> str:
+    """Only this script may run, and only pictures may be loaded, from where the page itself lies."""
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return (
+        f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; img-src data: file: 'self'; "
+        "base-uri 'none'; form-action 'none'"
+    )
+
+
+def _listings(article: Mapping[str, Any]) -> dict[str, Any]:
+    """What the script draws, by the ids of the sections that it fills."""
+    cards = {f"figure-{number}": each for number, each in enumerate(article["figures"]) if each["kind"] == "cards"}
+    tables = {f"table-{number}": each for number, each in enumerate(article["tables"]) if not each["charted"]}
+    return {
+        "sections": {f"{article['command']}-{name}": each for name, each in (cards | tables).items()},
+        "images": article["images"],
+        "page": article.get("page"),
+    }
+
+
+def _inert(value: Any) -> Markup:
+    """JSON that no text in it can end or turn into markup."""
+    return Markup(json.dumps(value, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"))
+
+
+@functools.cache
+def _static(name: str) -> str:
+    return (resources.files("dfonnx.report") / "static" / name).read_text(encoding="utf-8")

@@ -1,9 +1,10 @@
-"""A run's pictures as data URIs, within a budget that keeps the page small."""
+"""Where a page finds a run's pictures: in itself up to a budget that keeps it small, and then in the run folder."""
 
 from __future__ import annotations
 
 import base64
 import io
+import urllib.parse
 from pathlib import Path
 
 from PIL import Image
@@ -11,7 +12,7 @@ from PIL import Image
 from dfonnx import runs
 from dfonnx.results.base import Result
 
-BUDGET = 2_500_000
+BUDGET = 3_000_000
 SIDE = 320
 LOSSLESS_BYTES = 12_000
 
@@ -20,19 +21,26 @@ class Pictures:
     def __init__(self) -> None:
         self.left = BUDGET
 
-    def embed(self, result: Result, folder: Path | None, name: str) -> str:
-        """Empty for a picture that is missing, damaged or over the budget."""
-        if self.left <= 0:
+    def address(self, result: Result, folder: Path | None, name: str, home: str = "") -> str:
+        """Empty for a picture that is missing or damaged. `home` leads from the page to `folder`."""
+        attached = result.attachments.get(name)
+        path = runs.inside(folder, name) if folder and not attached else None
+        if not attached and not (path and path.is_file()):
             return ""
-        path = runs.inside(folder, name) if folder else None
+        if self.left <= 0:
+            return "./" + urllib.parse.quote(home + name, errors="replace")
         try:
-            content = result.attachments.get(name) or (path.read_bytes() if path else b"")
-            image, kind = Image.open(io.BytesIO(content), formats=["PNG"]), "png"
-            if len(content) > LOSSLESS_BYTES:
-                image.thumbnail((2 * SIDE + 8, SIDE))
-                image.convert("RGB").save(file := io.BytesIO(), kind := "jpeg", quality=82)
-                content = file.getvalue()
+            kind, content = _small(path.read_bytes() if path else attached or b"")
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             return ""
         self.left -= len(content)
         return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _small(png: bytes) -> tuple[str, bytes]:
+    image = Image.open(io.BytesIO(png), formats=["PNG"])
+    if len(png) <= LOSSLESS_BYTES:
+        return "png", png
+    image.thumbnail((2 * SIDE + 8, SIDE))
+    image.convert("RGB").save(file := io.BytesIO(), "jpeg", quality=82)
+    return "jpeg", file.getvalue()

@@ -55,5 +55,9 @@ def _draw(console: Console, table: Table) -> None:
     for row in rows:
         grid.add_row(*(Text(printable(cell)) for cell in row))
     console.print()
-    _say(console, table.title + f" (the first {len(rows)})" * (len(rows) < len(table.rows)), "bold")
+    _say(
+        console,
+        table.title + f" (the first {len(rows)} of {len(table.rows):,})" * (len(rows) < len(table.rows)),
+        "bold",
+    )
     console.print(grid)

@@ -6,11 +6,16 @@ was not finite. No text is escaped: that is for whoever draws the view.
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from dfonnx import runs
+from dfonnx.report import listing
 from dfonnx.report.figures.commands import figures
-from dfonnx.report.figures.kinds import Cards, Figure
+from dfonnx.report.figures.kinds import Cards
+from dfonnx.report.glossary import Explainer
 from dfonnx.report.pictures import Pictures
 from dfonnx.report.summaries.commands import summarise
 from dfonnx.report.summaries.parts import Table, finding_text
@@ -19,36 +24,44 @@ from dfonnx.results.base import Finding, Result, plain
 from dfonnx.results.preparation import DemoResult
 from dfonnx.results.shipping import GateResult
 
-MOST_ROWS = 500
+MOST_ROWS, MOST_CARDS = 100_000, 10_000
+PREVIEW_CARDS = {"singles": 6, "pairs": 4, "strips": 2}  # one row of them
 
 
-def view(result: Result, folder: Path | None = None) -> dict[str, Any]:
-    """The whole view: the overview, the figures with their pictures, and the same for each part of a demo.
+def view(result: Result, folder: Path | None = None, siblings: Sequence[str] = ()) -> dict[str, Any]:
+    """The whole view: the overview, the figures with their pictures, and a preview of each part of a demo.
 
     Pictures come from the result itself, or else from `folder`, which by default is where the result is saved.
+    For a part of a demo, `siblings` names all the parts, itself too.
     """
     folder = folder or result.folder
-    pictures = Pictures()
+    pictures, explainer = Pictures(), Explainer()
     whole = _illustrated(result, folder, pictures, brief=False)
     parts = [
         _illustrated(part, folder / part.command if folder else None, pictures, brief=True) for part in parts_of(result)
     ]
-    return whole | {"parts": parts, "run": plain(_provenance(result))}
+    for article in (whole, *parts):
+        _explain(article, explainer)
+    return whole | {"parts": parts, "pages": _pages(result, siblings), "run": plain(_provenance(result))}
 
 
 def overview(result: Result, most_rows: int = MOST_ROWS) -> dict[str, Any]:
     """The words and tables of the view, which need no files."""
     summary = summarise(result)
+    skipped = Table("Skipped inputs", ("Input", "Why"), [(each.id, each.reason) for each in result.data.skipped])
+    tables = [table for table in (*summary.tables, skipped) if table.rows]
     content = {
         "command": result.command,
         "partial": result.partial,
         "tone": _tone(result),
         "headline": summary.headline,
+        "title": summary.title or summary.headline,
+        "problems": summary.problems,
         "opening": opening(result),
         "details": summary.details,
         "findings": [_finding(finding) for finding in summary.findings],
         "warnings": result.warnings,
-        "tables": [_table(table, most_rows) for table in summary.tables if table.rows],
+        "tables": [_table(table, most_rows) for table in tables],
         "next_step": summary.next_step,
     }
     return dict(plain(content))
@@ -59,16 +72,51 @@ def parts_of(result: Result) -> list[Result]:
 
 
 def _illustrated(result: Result, folder: Path | None, pictures: Pictures, *, brief: bool) -> dict[str, Any]:
-    drawn = figures(result, brief)
-    addresses = {file: pictures.embed(result, folder, file) for file in _picture_files(drawn)}
+    drawn: list[Any] = []
+    for figure in figures(result, brief):
+        if not isinstance(figure, Cards):
+            drawn.append(plain(figure))
+        elif figure.cards:
+            drawn.append(plain(listing.of_cards(figure, PREVIEW_CARDS[figure.layout] if brief else MOST_CARDS)))
+    home = f"{result.command}/" if brief else ""
+    addresses = {file: pictures.address(result, folder, file, home) for file in _picture_files(drawn)}
     images = {file: address for file, address in addresses.items() if address}
-    return overview(result) | {"figures": plain(drawn), "images": images}
+    words = overview(result, 0) | {"tables": [], "page": home + runs.REPORT} if brief else overview(result)
+    return words | {"figures": drawn, "images": images}
 
 
-def _picture_files(drawn: list[Figure]) -> list[str]:
-    """In the page's order, so that the last pictures are the ones that the budget leaves out."""
-    cards = [card for figure in drawn if isinstance(figure, Cards) for card in figure.cards]
-    return list(dict.fromkeys(picture.file for card in cards for picture in card.pictures))
+def _picture_files(drawn: list[dict[str, Any]]) -> list[str]:
+    """Every figure's first card first, so that the page holds the pictures that it opens with."""
+    rounds = itertools.zip_longest(*(figure.get("cards", ()) for figure in drawn))
+    cards = (card for cards in rounds for card in cards if card)
+    return list(dict.fromkeys(picture["file"] for card in cards for picture in card["pictures"]))
+
+
+def _explain(article: dict[str, Any], explainer: Explainer) -> None:
+    """Give the article, and each of its sections, the terms that are first used there."""
+    problems = [sentence for problem in article["problems"] for sentence in problem["sentences"]]
+    opening = "" if "page" in article else article["opening"]
+    article["terms"] = explainer.first_used_in([article["title"], *problems, opening, *article["details"]])
+    for section in (*article["figures"], *article["tables"]):
+        is_table = "kind" not in section
+        cells = itertools.chain.from_iterable(section["rows"][:20]) if is_table else ()
+        # A table that a figure repeats is hidden on a screen, where its terms must not be used up.
+        section["terms"] = [] if section.get("charted") else explainer.first_used_in(_labels(section), cells)
+
+
+def _labels(section: dict[str, Any]) -> Iterator[str]:
+    yield from (section["title"], section.get("note", ""))
+    for column in section.get("columns", ()):
+        yield f"{column['title']} {column['unit']}" if isinstance(column, dict) else str(column)
+    yield from (section[axis]["title"] for axis in ("x", "y") if axis in section)
+    yield from (gauge["sentence"] for gauge in section.get("gauges", ()))
+
+
+def _pages(result: Result, siblings: Sequence[str]) -> list[dict[str, str]]:
+    """The pages of a run with parts. The whole run's comes first, and this one has no address."""
+    names, top = (siblings, "../") if siblings else ([part.command for part in parts_of(result)], "")
+    addresses = {"demo": top + runs.REPORT} | {name: f"{top}{name}/{runs.REPORT}" for name in names} if names else {}
+    return [{"name": name, "address": "" if name == result.command else each} for name, each in addresses.items()]
 
 
 def _tone(result: Result) -> str:
@@ -82,13 +130,9 @@ def _finding(finding: Finding) -> dict[str, Any]:
 
 
 def _table(table: Table, most_rows: int) -> dict[str, Any]:
-    is_whole = table.glance is None
-    return {
-        "title": table.title,
-        "columns": table.described_columns(),
-        "rows": table.rows[:most_rows],
-        "total": len(table.rows),
-        "folded": not is_whole,  # a page shows the first rows, and the rest on request
+    return listing.of_table(table, most_rows) | {
+        "note": table.note,
+        "folded": table.glance is not None,  # its first rows say most, so its pages are short
         "charted": table.charted,
     }
 

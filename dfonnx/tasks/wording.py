@@ -8,8 +8,17 @@ from dfonnx.tasks.task import Task
 
 
 def answer_name(answer: Answer, task: str, names: list[str]) -> str:
+    return _kind(task).name(answer, names)
+
+
+def is_drawn(task: str) -> bool:
+    """Whether its answers are drawn on a run's pictures."""
+    return _kind(task).draws
+
+
+def _kind(task: str) -> type[Task]:
     kind: type[Task] = TASKS[task].load() if task in TASKS else Task
-    return kind.name(answer, names)
+    return kind
 
 
 def is_trainable(task: str) -> bool:

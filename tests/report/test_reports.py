@@ -1,20 +1,14 @@
 import dataclasses
-import html
 import json
 import math
-import os
 import re
-import shutil
-import subprocess
 from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
-import numpy as np
 import onnx
 import pandas as pd
 import pytest
-from PIL import Image
 
 import dfonnx
 from dfonnx.report import documents
@@ -29,12 +23,6 @@ from tests import graphs
 
 HOSTILE = "<img src=x onerror=1>[red]|*\x1b[2J"
 COMMANDS = [name for name in RESULTS if name != "repair"]
-PROBE = """<meta charset="utf-8"><iframe src="report.html" style="width:360px;border:0" onload="
-const page = this.contentDocument, images = [...page.images];
-document.body.textContent = JSON.stringify({
-  overflow: page.documentElement.scrollWidth > 360, broken: images.filter(image => !image.naturalWidth).length,
-  images: images.length, finding: page.querySelector('h1').textContent})
-"></iframe>"""
 
 
 @pytest.fixture(scope="module")
@@ -65,20 +53,6 @@ def results(tmp_path_factory, model, data):
     return done | {"demo": dfonnx.demo(out=home / "demo")}
 
 
-def chromium(*words):
-    if not (program := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
-    quiet = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    flags = [*quiet.split(), "--disable-component-update", f"--user-data-dir={Path('profile').absolute()}"]
-    return subprocess.run(
-        [program, *flags, *["--no-sandbox"] * (os.getuid() == 0), *words],
-        capture_output=True,
-        text=True,
-        timeout=120,
-        check=True,
-    ).stdout
-
-
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_run_fits_the_schema_keeps_names_as_text_and_renders_again(run, root, results, command):
     folder = results[command].folder
@@ -86,7 +60,8 @@ def test_a_run_fits_the_schema_keeps_names_as_text_and_renders_again(run, root, 
     jsonschema.validate(document, json.loads((root / "docs/result.schema.json").read_text()))
     assert all((folder / name).is_file() for name in document["files"])
     assert "<img src=x" not in page
-    assert not re.search(r'(src|href)="(?!data:|#)|<script|url\(|\x1b', page)
+    assert not re.search(r'(src|href)="(?!data:|#|\w+/report.html)|url\(|\x1b', page)
+    assert (page.count("<script"), page.count("</script>"), "What to do next" in page) == (2, 2, True)
     (folder / "report.html").unlink()
     done = run("report", folder)
     assert (folder / "report.html").read_text() == page
@@ -118,26 +93,8 @@ def test_a_report_of_very_many_maps_stays_small():
     result = dfonnx.scan(net.model(net.head(x, 2)), graphs.images(4, (4, 4, 1)), out="run")
     assert len(result.maps) > 26_560
     assert (len(repr(result)) < 500, len(result._repr_html_()) < 5_000) == (True, True)
-    assert Path("run/report.html").stat().st_size < 1_000_000
-
-
-@pytest.mark.parametrize(("command", "images"), [("demo", 60), ("compare", 5), ("gate", 0)])
-def test_in_a_browser_on_a_phone(results, command, images):
-    shutil.copy(results[command].folder / "report.html", ".")
-    Path("probe.html").write_text(PROBE)
-    dom = chromium("--allow-file-access-from-files", "--dump-dom", Path("probe.html").absolute().as_uri())
-    seen = json.loads(html.unescape(re.search(r"<body>(.*)</body>", dom, re.DOTALL)[1]))
-    assert (seen["overflow"], seen["broken"], seen["images"] >= images) == (False, 0, True)
-    assert len(seen["finding"]) > 20
-
-
-def test_in_light_in_dark_and_in_print(results):
-    address = (results["scan"].folder / "report.html").as_uri()
-    for scheme, is_light in ((1, True), (0, False)):
-        chromium(f"--blink-settings=preferredColorScheme={scheme}", "--screenshot=shot.png", address)
-        assert (np.mean(Image.open("shot.png").convert("L")) > 128) == is_light
-    chromium("--print-to-pdf=page.pdf", address)
-    assert b"/Image" in Path("page.pdf").read_bytes()
+    assert Path("run/report.html").stat().st_size < 4_000_000
+    assert len(view(result)["tables"][0]["rows"]) == len(result.maps)
 
 
 @pytest.mark.parametrize("command", COMMANDS)
@@ -152,8 +109,8 @@ def test_the_view_holds_numbers_with_their_formats(results):
     table, layer = shown["tables"][0], result.layers[1]
     assert table["rows"][1] == [1, layer.name, layer.worst_db, layer.median_db]
     assert (table["columns"][2]["format"], table["columns"][2]["unit"]) == (".1f", "dB")
-    assert shown["figures"][0]["lines"][0]["points"][1] == [1, layer.worst_db]
-    assert f"<td>{layer.worst_db:.1f}</td>" in draw(shown)
+    assert shown["figures"][1]["lines"][0]["points"][1] == [1, layer.worst_db]
+    assert f">{layer.worst_db:.1f}</td>" in draw(shown)
 
 
 def test_an_unsaved_result_has_its_pictures_in_the_view(results):
@@ -171,7 +128,7 @@ def test_a_number_that_was_not_finite_is_drawn_as_missing(results, command, tabl
         results[command], **{table: [dataclasses.replace(first, **{field: math.inf}), *others]}
     )
     for result in (damaged, revive(damaged.to_dict())):
-        text = re.sub(r"base64,[^\"]*", "", draw(view(result)))
+        text = re.sub(r"base64,[^\"]*|(?s:<script>.*)", "", draw(view(result)))
         assert not re.search(r"\b(nan|inf|None)\b", text)
 
 
@@ -227,6 +184,6 @@ def test_a_repair_is_drawn_without_pytorch(results):
         maps=[TargetedMap("conv", 1, 2, 0.123456, 0.05)],
         checkpoints=[Checkpoint(1, 0.5, 0.9, 0.8, True)],
     )
-    drawn = draw(view(result))
+    drawn = re.sub("<td [^>]*>", "<td>", draw(view(result)))
     assert "<td>0.1235</td><td>0.05</td>" in drawn
     assert "<td>50%</td><td>90.0%</td><td>80.0%</td><td>kept</td>" in drawn

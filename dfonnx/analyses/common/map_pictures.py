@@ -21,5 +21,4 @@ def contrast(layer: Layer, first: np.ndarray, second: np.ndarray) -> list[bytes]
 
 def _plane(layer: Layer, values: np.ndarray) -> np.ndarray:
     """One of the layer's maps as rows and columns of finite numbers."""
-    finite = np.nan_to_num(np.atleast_1d(values), posinf=0, neginf=0).astype(np.float64)
-    return finite.reshape(-1, finite.shape[-1])
+    return layer.picture(np.nan_to_num(np.atleast_1d(values), posinf=0, neginf=0).astype(np.float64))

@@ -1,1 +1,1 @@
-"""Each command's charts and picture cards, as data. The page draws each kind with the template of its name."""
+"""Each command's charts and picture cards, as data. The script draws cards, and a template each other kind."""

@@ -22,5 +22,5 @@ _FIGURES: dict[str, Callable[[Any, bool], list[Figure]]] = {
 
 
 def figures(result: Result, brief: bool) -> list[Figure]:
-    """`brief` asks for fewer pictures, where the result is one part of a longer page."""
+    """`brief` asks for the leading figure alone, as a preview on the page of a run with parts."""
     return _FIGURES[result.command](result, brief) if result.command in _FIGURES else []

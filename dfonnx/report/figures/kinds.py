@@ -6,6 +6,10 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from dfonnx.report.formats import FEWEST
+
+Facts = dict[str, str | float | None]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Figure:
@@ -13,6 +17,7 @@ class Figure:
     title: str = ""
     note: str = ""
     half: bool = False  # it may stand beside the next figure that is also half as wide
+    folded: bool = False  # only its title shows until it is opened
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,8 @@ class Plot(Figure):
 @dataclass(frozen=True)
 class HeatCell:
     channel: int
-    value: float
-    dead: bool
+    value: float | None
+    strength: float | None  # of its colour, from 0 to 1. None for a map that has no score
 
 
 @dataclass(frozen=True)
@@ -57,11 +62,13 @@ class Heat(Figure):
 
     kind: str = "heat"
     measure: str
-    meaning: str
     format: str
     low: float  # the value that gets no colour
     high: float  # and the full colour
+    is_log: bool
     rows: list[HeatRow]
+    marked: tuple[int, int] | None  # the layer and channel that the headline names
+    blank: str  # what a cell without a score means, if there is one
 
 
 @dataclass(frozen=True)
@@ -69,6 +76,7 @@ class GridCell:
     value: float | None
     strength: float  # of its colour, from 0 to 1
     count: int | None = None  # of what the value was measured on
+    hits: int | None = None  # what a rate counts among those, which is shown where they are too few for a rate
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,7 @@ class Grid(Figure):
     format: str = ""
     label_format: str = "g"
     counted: str = ""  # what a cell's count counts
+    fewest: int = FEWEST  # a cell with a smaller count is greyed out
     is_histogram: bool = False  # its columns are labelled below, like an axis, and a zero is left blank
 
 
@@ -122,6 +131,7 @@ class Picture:
     description: str
     label: Words | None = None
     note: str = ""
+    titles: Sequence[str] = ()  # above it: one for each of its panels
 
 
 @dataclass(frozen=True)
@@ -129,12 +139,14 @@ class Card:
     pictures: list[Picture]
     caption: list[Words]
     note: str = ""
-    # What its words are about, so that a page can sort cards, or link them to a chart, without parsing sentences.
+    # What its words are about, for the page's controls: text becomes a filter, and a number an order.
     facts: Mapping[str, str | float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Cards(Figure):
+    """All that were found, also those without a picture. The page shows them a few at a time."""
+
     kind: str = "cards"
     layout: str = "singles"  # or pairs, or strips of several pictures
     cards: list[Card]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 
 from dfonnx.report.formats import percent
-from dfonnx.report.summaries.parts import Summary, Table, name
+from dfonnx.report.summaries.parts import Column, Summary, Table, name
 from dfonnx.results.inputs import Failure, FuzzResult, Group, ReplayResult, SelectResult
 from dfonnx.tasks.wording import is_trainable
 
@@ -13,11 +13,14 @@ from dfonnx.tasks.wording import is_trainable
 def select(result: SelectResult) -> Summary:
     headline, details = (
         f"Label these {len(result.selected):,} of {result.data.count:,} inputs first.",
-        [f"They were ranked by {result.method}."],
+        [f"The inputs were ranked by the {result.method} method."],
     )
     judged = result.evaluation
     if judged and judged.mistakes is not None and judged.pool_mistakes != judged.pool_error_rate:
-        headline += f" They hold {judged.mistakes:.1f} mistakes an image, against {judged.pool_mistakes:.1f} in all."
+        headline += (
+            f" The model makes {judged.mistakes:.1f} mistakes an image on them, "
+            f"against {judged.pool_mistakes:.1f} on all labelled inputs."
+        )
         details.append("The labels played no part in the ranking.")
     elif judged:
         headline += (
@@ -25,7 +28,8 @@ def select(result: SelectResult) -> Summary:
             f"against {percent(judged.pool_error_rate)} of all labelled inputs."
         )
         details.append(
-            f"That is {judged.faults:,} faults of {judged.fault_types} types. The labels played no part in the ranking."
+            f"The picks hold {judged.faults:,} errors of {judged.fault_types} fault types. "
+            "The labels played no part in the ranking."
         )
     if pool := result.pool_accuracy:
         details.append(
@@ -36,7 +40,7 @@ def select(result: SelectResult) -> Summary:
     return Summary(
         headline,
         details,
-        [Table("Selected", ("Rank", "Input", "Predicted", "Why"), rows, 5)],
+        [Table("Selected", ("Rank", "Input", "Predicted", "Why"), rows, 5, charted=True)],
         _labelling(result),
     )
 
@@ -53,8 +57,12 @@ def _labelling(result: SelectResult) -> str:
 
 
 def fuzz(result: FuzzResult) -> Summary:
-    broken, seeds = len(result.failures), f"{result.seeds:,} seeds"
-    spent = f"The {result.strategy} search spent {result.queries:,} queries."
+    broken, seeds = len(result.failures), f"{result.seeds:,} seed images"
+    bounds = result.settings.get("bounds")
+    has_bounds = bounds and result.strategy != "pgd"  # which keeps within --epsilon
+    within = f" within the {bounds} bounds" if has_bounds else ""
+    changes = "Changes" if has_bounds and bounds == "paper" else "Small changes"
+    spent = f"The {result.strategy} search spent {result.queries:,} queries{within}."
     if not broken:
         return Summary(
             f"None of the {seeds} broke.",
@@ -62,42 +70,60 @@ def fuzz(result: FuzzResult) -> Summary:
             (),
             "Search harder with --queries, --operators all or --bounds paper.",
         )
-    verb = "split the two models on" if result.baseline else "break"
+    verb = "make the two models disagree on" if result.baseline else "break"
     details = [spent]
     if result.shrink_passes:
         median = statistics.median(len(each.operators) for each in result.failures)
         details.append(
-            f"Shrinking took {result.shrink_passes:,} more passes, and left a median of {median:g} operators a failure."
+            f"Shrinking the failures took {result.shrink_passes:,} more runs of the model. "
+            f"After it, the median failure needs {median:g} operator{'s' * (median != 1)}."
         )
     cause = result.triage.by_operator[0].name
     blame = f" The commonest cause is {cause}." if cause not in ("several", "gradient") else ""
 
-    def rows(groups: list[Group]) -> list[tuple[object, ...]]:
-        return [
-            (
-                each.name,
-                each.count,
-                simplest(result, each)[0].description,
-                ", ".join(f"{m.layer_index}:{m.channel}" for m in each.maps) or "-",
-            )
-            for each in groups
-        ]
-
-    columns = ("Failures", "For example", "Maps that moved most")
+    glances = {"cause": 7, "fault_type": 5, "class": 0}
+    rows = [
+        (each.id, each.description, name(result, each.expected), name(result, each.predicted))
+        for each in result.failures
+    ]
     return Summary(
-        f"Small changes {verb} {broken:,} of {seeds} ({percent(broken / result.seeds)}), "
-        f"in {result.fault_types} fault types.{blame}",
+        f"{changes} {verb} {broken:,} of {seeds} ({percent(broken / result.seeds)}), "
+        f"with {result.fault_types} fault type{'s' * (result.fault_types != 1)}.{blame}",
         details,
         [
-            Table("By cause", ("Operator", *columns), rows(result.triage.by_operator), 7),
-            Table("By fault type", ("Fault", *columns), rows(result.triage.by_fault_type), 5),
-            Table("By kind", ("Kind", *columns), rows(result.triage.by_kind)),
-            Table("By class", ("Class", *columns), rows(result.triage.by_class), 0),
-            Table("By size", ("Size", *columns), rows(result.triage.by_size)),
+            *(_groups(result, fact, groups, glances.get(fact, 10)) for fact, groups in groupings(result).items()),
+            Table("Failures", ("Input", "Mutation", "Expected", "Predicted"), rows, 0, charted=True),
         ],
         "Test a new model on these with dfonnx replay MODEL RUN"
         + ("." if result.triage.by_kind else ", or train on them with dfonnx repair --failures RUN."),
     )
+
+
+def groupings(result: FuzzResult) -> dict[str, list[Group]]:
+    """The ways in which the failures are grouped, by the name of the fact that each gives a failure's card."""
+    triage = result.triage
+    return {
+        "cause": triage.by_operator,
+        "fault_type": triage.by_fault_type,
+        "kind": triage.by_kind,
+        "class": triage.by_class,
+        "size": triage.by_size,
+    }
+
+
+def _groups(result: FuzzResult, fact: str, groups: list[Group], glance: int) -> Table:
+    words = fact.replace("_", " ")
+    columns = (Column(words.capitalize(), shows=fact), "Failures", "For example", "Maps moved most (layer:channel)")
+    rows = [
+        (
+            each.name,
+            each.count,
+            simplest(result, each)[0].description,
+            ", ".join(f"{m.layer_index}:{m.channel}" for m in each.maps) or "-",
+        )
+        for each in groups
+    ]
+    return Table(f"By {words}", columns, rows, glance)
 
 
 def simplest(result: FuzzResult, group: Group) -> list[Failure]:
@@ -118,6 +144,6 @@ def replay(result: ReplayResult) -> Summary:
     )
     return Summary(
         f"{result.still_failing:,} of {result.total:,} saved failures still fail.",
-        tables=[Table("Still failing", ("Input", "Mutation", "Expected", "Predicted"), rows, 5)],
+        tables=[Table("Still failing", ("Input", "Mutation", "Expected", "Predicted"), rows, 5, charted=True)],
         next_step=remedy if rows else "Keep it so with dfonnx gate --regressions RUN.",
     )

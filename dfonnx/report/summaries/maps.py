@@ -2,22 +2,33 @@
 
 from __future__ import annotations
 
-from dfonnx.report.formats import FIGURE, PERCENT, percent
+from dfonnx.report.formats import FEWEST, FIGURE, PERCENT, figure, percent
 from dfonnx.report.summaries.parts import Column, Summary, Table
 from dfonnx.report.summaries.setup import metric_title, metrics_text
-from dfonnx.results.maps import AttackResult, CoverageResult, MapScore, ScanResult, Slice
+from dfonnx.results.maps import AttackResult, CoverageResult, ScanResult, Slice
 
-MOST_ROWS = 100
+SCORE_FORMATS = {"fvs": FIGURE, "relative": FIGURE, "impact": PERCENT}
+# What the images do, for each criterion of coverage.
+_COVERING = {
+    "nac": "strongly activate {share} of {maps}",
+    "tknc": "put {share} of {maps} among the strongest of their layer",
+    "kmnc": "reach {share} of the reference's range in {maps}",
+    "nbc": "pass {share} of the reference's extremes in {maps}",
+    "snac": "drive {share} of {maps} higher than the reference does",
+    "lsc": "reach {share} of the levels of surprise, by likelihood",
+    "dsc": "reach {share} of the levels of surprise, by distance",
+}
 
 
 def scan(result: ScanResult) -> Summary:
     top, operators = result.maps[0], sorted(result.operators.items(), key=lambda item: -(item[1].flip_rate or 0))
-    worst = (
-        f", most of all {operators[0][0]} ({percent(operators[0][1].flip_rate)})" if operators[0][1].flip_rate else ""
-    )
+    name, leader = operators[0]
+    worst = ""
+    if leader.flip_rate and leader.mutants >= FEWEST:
+        worst = f", most often under {name} ({percent(leader.flip_rate)})"
     details = [
-        f"{len(result.maps):,} maps were scored on {result.data.count:,} inputs, "
-        f"with {result.settings.get('bounds')} bounds."
+        f"{len(result.maps):,} maps were scored on {result.data.count:,} images and their mutants, "
+        f"within the {result.settings.get('bounds')} bounds."
     ]
     if dead := sum(each.dead for each in result.maps):
         details.append(f"{dead:,} of them are dead: they never vary.")
@@ -30,13 +41,19 @@ def scan(result: ScanResult) -> Summary:
     by_operator = [(name, each.mutants, each.flip_rate, score_of(result, each)) for name, each in operators]
     columns = ("Operator", "Mutants", Column("Flip rate", PERCENT), Column(score_title(result), PERCENT))
     return Summary(
-        f"{percent(result.flip_rate)} of the mutants change the answer{worst}. "
-        f"The most vulnerable map is layer {top.layer_index}, channel {top.channel}.",
+        f"The answer changes on {percent(result.flip_rate)} of the mutants{worst}. "
+        f"By {ranking_score(result)}, the most vulnerable map is layer {top.layer_index}, channel {top.channel}.",
         details,
-        [_vulnerable_maps(result.maps), Table("Operators", columns, by_operator, None)],
-        "dfonnx fuzz finds the inputs that small changes break."
-        + " dfonnx repair steadies these maps." * bool(result.accuracy),
+        [_vulnerable_maps(result), Table("Operators", columns, by_operator, None)],
+        "To find the images that small changes break, run dfonnx fuzz MODEL DATA."
+        + " To train the model against such changes, use dfonnx repair." * bool(result.accuracy),
     )
+
+
+def ranking_score(result: ScanResult) -> str:
+    """The score that orders the maps. The headline and every chart of maps go by it."""
+    score = str(result.settings.get("rank") or "fvs")
+    return "relative" if score == "impact" and result.maps[0].impact is None else score
 
 
 def score_title(result: ScanResult) -> str:
@@ -48,25 +65,34 @@ def score_of(result: ScanResult, part: Slice) -> float | None:
     return (part.metrics or {}).get(next(iter(result.metrics))) if result.metrics else part.accuracy
 
 
-def _vulnerable_maps(maps: list[MapScore]) -> Table:
-    scores = (Column("fvs", FIGURE), Column("relative", FIGURE))
-    columns = ("Layer", "Name", "Channel", *scores, "Hurt most by", Column("impact", PERCENT))
-    has_impact = any(each.impact is not None for each in maps)
-    width = len(columns) if has_impact else len(columns) - 1
+def _vulnerable_maps(result: ScanResult) -> Table:
+    leading = ranking_score(result)
+    scores = [leading, *(name for name in ("fvs", "relative") if name != leading)]
+    if leading != "impact" and any(each.impact is not None for each in result.maps):
+        scores.append("impact")
+    columns = [Column(name, SCORE_FORMATS[name]) for name in scores]
     rows = [
-        (each.layer_index, each.layer, each.channel, each.fvs, each.relative, each.worst_operator, each.impact)
-        for each in maps[:MOST_ROWS]
+        (rank, m.layer_index, m.channel, *(getattr(m, name) for name in scores), m.worst_operator, m.layer)
+        for rank, m in enumerate(result.maps, 1)
     ]
-    return Table("Most vulnerable maps", columns[:width], [row[:width] for row in rows], 5)
+    note = "A map's worst operator is the one that moves it most."
+    return Table(
+        f"Maps, by {leading}", ("Rank", "Layer", "Channel", *columns, "Worst operator", "Name"), rows, 5, note=note
+    )
 
 
 def coverage(result: CoverageResult) -> Summary:
-    shares = ", ".join(f"{name} {percent(value)}" for name, value in result.criteria.items())
+    def deed(name: str, maps: str) -> str:
+        words = _COVERING.get(name, "cover {share}").format(share=percent(result.criteria[name]), maps=maps)
+        return f"{words} ({name})."
+
+    first, *others = result.criteria
+    leading = deed(first, f"the model's {result.units:,} feature maps")
     return Summary(
-        f"{result.data.count:,} inputs cover {shares}.",
-        [f"A unit is one map's spatial mean, and there are {result.units:,}."],
+        f"These {result.data.count:,} images {leading}",
+        [*(f"They {deed(name, 'the maps')}" for name in others), "A map's activation is its mean over the image."],
         [Table("Coverage", ("Criterion", Column("Covered", PERCENT)), list(result.criteria.items()), 0)],
-        "Hold a test set to a level with dfonnx gate --min-coverage CRITERION=VALUE.",
+        "To hold a test set to a level, use dfonnx gate --min-coverage CRITERION=VALUE.",
     )
 
 
@@ -76,15 +102,17 @@ def attack(result: AttackResult) -> Summary:
         (m.layer_index, m.layer, m.channel, m.success_rate, m.noise_success_rate, m.distance, m.noise_distance)
         for m in result.maps
     ]
-    rates = (Column("Success", PERCENT), Column("Noise's", PERCENT))
-    distances = (Column("Distance", FIGURE), Column("Noise's", FIGURE))
+    rates = (Column("Answers changed", PERCENT), Column("Changed by noise", PERCENT))
+    distances = (Column("Map moved", FIGURE), Column("Moved by noise", FIGURE))
+    note = "How far a map moved is its mean squared difference. The noise is random, and as large as the attack."
     return Summary(
-        f"Driving layer {top.layer_index}, channel {top.channel} changes {percent(top.success_rate)} of the answers. "
+        f"An attack on the map at layer {top.layer_index}, channel {top.channel} "
+        f"changes {percent(top.success_rate)} of the answers. "
         f"Random noise of the same size changes {percent(top.noise_success_rate)}.",
         [
-            f"The {result.method} attack ran on {result.seeds:,} inputs, "
-            f"within {result.settings.get('epsilon')} of the pixel range."
+            f"The {result.method} attack ran on {result.seeds:,} images, and moved no pixel by more than "
+            f"{figure(result.settings.get('epsilon'))} of its range."
         ],
-        [Table("Maps", ("Layer", "Name", "Channel", *rates, *distances), rows)],
-        "dfonnx scan --impact K shows which maps carry ordinary failures.",
+        [Table("Maps", ("Layer", "Name", "Channel", *rates, *distances), rows, note=note)],
+        "To see which maps carry ordinary failures, run dfonnx scan MODEL DATA --impact K.",
     )

@@ -29,7 +29,9 @@ def requantize(result: RequantizeResult) -> Summary:
         f"Agreement with the baseline goes from {percent(before.agreement)} to {percent(after.agreement)}.",
         details,
         [
-            Table("Before and after", ("", "Candidate", "Mended"), rows, None),
+            Table(
+                "Before and after", ("", "Candidate", "Mended"), rows, None, note="The SQNR is against the baseline."
+            ),
             Table("Changes", ("Node", "Now has"), [(change.node, change.action) for change in result.changes]),
         ],
         "Check the new model on your test set with dfonnx gate --baseline MODEL.",

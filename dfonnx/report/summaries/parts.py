@@ -16,6 +16,7 @@ class Column:
     format: str = ""  # of its numbers; see formats.py
     unit: str = ""
     separator: str = ", "  # between the entries of a cell that is a list
+    shows: str = ""  # the name of a fact of cards. A cell then links to the cards that have its value
 
     @property
     def heading(self) -> str:
@@ -28,7 +29,8 @@ class Table:
     columns: Sequence[Column | str]  # a title alone, for text and whole numbers
     rows: Sequence[Sequence[object]]  # numbers stay numbers, and their column says how to write them
     glance: int | None = 10  # the rows that a terminal shows; None for all
-    charted: bool = False  # a figure says the same, so the page leaves the table out
+    charted: bool = False  # a figure says the same, so the page has the table only for print and without scripts
+    note: str = ""  # under its title on the page
 
     def described_columns(self) -> list[Column]:
         return [Column(column) if isinstance(column, str) else column for column in self.columns]
@@ -45,6 +47,14 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Problem:
+    """Some things that are wrong, and the one remedy that they share."""
+
+    sentences: Sequence[str]
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
 class Summary:
     """Plain text. Each medium escapes it in its own way."""
 
@@ -53,10 +63,18 @@ class Summary:
     tables: Sequence[Table] = ()
     next_step: str = ""
     findings: Sequence[Finding] = ()
+    # A page opens with these two in the place of a headline that is a paragraph long.
+    title: str = ""
+    problems: Sequence[Problem] = ()
 
 
 def name(result: Result, answer: Answer) -> str:
     return answer_name(answer, result.task, result.class_names)
+
+
+def class_of(result: Result, answer: Answer) -> str | None:
+    """The name of an answer that is one class, by which inputs can be grouped."""
+    return name(result, answer) if isinstance(answer, int) else None
 
 
 def finding_text(finding: Finding) -> str:

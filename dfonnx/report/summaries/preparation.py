@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dfonnx.report.formats import PERCENT, percent
 from dfonnx.report.summaries.parts import Column, Summary, Table
-from dfonnx.report.summaries.setup import task_text
+from dfonnx.report.summaries.setup import normalisation, task_text
 from dfonnx.results.preparation import DemoResult, InitResult, InspectResult
 
 
@@ -30,6 +30,7 @@ def init(result: InitResult) -> Summary:
     rivals = [trial.recipe for trial in result.trials[1:4] if trial.accuracy > best.accuracy - slack]
     close = [f"About as good: {'; '.join(rivals)}."] if rivals else []
     headline = f"The best recipe is {best.recipe}, with {percent(best.accuracy)} {result.measure}."
+    meaning = f"That recipe means {normalisation(vars(best.preprocessing))}{', BGR' * best.preprocessing.bgr}."
     score = Column(
         result.measure.capitalize() if result.measure.islower() else result.measure, PERCENT if is_share else ".2f"
     )
@@ -37,7 +38,13 @@ def init(result: InitResult) -> Summary:
         headline
         if is_share
         else f"Without labels, the best guess is {best.recipe}: the model is most confident with it.",
-        [f"Task: {task_text(result)}.", *close, "The leading recipes ran on more images than the others.", *written],
+        [
+            meaning,
+            f"Task: {task_text(result)}.",
+            *close,
+            "The leading recipes ran on more images than the others.",
+            *written,
+        ],
         [Table("Recipes", ("Recipe", "Label offset", score), rows, 12)],
         "Check that against your training code, then run dfonnx scan MODEL DATA.",
     )
@@ -67,6 +74,8 @@ def inspect(result: InspectResult) -> Summary:
             *([f"Wrote {result.written}."] if result.written else []),
         ],
         [Table("Layers", columns, rows, None)],
-        "" if result.written else "Find its preprocessing with dfonnx init MODEL DATA.",
+        "Run the written model with any ONNX runtime. The Output column names the tensor of each layer's maps."
+        if result.written
+        else "Find its preprocessing with dfonnx init MODEL DATA.",
         result.findings,
     )

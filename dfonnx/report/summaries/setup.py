@@ -55,7 +55,7 @@ def preprocessing(used: Mapping[str, Any]) -> str:
     steps = [f"{fit} to {size}" + f", padded with {used.get('pad_value')}" * bool(used.get("pad_value"))]
     if used.get("interpolation"):
         steps.append(f"{used['interpolation']} interpolation")
-    steps.append(f"then the function {used['preprocess']}" if used.get("preprocess") else _normalisation(used))
+    steps.append(f"then the function {used['preprocess']}" if used.get("preprocess") else normalisation(used))
     if used.get("bgr"):
         steps.append("BGR")
     return ", ".join(steps) + _provider(used)
@@ -69,7 +69,7 @@ def baseline_difference(result: Result) -> list[str]:
     return [f"For the baseline: {preprocessing(theirs)}."]
 
 
-def _normalisation(used: Mapping[str, Any]) -> str:
+def normalisation(used: Mapping[str, Any]) -> str:
     scale = "1/255" if used.get("scale") == 1 / 255 else f"{used.get('scale', 1):g}"
     mean = ",".join(f"{value:g}" for value in used.get("mean") or ())
     std = ",".join(f"{value:g}" for value in used.get("std") or ())

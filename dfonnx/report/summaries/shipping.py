@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from pathlib import PurePath
+
 from dfonnx.report.formats import FIGURE, PERCENT, figure, formatted, percent
-from dfonnx.report.summaries.parts import Column, Summary, Table, name
+from dfonnx.report.summaries.parts import Column, Problem, Summary, Table, name
 from dfonnx.report.summaries.setup import (
     baseline_difference,
     baseline_name,
@@ -26,6 +28,7 @@ from dfonnx.results.shipping import (
 from dfonnx.tasks.wording import class_title
 
 ARROW = " → "
+ARROW_NOTE = "Each arrow goes from the baseline to the candidate."
 
 
 def compare(result: CompareResult) -> Summary:
@@ -59,7 +62,8 @@ def compare(result: CompareResult) -> Summary:
             _layers(result),
             _classes(result),
             _quantizers(result),
-            Table("Changed answers", ("Input", "Baseline", "Candidate"), changed, 0),
+            _maps(result),
+            Table("Changed answers", ("Input", "Baseline", "Candidate"), changed, 0, charted=True),
         ],
         "Mend the file with dfonnx requantize BASELINE CANDIDATE DATA -o OUT.onnx."
         if result.origin and result.quantizers
@@ -100,6 +104,7 @@ def _losses(result: Result, breakdown: Breakdown | None) -> list[Table]:
     if breakdown is None:
         return []
     labelled = bool(breakdown.changes)
+    note = ARROW_NOTE * labelled
 
     def counts(errors: list[ErrorCount]) -> tuple[int, ...]:
         """Without labels, the baseline has no errors to show."""
@@ -112,21 +117,29 @@ def _losses(result: Result, breakdown: Breakdown | None) -> list[Table]:
         (
             class_title(each.index, result.class_names).removeprefix("class "),
             counts(each.errors),
-            each.errors[0].type if each.errors else "-",
+            next((error.type for error in each.errors[:1] if error.candidate > error.baseline), "-"),
             *[_both(each.metric)] * labelled,
         )
         for each in breakdown.classes
     ]
     return [
-        Table("By type of error", ("Type", errors), [(each.type, counts([each])) for each in breakdown.errors]),
-        Table("By class", ("Class", errors, "Rose most", *metric), classes, 5),
+        Table(
+            "By type of error", ("Type", errors), [(each.type, counts([each])) for each in breakdown.errors], note=note
+        ),
+        Table("By class", ("Class", errors, "Error that rose most", *metric), classes, 5, note=note),
     ]
 
 
 def _layers(result: CompareResult) -> Table:
-    columns = ("Layer", "Name", Column("Worst map", ".1f", "dB"), Column("Median", ".1f", "dB"))
+    columns = ("Layer", "Name", Column("Worst map", ".1f", "dB"), Column("Median map", ".1f", "dB"))
     rows = [(each.layer_index, each.name, each.worst_db, each.median_db) for each in result.layers]
-    return Table("Signal to noise, by layer", columns, rows)
+    return Table("SQNR, by layer", columns, rows)
+
+
+def _maps(result: CompareResult) -> Table:
+    ordered = sorted(result.maps, key=lambda each: each.sqnr_db)
+    rows = [(rank, each.layer_index, each.channel, each.sqnr_db, each.layer) for rank, each in enumerate(ordered, 1)]
+    return Table("Maps, the worst first", ("Rank", "Layer", "Channel", Column("SQNR", ".1f", "dB"), "Name"), rows, 0)
 
 
 def _classes(result: CompareResult) -> Table:
@@ -135,11 +148,17 @@ def _classes(result: CompareResult) -> Table:
         (name(result, each.index), each.count, each.agreement, _both(each.accuracy), _both(each.mutated_accuracy))
         for each in sorted(result.classes, key=lambda each: each.agreement)
     ]
-    return Table("Classes", ("Class", "Inputs", Column("Agreement", PERCENT), *changes), rows, 3)
+    return Table(
+        "Classes",
+        ("Class", "Inputs", Column("Agreement", PERCENT), *changes),
+        rows,
+        3,
+        note=ARROW_NOTE * bool(result.accuracy),
+    )
 
 
 def _quantizers(result: CompareResult) -> Table:
-    returns = Column("Loss returned without it", ".0%")
+    returns = Column("Loss undone by removing it", ".0%")
     columns = ("Node", returns, Column("Clipped", ".2%"), Column("Range", ".3g", separator=" to "))
     ordered = sorted(result.quantizers, key=lambda each: (-(each.returned or 0), -each.clipped))
     return Table("Quantizers", columns, [(e.node, e.returned, e.clipped, (e.low, e.high)) for e in ordered], 3)
@@ -170,8 +189,38 @@ def gate(result: GateResult) -> Summary:
         f"{'PASSED' if result.passed else 'FAILED'}: {result.reason}",
         details,
         [Table("Checks", columns, rows, None, charted=True), *_losses(result, result.breakdown)],
+        "Run this gate in CI on every export. The run folder's junit.xml and summary.md are made for that."
+        if result.passed
+        else "Follow the remedy of each failed check, and then run the gate again.",
         findings=[each for each in result.findings if each.kind not in failed],  # the verdict says the others
+        title="" if result.passed else _failure_title(result),
+        problems=_problems(result),
     )
+
+
+def _failure_title(result: GateResult) -> str:
+    model = PurePath(result.model.path).name if result.model.path else model_name(result)
+    failed, count = sum(not check.passed for check in result.checks), len(result.checks)
+    return f"FAILED: {model} fails {failed} of {count} check{'s' * (count != 1)}."
+
+
+def _problems(result: GateResult) -> list[Problem]:
+    """The failed checks, under their remedies, and then the cause if it is known."""
+    by_remedy: dict[str, list[str]] = {}
+    for check in result.checks:
+        if not check.passed:
+            sentence = check_sentence(check)
+            if check.sentence:
+                sentence = f"{sentence[0].upper()}{sentence[1:]} ({check.name})"
+            by_remedy.setdefault(check.remedy, []).append(f"{sentence}.")
+    problems = [Problem(sentences, remedy) for remedy, sentences in by_remedy.items()]
+    causes = [each.explanation for each in (result.breakdown, result.origin) if each and each.explanation]
+    return [*problems, Problem(causes)] if problems and causes else problems
+
+
+def check_sentence(check: Check) -> str:
+    # Older runs saved no sentence.
+    return check.sentence or f"{check.name} is {figure(check.value)}, and must be {limit(check)}"
 
 
 def _bound(check: Check) -> tuple[str, float]:
@@ -194,7 +243,7 @@ def repair(result: RepairResult) -> Summary:
             "Checkpoints, on validation inputs",
             (
                 "Epoch",
-                Column("Share of its change", ".0%"),
+                Column("Share of the weights' change", ".0%"),
                 Column("Clean", PERCENT),
                 Column("On mutants", PERCENT),
                 "",
@@ -217,7 +266,7 @@ def repair(result: RepairResult) -> Summary:
             f"Measured with ONNX Runtime on {result.held_out:,} inputs that played no part in the repair.",
             f"Wrote {result.written}.",
         ],
-        [Table("Targeted maps' relative score", columns, maps), *tables],
+        [Table("The relative score of the maps that were steadied", columns, maps), *tables],
         "Check the new model on your test set with dfonnx gate.",
     )
 

@@ -1,0 +1,126 @@
+"""The terms that reports use. A page explains each where it first appears, and docs/glossary.md lists them all."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    meaning: str
+    written: str = ""  # a regular expression, where the name and its plural are not how a text writes it
+
+    @property
+    def pattern(self) -> re.Pattern[str]:
+        words = self.written or f"{re.escape(self.name)}s?"
+        # Not inside an option, a path or a file's name.
+        return re.compile(rf"(?<![\w/.-])(?:{words})(?![\w/-]|\.\w)", re.IGNORECASE | re.MULTILINE)
+
+
+GLOSSARY = {
+    "Models": (
+        Term("feature map", "One channel of a layer's output: where in the image it finds its pattern.", "maps?"),
+        Term("layer:channel", "A feature map's address. 17:33 is channel 33 of layer 17; both count from 0."),
+        Term("tap", "The tensor from which a layer's maps are read: as a rule, the one after its activation."),
+        Term("dead", "A map that has one value everywhere, on every input."),
+        Term("baseline", "The model that you trust, such as the float original."),
+        Term("candidate", "The model under test, such as a quantized copy."),
+        Term("decoder", "The code that turns a detector's raw outputs into boxes."),
+        Term("recipe", "One way to prepare images: their resizing, scale, mean, deviation and channel order."),
+        Term("label offset", "The shift between the numbers of your labels and those of the model's outputs."),
+    ),
+    "Changing images": (
+        Term("mutant", "A copy of an image with a change that should not alter the right answer."),
+        Term("operator", "One kind of change to an image, such as a rotation or a blur."),
+        Term("clean", "Measured on the images as they are, with no change."),
+        Term("paper bounds", "The DeepFeature paper's limits: one strong change at a time, such as a 25° turn."),
+        Term("mild bounds", "Several slight changes at once, such as a 4° turn and a 3% shift."),
+        Term(
+            "severity",
+            "How strong a change is, from 1 to 5: the fifths of its operator's range.",
+            "severity|severities",
+        ),
+        Term("flip rate", "The share of mutants on which the model's answer changes."),
+        Term("random seed", "The number, set by --seed, from which every random choice of a run follows."),
+    ),
+    "Scores of maps": (
+        Term(
+            "fvs",
+            "Feature map vulnerability score: the mean squared difference between a map on an image and on its "
+            "mutant. Layers with large values score high.",
+        ),
+        Term(
+            "relative",
+            "fvs divided by the map's own variance, so that layers can be compared.",
+            "^relative|(?<=by )relative|relative score",
+        ),
+        Term("impact", "How much of a changed answer comes back when this one map gets its clean values back."),
+    ),
+    "Searching and selecting": (
+        Term(
+            "seed image",
+            "An image from which a search starts: one that the model gets right, or any if there are no labels. "
+            "It is not the random seed.",
+            r"seed images?|(?<!random )seeds",
+        ),
+        Term("query", "One run of the model on one mutant.", "query|queries"),
+        Term("shrinking", "Dropping and weakening a failure's changes for as long as it still fails."),
+        Term("cause", "The operator that a failure needs most.", "(?<=by )cause|(?<=commonest )cause"),
+        Term("fault type", "What went wrong, such as a shirt taken for a coat. Many failures can share one."),
+        Term("lost", "An object that was found with confidence, and is not found on the mutant.", "^lost$"),
+        Term("spurious", "A confident box on the mutant, where there was none before."),
+        Term("small", "An object under 0.3% of its image. From 3% on it is large.", "By size"),
+        Term("ensemble", "Ranks first the images whose answer is least sure across slightly changed copies."),
+        Term("audit", "Images drawn at random beside the ranked ones. Only they can estimate accuracy."),
+    ),
+    "Comparing and judging": (
+        Term("agreement", "How often two models give the same answer. It needs no labels."),
+        Term(
+            "SQNR",
+            "Signal to quantization noise ratio, in decibels (dB). Higher is closer: at 20 dB the error is a tenth "
+            "of the signal, and at 40 dB a hundredth. 200 dB means no error.",
+            "SQNR|dB",
+        ),
+        Term("quantizer", "A node that rounds a tensor to integers within a fixed range."),
+        Term("clipped", "The share of values outside a quantizer's range, which are cut to its ends."),
+        Term("95% interval", "The range in which the true value probably lies, given how few images were measured."),
+        Term("AP", "COCO's mean average precision of boxes, over overlaps from 50% to 95%. Higher is better.", "AP"),
+        Term("AP50", "Average precision where a box must overlap its object by 50%."),
+        Term("mIoU", "Each class's overlap between two masks divided by their union, averaged over the classes."),
+        Term("F1", "A score of how well two sets of boxes match, which falls with each missing or extra box."),
+        Term("misplaced", "A box of the right class that overlaps its object by 10% to 50%."),
+        Term("false", "Pixels wrongly given a class. A mask's errors count in thousandths of an image.", "^false$"),
+        Term("checkpoint", "The model's weights at one point of a repair's training."),
+    ),
+    "Coverage": (
+        Term("nac", "Neuron coverage: the share of maps that some image activates strongly."),
+        Term("tknc", "Top-k neuron coverage: the share of maps among their layer's three strongest on some image."),
+        Term("kmnc", "K-multisection neuron coverage: the share of 100 steps in each map's usual range that are hit."),
+        Term("nbc", "Neuron boundary coverage: the share of the ends of the maps' usual ranges that are passed."),
+        Term("snac", "Strong neuron activation coverage: the share of maps driven above their usual range."),
+        Term("lsc", "Likelihood-based surprise coverage: how many levels of unlikeliness the images reach."),
+        Term("dsc", "Distance-based surprise coverage: how many levels of nearness to another class they reach."),
+    ),
+}
+
+
+class Explainer:
+    """Hands out each term once, to the first part of a page that uses it."""
+
+    def __init__(self) -> None:
+        self.left = [term for terms in GLOSSARY.values() for term in terms]
+
+    def first_used_in(self, texts: Iterable[str], cells: Iterable[object] = ()) -> list[dict[str, str]]:
+        """A cell may be a user's name for something, so it counts only if the term is all that it holds."""
+        prose, words = "\n".join(texts), {cell for cell in cells if isinstance(cell, str)}
+        places: dict[Term, int] = {}
+        for term in self.left:
+            if match := term.pattern.search(prose):
+                places[term] = match.start()
+            elif any(map(term.pattern.fullmatch, words)):
+                places[term] = len(prose)
+        self.left = [term for term in self.left if term not in places]
+        return [{"name": term.name, "meaning": term.meaning} for term in sorted(places, key=places.__getitem__)]
