@@ -3,6 +3,7 @@
     python tools/bench.py scan lenet5.onnx resnet20.onnx resnet50.onnx
     python tools/bench.py overhead dinov2/model.onnx
     python tools/bench.py kernels
+    python tools/bench.py report
     python tools/bench.py release OTHER_CHECKOUT lenet5.onnx resnet20.onnx
     python tools/bench.py detector yolov8n.onnx instances.json
 
@@ -12,7 +13,7 @@ Every time is a median of interleaved rounds.
 
 import argparse
 
-from benchmarks import detection, kernels, release, scaling, scan, variants
+from benchmarks import detection, kernels, release, report, scaling, scan, variants
 
 BENCHMARKS = {
     "scan": scan.run,
@@ -26,6 +27,7 @@ BENCHMARKS = {
     "huge": scaling.huge,
     "detector": detection.speed,
     "gate-memory": detection.memory,
+    "report": report.run,
     "variants": variants.run,
     "release": release.run,
 }
@@ -37,7 +39,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    if not args.models and args.benchmark not in ("kernels", "startup", "huge"):
+    if not args.models and args.benchmark not in ("kernels", "startup", "huge", "report"):
         parser.error(f"{args.benchmark} needs at least one model")
     BENCHMARKS[args.benchmark](args.models, args.rounds)
 

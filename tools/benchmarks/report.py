@@ -1,0 +1,70 @@
+"""The size of a page with a thousand failures, and how long Chromium takes to open it."""
+
+import dataclasses
+import runpy
+import shutil
+import sys
+import tempfile
+import time
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import dfonnx
+from benchmarks.common import photos
+from dfonnx.analyses.common.failures import picture_paths
+from dfonnx.api.saving import save
+from dfonnx.data.decode import encode_png
+from dfonnx.results.inputs import FuzzResult, Group, Triage
+from experiments.common import table
+
+FAILURES, SIDES, DISTINCT = 1000, (28, 224), 64
+BROWSERS = Path(__file__).parents[2] / "tests/browsers.py"
+
+
+def run(_: list[str], rounds: int) -> None:
+    if not (program := shutil.which("chromium")):
+        sys.exit("This benchmark needs Chromium. Install it, for example with: apt-get install chromium")
+    assets = Path(str(resources.files("dfonnx") / "assets"))
+    found = dfonnx.fuzz(assets / "fashion_cnn.onnx", assets / "fashion_1000.npz", limit=200)
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        browser = runpy.run_path(str(BROWSERS))["Chromium"](program, Path(folder, "profile"))
+        try:
+            for side in SIDES:
+                result, page = _multiplied(found, side), Path(folder, str(side), "report.html")
+                save(result, page.parent)
+                wall, cpu = np.median([_opening(browser, page) for _ in range(rounds + 1)][1:], axis=0)
+                rows.append([f"{side}x{side}", f"{page.stat().st_size / 1e6:.1f}", f"{wall:.2f}", f"{cpu:.2f}"])
+        finally:
+            browser.close()
+    table(f"{FAILURES:,} failures", ["Images", "Page, MB", "Seconds to open", "The browser's CPU seconds"], rows)
+
+
+def _opening(browser: Any, page: Path) -> tuple[float, float]:
+    """From asking for the page until its first cards are painted, with their pictures."""
+    cpu, start = browser.cpu_seconds(), time.perf_counter()
+    browser.open(page)
+    spent = time.perf_counter() - start, browser.cpu_seconds() - cpu
+    assert browser.each(".status")[0] == f"1–12 of {FAILURES:,}" and not browser.errors
+    return spent
+
+
+def _multiplied(found: FuzzResult, side: int) -> FuzzResult:
+    """A real run's failures, repeated up to a thousand, each with two generated photos of its own."""
+    pngs = [encode_png(each) for each in photos(DISTINCT, (side, side, 3))]
+    count, failures, attachments = len(found.failures), [], {}
+    for index in range(FAILURES):
+        image, source, *_ = picture_paths(index)
+        attachments |= {image: pngs[index % DISTINCT], source: pngs[(index + 1) % DISTINCT]}
+        failure = found.failures[index % count]
+        failures.append(dataclasses.replace(failure, id=f"photo-{index}.jpg", image=image, source=source))
+
+    def grown(group: Group) -> Group:
+        members = [index for index in range(FAILURES) if index % count in group.failures]
+        return dataclasses.replace(group, count=len(members), failures=members)
+
+    triage = Triage([*map(grown, found.triage.by_operator)], [*map(grown, found.triage.by_fault_type)])
+    return dataclasses.replace(found, seeds=2 * FAILURES, failures=failures, triage=triage, attachments=attachments)
