@@ -84,7 +84,7 @@ def make_docs(monkeypatch):
     return runpy.run_path(str(ROOT / "tools/make_docs.py"))
 
 
-@pytest.mark.parametrize("page", ["options", "api"])
+@pytest.mark.parametrize("page", ["options", "api", "glossary"])
 def test_a_generated_page_is_current(make_docs, page):
     assert make_docs[f"{page}_page"]() == text(f"{page}.md"), "Run python tools/make_docs.py."
 

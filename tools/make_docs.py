@@ -1,4 +1,4 @@
-"""Write all that is made from the code: the public functions, and the API, options, schema and operators in docs/.
+"""Write all that is made from the code: the public functions, and the reference pages, schema and operators in docs/.
 
     python tools/make_docs.py [PHOTO]
 
@@ -14,6 +14,7 @@ from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import dfonnx
 from dfonnx.mutations.space import Space
+from dfonnx.report.glossary import GLOSSARY
 from dfonnx.results.schema import schema_text
 from dfonnx.settings.commands import COMMANDS
 from dfonnx.settings.operators import OPERATORS
@@ -52,6 +53,17 @@ def options_page() -> str:
     return text
 
 
+def glossary_page() -> str:
+    text = (
+        "# Glossary\n\nA [report](reports.md) explains each of these terms where it first uses it. "
+        "[Methods](methods.md) has the exact\ndefinitions. `tools/make_docs.py` writes this page from the code.\n"
+    )
+    for title, terms in GLOSSARY.items():
+        rows = "".join(f"| {term.name} | {term.meaning} |\n" for term in terms)
+        text += f"\n## {title}\n\n| Term | Meaning |\n|---|---|\n{rows}"
+    return text
+
+
 def operators_picture(photo: str) -> Image.Image:
     """Each operator at severities 1, 3 and 5."""
     source = np.asarray(ImageOps.fit(Image.open(photo).convert("RGB"), (SIDE, SIDE)))
@@ -84,6 +96,7 @@ def write_api() -> None:
 if __name__ == "__main__":
     write_api()
     (DOCS / "options.md").write_text(options_page(), encoding="utf-8")
+    (DOCS / "glossary.md").write_text(glossary_page(), encoding="utf-8")
     (DOCS / "result.schema.json").write_text(schema_text() + "\n", encoding="utf-8")
     if sys.argv[1:]:
         operators_picture(sys.argv[1]).save(DOCS / "images/operators.jpg", quality=90, subsampling=0)
