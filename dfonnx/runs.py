@@ -21,7 +21,8 @@ from dfonnx.version import FORMAT
 
 RESULT, REPORT = "result.json", "report.html"
 JUNIT, SUMMARY, SELECTED = "junit.xml", "summary.md", "selected.csv"
-EDITABLE = (SELECTED, "annotations.json", "labels/")  # how the names start of files that users fill in
+# How the names start of files that users fill in.
+EDITABLE = (SELECTED, "annotations.json", "labels/", "tasks.json", "label_config.xml")
 PARTIAL = "partial"  # the folder, inside a complete run, of an interrupted one that would have replaced it
 
 

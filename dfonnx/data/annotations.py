@@ -8,6 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from dfonnx.data.brush import Painting
+
 
 @dataclass(frozen=True, eq=False)
 class Objects:
@@ -50,8 +52,10 @@ class Annotations:
 
     objects: Sequence[Objects | None] | None = None
     names: Sequence[str] = ()  # what the objects' classes stand for; none: they are the model's indices
-    masks: Sequence[Path | None] | None = None
+    masks: Sequence[Path | Painting | None] | None = None
     all_masks: Sequence[Path] = ()  # before any cut, so that a mask means the same in every sample
+    tags: list[str | None] | None = None  # each image's classes as a table has them, where a tool recorded those too
+    listed: bool = True  # `names` are all of the labels' classes in their order, and not just those that occur
 
     @property
     def kind(self) -> str:
@@ -61,4 +65,5 @@ class Annotations:
     def take(self, indices: np.ndarray) -> Annotations:
         objects = None if self.objects is None else [self.objects[index] for index in indices]
         masks = None if self.masks is None else [self.masks[index] for index in indices]
-        return replace(self, objects=objects, masks=masks)
+        tags = None if self.tags is None else [self.tags[index] for index in indices]
+        return replace(self, objects=objects, masks=masks, tags=tags)

@@ -23,7 +23,9 @@ def box_labels(data: Dataset, names: list[str], offset: int) -> tuple[Labels | N
         return None, names
     own, targets = list(annotations.names), read_class_map(data.class_map)
     used = sorted({index for objects in annotations.objects if objects for index in objects.classes.tolist()})
-    by_order = bool(own) and not names
+    # Where only the names that occur are known, a number among them is an index, and their order says nothing.
+    numbers = set() if annotations.listed else {word for word in own if word.isdecimal() and word not in names}
+    by_order = bool(own) and not names and not numbers
     if by_order:
         names = _assumed_names(data, own, targets, offset)
     indices, unmatched = {}, []
@@ -32,6 +34,8 @@ def box_labels(data: Dataset, names: list[str], offset: int) -> tuple[Labels | N
         if fold(word) in targets:
             if target := targets[fold(word)]:
                 indices[index] = _target_index(data, target, names)
+        elif word in numbers:
+            indices[index] = _checked(data, int(word) + offset, names)
         elif by_order or not own:
             indices[index] = _checked(data, index + offset, names)
         elif (found := _by_name(data, word, names)) is not None:

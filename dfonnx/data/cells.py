@@ -41,6 +41,7 @@ def _split_text(path: Path) -> list[list[str]]:
     text = read_text(path)
     if declared := re.match(r'"?sep=(.)"?.*\n', text):
         separators, text = declared[1], text[declared.end() :]
+    csv.field_size_limit(max(csv.field_size_limit(), len(text)))  # a cell may hold all of an image's regions
     best: list[list[str]] = []
     best_share = -1.0
     for separator in separators:

@@ -15,7 +15,7 @@ from dfonnx.geometry import Fitted
 if TYPE_CHECKING:
     from dfonnx.data.reader import Items
 
-# Numbers with NaN, or text with None, where there is no label.
+# Numbers with NaN, or text with None, where there is no label. Empty text: someone looked, and gave no class.
 RawLabels = np.ndarray | list[str | None]
 
 
@@ -54,7 +54,7 @@ class Dataset:
     label_names: list[str] = field(default_factory=list)  # what the label columns, or numbers from 0, stand for
     rows: np.ndarray | None = None  # after --sample: each input's row number in the whole data
     scale: Scale = Scale()
-    audit: np.ndarray | None = None  # for labels from selected.csv: which inputs were drawn at random
+    audit: np.ndarray | None = None  # for the labels of a selection: which inputs were drawn at random
     final_labels: bool = False  # they are output indices already, as those of saved failures are
     missing: list[str] = field(default_factory=list)  # what the label table names, and the data has no image for
     uncut_labels: int = 0  # where --limit or --sample left inputs out: how many different labels there were before

@@ -8,6 +8,7 @@ from pathlib import Path
 from PIL import ExifTags
 
 from dfonnx.data.annotations import Annotations
+from dfonnx.data.brush import Painting
 from dfonnx.data.codecs import open_image
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.yolo import UNIT_SIZE
@@ -39,6 +40,8 @@ def _label_sizes(labels: Annotations, index: int) -> list[tuple[float, float]]:
     objects = labels.objects[index] if labels.objects else None
     mask = labels.masks[index] if labels.masks else None
     sizes = [objects.size] if objects and objects.size and objects.size != UNIT_SIZE else []
+    if isinstance(mask, Painting):
+        return [*sizes, mask.size] if mask.size else sizes
     return [*sizes, _upright_size(mask)] if mask else sizes
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,18 @@ _SEPARATORS = r"\s*[;|,]\s*"
 class Labels:
     values: np.ndarray  # in the form of the task's answers; meaningless where not `known`
     known: np.ndarray
+    audit: np.ndarray | None = None  # where the labels are of a selection's random picks and its ranked ones
+
+    @property
+    def counted(self) -> np.ndarray:
+        """The inputs that a rate is taken over. Ranked picks were chosen for being wrong, so they would bias it."""
+        return self.known if self.audit is None else self.known & self.audit
+
+
+def with_audit(labels: Labels, dataset: Dataset) -> Labels:
+    audit = dataset.audit
+    is_mixed = audit is not None and (labels.known & audit).any() and (labels.known & ~audit).any()
+    return replace(labels, audit=audit) if is_mixed else labels
 
 
 def are_yes_no(dataset: Dataset) -> bool:
@@ -39,6 +51,8 @@ def class_labels(
     """Output indices, or with `several` multi-hot rows, and the class names where those are known."""
     raw, source = dataset.labels, dataset.label_source
     assert raw is not None
+    if isinstance(raw, Annotations) and raw.tags is not None:
+        raw = raw.tags
     if isinstance(raw, Annotations):
         raise DataError(
             f"{source} holds {raw.kind}, but the model is read as a classifier. Give a class for each image with "
@@ -65,8 +79,13 @@ def class_labels(
         return Labels(np.eye(classes, dtype=np.int8)[values] if several else values, known), names
     parts = {text: re.split(_SEPARATORS, text) if several else [text] for text in set(filter(None, raw))}
     for text, words in parts.items() if several else ():
+        if all(word in names for word in text.split(";")):  # a name may have a comma, or be "none"
+            parts[text] = text.split(";")
+            continue
         spaced = all(as_number(word) is not None or word in names for word in text.split())
         parts[text] = [] if text.lower() == "none" else list(filter(None, text.split() if spaced else words))
+    if not several and not dataset.folders and (text := min(filter(_lists_several, parts.keys() - names), default="")):
+        raise DataError(f"{source} gives an image several classes, {text}. If that is right, use --task multilabel.")
     words = dataset.folders or sorted({word for words in parts.values() for word in words})
     if order is not None and all(word.isdecimal() for word in words):
         positions = _indices(np.array(words, float), len(order), source, 0)
@@ -79,7 +98,7 @@ def class_labels(
             values[position, [index[word] for word in parts[label]]] = 1
         elif label:
             values[position] = index[label]
-    return Labels(values, np.array([label is not None for label in raw])), names
+    return Labels(values, np.array([label is not None if several else bool(label) for label in raw])), names
 
 
 def number_labels(dataset: Dataset, count: int) -> Labels | None:
@@ -88,7 +107,7 @@ def number_labels(dataset: Dataset, count: int) -> Labels | None:
     if isinstance(raw, Annotations):
         return None
     if not isinstance(raw, np.ndarray):
-        numbers = [np.nan if text is None else as_number(text) for text in raw or ()]
+        numbers = [as_number(text) if text else np.nan for text in raw or ()]
         if None in numbers:
             return None
         raw = np.array(numbers, float)
@@ -136,6 +155,10 @@ def _order_by_name(dataset: Dataset, names: list[str], offset: int) -> np.ndarra
     if len(set(order)) < len(order):
         raise DataError(f"{source} names one class twice among {some(own)}. Keep one.")
     return order
+
+
+def _lists_several(text: str) -> bool:
+    return ";" in text.strip(";")
 
 
 def _reorder_columns(rows: np.ndarray, order: np.ndarray, classes: int, several: bool) -> np.ndarray:

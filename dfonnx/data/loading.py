@@ -15,15 +15,14 @@ from dfonnx.data.cells import TABLE_SUFFIXES
 from dfonnx.data.codecs import IMAGE_SUFFIXES
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.depth import find_scale
-from dfonnx.data.formats import arrays, coco, idx, masks, tables, voc, yolo, yolo_yaml
-from dfonnx.data.formats.folders import FAILURES_MARK, list_files, read_folder
+from dfonnx.data.formats import arrays, coco, idx, tables, voc, yolo, yolo_yaml
+from dfonnx.data.formats.folders import FAILURES_MARK, read_folder
 from dfonnx.data.formats.listing import listed_images
 from dfonnx.data.formats.memory import read_memory
-from dfonnx.data.formats.pairing import count_partners
 from dfonnx.data.formats.parquet import read_parquet
+from dfonnx.data.label_files import attach_labels, first_bytes
 from dfonnx.data.label_sizes import check_sizes
 from dfonnx.data.sampling import cut
-from dfonnx.data.sheets import WORKBOOK_SUFFIXES
 from dfonnx.data.splits import check_file_splits, check_folder_splits
 from dfonnx.errors import DataError
 
@@ -32,7 +31,6 @@ _KINDS = (
     "Give a folder of images, an .npz, .npy, IDX or Parquet file, a table that lists images, "
     "a COCO JSON file or a YOLO data.yaml."
 )
-_ARCHIVE_SUFFIXES = (".zip", ".tar", ".bz2", ".xz", ".zst", ".7z", ".rar")
 _USUAL_TABLES = ("labels.csv", "labels.xlsx", "metadata.csv", "metadata.jsonl")
 
 
@@ -71,7 +69,7 @@ def load_data(
     if unlabelled or (labels is not None and not dataset.final_labels):
         dataset.labels, dataset.folders, dataset.label_names, dataset.uncut_labels = None, [], [], 0
     if labels is not None and not unlabelled and not dataset.final_labels:
-        _attach(dataset, labels)
+        attach_labels(dataset, labels)
     if isinstance(source, str | os.PathLike) and isinstance(dataset.images, list):
         # Before the cut, so that an image has the same pixels in every sample.
         dataset.scale, warnings = find_scale(dataset.name, dataset.images, bit_depth)
@@ -81,26 +79,12 @@ def load_data(
     return dataset
 
 
-def _start(path: Path) -> bytes:
-    if not os.path.exists(path):
-        raise DataError(f"{path} does not exist. Check the path.")
-    with arrays.reading(path), path.open("rb") as file:
-        start = file.read(8)
-    if not start:
-        raise DataError(f"{path} is empty. Save or copy it again.")
-    if path.suffix.lower() in _ARCHIVE_SUFFIXES:
-        raise DataError(f"{path} is an archive. Unpack it, and give what it holds.")
-    if path.suffix.lower() in (".xls", ".ods", ".numbers"):
-        raise DataError(f"{path} is a kind of workbook that dfonnx does not read. Save it as .xlsx or CSV.")
-    return start
-
-
 def _open(path: Path, wanted: _Wanted) -> Dataset:
     if os.path.isdir(path):
         return _open_folder(path, wanted)
     if path.suffix.lower() == ".parquet" and not os.path.exists(path) and (shards := _matching(path)):
         return _open_shards(path, shards, wanted)
-    start, suffix = _start(path), path.suffix.lower()
+    start, suffix = first_bytes(path), path.suffix.lower()
     if start.startswith(b"\x93NUMPY") or suffix == ".npy":
         return arrays.from_arrays(str(path), arrays.read_npy(path), bit_depth=wanted.bit_depth)
     if suffix == ".npz":
@@ -145,46 +129,3 @@ def _open_folder(path: Path, wanted: _Wanted) -> Dataset:
     elif table and wanted.own_labels:
         dataset.warnings.append(f"{table} is not read unless you ask for it: add --labels {table}.")
     return dataset
-
-
-def _attach(dataset: Dataset, labels: Any) -> None:
-    name = "--labels"
-    if isinstance(labels, Path) and os.path.isdir(labels):
-        _attach_folder(dataset, labels)
-        return
-    if isinstance(labels, Path):
-        start, name = _start(labels), str(labels)
-        if labels.suffix.lower() == ".json":
-            coco.attach(dataset, labels)
-            return
-        if labels.suffix.lower() in (".xml", *yolo.YAML_SUFFIXES):
-            raise DataError(f"{labels} cannot serve as --labels. Give the folder that has a label file for each image.")
-        if start.startswith(b"PK\3\4") and labels.suffix.lower() not in WORKBOOK_SUFFIXES:
-            raise DataError(f"{labels} is an archive. Save the labels as CSV or .xlsx, or as one .npy array.")
-        if not start.startswith(b"\x93NUMPY") and not idx.is_idx(start):
-            tables.attach(dataset, tables.read_table(labels))
-            return
-        dataset.files.append(labels)
-        labels = idx.read_idx(labels) if idx.is_idx(start) else arrays.read_npy(labels)
-    dataset.labels, dataset.label_source = arrays.as_labels(name, labels, len(dataset)), name
-
-
-def _attach_folder(dataset: Dataset, folder: Path) -> None:
-    if voc.photo_folder(folder):
-        voc.attach_root(dataset, folder)
-        return
-    kinds = {
-        "VOC XML files": (voc.attach, list_files(folder, [".xml"])),
-        "YOLO text files": (yolo.attach, yolo.label_files(dataset, folder)),
-        "masks": (masks.attach, masks.mask_files(dataset, folder)),
-    }
-    counts = {kind: count_partners(dataset, files) for kind, (_, files) in kinds.items() if files}
-    if not counts:
-        raise DataError(
-            f"{folder} holds no YOLO text files, VOC XML files or masks. Give their folder, a COCO file or a table."
-        )
-    paired = [kind for kind, count in counts.items() if count]
-    if len(paired) > 1:
-        raise DataError(f"{folder} holds both {' and '.join(paired)}. Give a folder with one kind of label.")
-    attach, files = kinds[(paired or list(counts))[0]]
-    attach(dataset, folder, files)

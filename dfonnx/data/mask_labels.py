@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from dfonnx.data.annotations import Annotations
+from dfonnx.data.brush import Painting
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.masks import VOID, read_values
-from dfonnx.data.labels import Labels
-from dfonnx.errors import DataError, some
+from dfonnx.data.labels import Labels, find_names
+from dfonnx.errors import DataError, some, suggest
 
 IGNORE = -1
 _SURVEYED = 64
@@ -49,8 +50,24 @@ class MaskFile:
         return np.where(ignored, IGNORE, indices).astype(np.int16)
 
 
-def mask_labels(data: Dataset, class_count: int, offset: int) -> Labels | None:
-    """A `MaskFile` for each image that has a mask."""
+@dataclass(frozen=True)
+class PaintedMask:
+    painting: Painting
+    indices: dict[str, int]
+    unpainted: int
+
+    def read(self) -> np.ndarray:
+        width, height = map(int, self.painting.size or (1, 1))
+        classes = np.full((height, width), self.unpainted, np.int16)
+        for name, packed in self.painting.strokes:
+            classes[self.painting.region(packed)] = self.indices[name]
+        return classes
+
+
+def mask_labels(
+    data: Dataset, class_count: int, offset: int, names: Sequence[str] = (), background: int | None = 0
+) -> Labels | None:
+    """A `MaskFile` or `PaintedMask` for each image that has a mask. What no brush has painted is the `background`."""
     annotations = data.labels
     if not isinstance(annotations, Annotations) or annotations.masks is None:
         return None
@@ -62,8 +79,25 @@ def mask_labels(data: Dataset, class_count: int, offset: int) -> Labels | None:
         )
     binary = black_and_white and class_count == 2
     values = np.empty(len(data), object)
-    values[:] = [MaskFile(path, class_count, offset, binary) if path else None for path in annotations.masks]
+    words = sorted({name for each in annotations.masks if isinstance(each, Painting) for name, _ in each.strokes})
+    indices = _painted_classes(data, words, list(names), class_count, offset)
+    for index, mask in enumerate(annotations.masks):
+        if isinstance(mask, Painting):
+            values[index] = PaintedMask(mask, indices, IGNORE if background is None else background)
+        elif mask:
+            values[index] = MaskFile(mask, class_count, offset, binary)
     return Labels(values, np.array([path is not None for path in annotations.masks]))
+
+
+def _painted_classes(data: Dataset, words: list[str], names: list[str], count: int, offset: int) -> dict[str, int]:
+    indices = {}
+    for word, places in find_names(words, names).items():
+        places = places or ({int(word) + offset} if word.isdecimal() else set())
+        if len(places) != 1 or not 0 <= min(places) < count:
+            remedy = suggest(word, names) if names else "List the model's classes in order with --classes FILE."
+            raise DataError(f"{data.label_source} has regions of '{word}', which is no class of the model. {remedy}")
+        indices[word] = min(places)
+    return indices
 
 
 def _are_black_and_white(paths: Sequence[Path]) -> bool:

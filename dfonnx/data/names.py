@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import unicodedata
 from collections import defaultdict
@@ -14,6 +15,8 @@ from dfonnx.errors import DataError, some
 
 # What reading a table would change: space at either end, controls, backslashes, and bytes that are not UTF-8.
 _FRAGILE = re.compile(r"^[\s\ufeff\u200b]|[\s\ufeff\u200b]$|[\x00-\x1f\xa0\\\udc80-\udcff]")
+# Label Studio puts the first before the name of an upload, and the second before a file that it adds to an export.
+_PREFIX = re.compile(r"[0-9a-f]{8}(-|__)")
 _RAW_BYTES = re.compile(r"[\udc80-\udcff]+")
 
 
@@ -41,6 +44,11 @@ def plain(name: str) -> str:
     return tidy(clean(text))
 
 
+def _as_uploaded(name: str) -> str:
+    """Label Studio stores an upload with _ for a space, and without other punctuation."""
+    return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
+
+
 def match_files(ids: Sequence[str], keys: Sequence[str], table: Path) -> list[int | None]:
     """Each key's image: by its path, by a longer path that ends in it, or by a name that only one image has."""
     exact = {id: index for index, id in enumerate(ids)}
@@ -66,12 +74,28 @@ def match_files(ids: Sequence[str], keys: Sequence[str], table: Path) -> list[in
         longer = (whole.get("/".join(parts[at:])) for at in range(len(parts)))
         return next(filter(None, longer), None) or loose.get("/".join(parts), [])
 
+    @functools.cache
+    def uploads() -> dict[str, list[int]]:
+        forms = defaultdict(list)
+        for index, id in enumerate(ids):
+            forms[_as_uploaded(plain(id).rpartition("/")[2])].append(index)
+        return forms
+
+    def by_upload(key: str) -> list[int]:
+        """An upload has lost its folder, so every image of that name could be meant."""
+        name = plain(unspell(key)).rpartition("/")[2]
+        while prefix := _PREFIX.match(name):
+            name = name[prefix.end() :]
+            if options := uploads().get(_as_uploaded(name)):
+                return options
+        return []
+
     found = [by_path(key) if key else None for key in keys]
     taken = set(found)
     for row, key in enumerate(keys):
         if not key or found[row] is not None:
             continue
-        options = by_name(key) or by_name(unspell(key))
+        options = by_name(key) or by_name(unspell(key)) or by_upload(key)
         if len(options) > 1:
             names = some(ids[index] for index in options)
             raise DataError(f"{table}: {key} could be any of {names}. Give each file's path inside the folder.")

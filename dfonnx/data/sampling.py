@@ -22,13 +22,18 @@ def cut(dataset: Dataset, limit: int | None, sample: int | None, seed: int) -> N
     else:
         groups = _groups(dataset.labels)
     dataset.uncut_labels = max(dataset.uncut_labels, int(groups.max()) + 1)
-    if count == first:
-        kept = np.arange(count)
-    else:
-        kept = _draw(groups[:first], count, seed)
+    keep(dataset, np.arange(count) if count == first else _draw(groups[:first], count, seed))
+
+
+def keep(dataset: Dataset, kept: np.ndarray) -> None:
+    """Keep the inputs at these sorted indices. `dataset` is changed."""
+    are_first = kept[-1] == len(kept) - 1
+    if dataset.rows is not None:
+        dataset.rows = dataset.rows[kept]
+    elif not are_first:
         dataset.rows = kept
-    if count == first:
-        dataset.images = dataset.images[:count]  # a slice leaves a mapped array on the disk
+    if are_first:
+        dataset.images = dataset.images[: len(kept)]  # a slice leaves a mapped array on the disk
     elif isinstance(dataset.images, list):
         dataset.images = Files((dataset.images[index] for index in kept), dataset.scale)
     else:

@@ -116,4 +116,6 @@ def carry_out(request: Request[R], variants: Mapping[str, Variant]) -> Reply[R]:
 
 
 def label_rows(labels: Labels | None, rows: Rows) -> Labels | None:
-    return labels and Labels(labels.values[rows], labels.known[rows])
+    if labels is None:
+        return None
+    return Labels(labels.values[rows], labels.known[rows], None if labels.audit is None else labels.audit[rows])

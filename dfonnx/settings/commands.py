@@ -71,7 +71,9 @@ class SelectSettings(ReferenceSettings):
         None, v.paths, "RUN", "Skip this run's picks.", repeatable=True, accepts="PathLike | Sequence[PathLike]"
     )
     copy_to: PathLike | None = option(None, v.path, "DIR", "Copy the selected images here.")
-    export: str | None = one_of(None, ("coco", "yolo"), "Also write the picks with the model's boxes, for correcting.")
+    export: str | None = one_of(
+        None, ("label-studio", "coco", "yolo"), "Also write the picks with the model's answers, for correcting."
+    )
     originals: Any = option(
         None, v.source, "DATA", "For fvs on a pool of mutants: their originals, in order.", accepts="DataSource"
     )

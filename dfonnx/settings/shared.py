@@ -164,7 +164,11 @@ class Settings(ModelSettings):
     """What every analysis of a model on data takes."""
 
     labels: Any = option(
-        None, v.source, "FILE", "A table of file and label, or an array of labels.", accepts="LabelSource"
+        None,
+        v.source,
+        "FILE",
+        "A table of file and label, an array, or a labelling tool's export.",
+        accepts="LabelSource",
     )
     class_map: PathLike | Mapping[str, str] | None = option(
         None, v.source, "FILE", "For boxes: a table from the labels' class names to the model's."

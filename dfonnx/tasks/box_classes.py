@@ -71,7 +71,8 @@ def read_boxes(
             )
             return None, names
     labels, names = box_labels(data, names, offset)
-    if labels and len(theirs) < len(set(names) - {"N/A", ""}):
+    # Whoever labelled a selection was offered all the classes, though an export may name only those that occur.
+    if labels and data.audit is None and len(theirs) < len(set(names) - {"N/A", ""}):
         covered = np.unique(np.concatenate([each.classes for each in labels.values]))
         labels = Labels(as_rows([_Partial(**vars(each), covered=covered) for each in labels.values]), labels.known)
     return labels, names

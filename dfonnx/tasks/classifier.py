@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats import label_studio_tasks
 from dfonnx.data.labels import Labels, class_labels
+from dfonnx.data.picks import Pick
 from dfonnx.errors import DataError
 from dfonnx.geometry import Geometry
 from dfonnx.results.base import Answer
@@ -36,6 +38,7 @@ class Classifier(Task):
 
     operators: ClassVar[str] = "basic"
     relative: ClassVar[bool] = False
+    several: ClassVar[bool] = False  # an image may have any number of classes
 
     squashed: bool  # the scores are probabilities, and not logits
 
@@ -121,6 +124,18 @@ class Classifier(Task):
 
     def read_labels(self, data: Dataset, names: list[str], offset: int) -> tuple[Labels | None, list[str]]:
         return class_labels(data, self.class_count, names, offset, several=False)
+
+    def export(self, form: str, picks: Sequence[Pick], answers: Iterable[Any], names: list[str]) -> dict[str, bytes]:
+        self.require_label_studio(form)
+        plain = map(self.plain, answers)
+        given: Iterable[list[int]] = ([] if each is None else np.array(each, int, ndmin=1).tolist() for each in plain)
+        titles = label_studio_tasks.titles(names, self.class_count)
+        return label_studio_tasks.classes(picks, given, titles, several=self.several)
+
+    def objections(self, predictions: Predictions, truth: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
+        """Minus the log of the probability that the model gives the label."""
+        shares = self.confidence(predictions, truth)
+        return -self.support(predictions, truth), [f"the model gives it a probability of {each:.2g}" for each in shares]
 
     def count_fault_types(self, truth: np.ndarray, answers: np.ndarray) -> int:
         return len({(right.tobytes(), given.tobytes()) for right, given in zip(truth, answers, strict=True)})

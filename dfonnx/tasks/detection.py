@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
@@ -13,6 +13,7 @@ from dfonnx.data.annotations import Objects
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.exports import Exported, export_boxes
 from dfonnx.data.labels import Labels
+from dfonnx.data.picks import Pick
 from dfonnx.errors import SettingsError
 from dfonnx.geometry import Geometry
 from dfonnx.results.base import Answer
@@ -28,7 +29,7 @@ from dfonnx.tasks.decoders import choosing
 from dfonnx.tasks.decoders.decoder import Decoder
 from dfonnx.tasks.decoders.detecting import detect
 from dfonnx.tasks.metrics.agreement import BoxAgreement
-from dfonnx.tasks.metrics.box_errors import box_errors, mistakes
+from dfonnx.tasks.metrics.box_errors import box_errors, mistakes, surest_false_box
 from dfonnx.tasks.metrics.metric import Metric
 from dfonnx.tasks.metrics.precision import AP, AP50
 from dfonnx.tasks.misfit import Fault, finds_nothing_right
@@ -40,6 +41,11 @@ THRESHOLD, NMS_IOU = 0.25, 0.65
 FLOOR = 0.001  # AP needs the faint boxes too
 CLASS_SAMPLE = 16
 _NOTHING = (np.zeros((0, 4)), np.zeros(0), np.zeros(0, int))
+_UNBACKED = {
+    "background": "where nothing is labelled",
+    "wrong class": "where the label has another class",
+    "misplaced": "beside the labelled box",
+}
 _REMEDY = "Wrong preprocessing does that: dfonnx init MODEL DATA finds the right one."
 
 
@@ -172,13 +178,22 @@ class Detection(Task):
     def label_cells(self, answer: Answer) -> list[object]:
         return []
 
-    def export(self, form: str, ids: Sequence[str], answers: np.ndarray, names: list[str]) -> dict[str, bytes]:
+    def export(self, form: str, picks: Sequence[Pick], answers: Iterable[Any], names: list[str]) -> dict[str, bytes]:
         images = []
-        for id, answer in zip(ids, answers, strict=True):
+        for pick, answer in zip(picks, answers, strict=True):
             boxes = answer.above(self.cuts.counts).in_source()
             width, height = answer.frame.source
-            images.append(Exported(id, width, height, boxes.boxes, boxes.scores, boxes.classes))
+            images.append(Exported(pick, width, height, boxes.boxes, boxes.scores, boxes.classes))
         return export_boxes(form, images, names or [str(number) for number in range(self.class_count)])
+
+    def objections(self, predictions: Predictions, truth: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
+        """The surest box that the label lacks. An object that is not found is more often the model's own mistake."""
+        scores, reasons = np.zeros(len(truth)), [""] * len(truth)
+        for row, (found, label) in enumerate(zip(predictions.rows, truth, strict=True)):
+            if surest := surest_false_box(box_classes.labelled_classes(found, label), label, self.cuts.counts):
+                scores[row], number, kind = surest
+                reasons[row] = f"the model finds {class_name(number, names)} ({scores[row]:.2f}) {_UNBACKED[kind]}"
+        return scores, reasons
 
     def doubt(self, clean: Predictions, mutated: Sequence[Predictions]) -> np.ndarray:
         """The mistakes alone would favour crowded images, so their share of the boxes counts too."""

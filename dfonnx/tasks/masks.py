@@ -43,7 +43,8 @@ class Mask:
         (width, height), (own_height, own_width) = grid.source, self.classes.shape
         # Scaling rounds each side to whole pixels, which changes the ratio a little.
         slack = max(ASPECT_SLACK, 1 / min(width, height, own_width, own_height))
-        if abs(own_width / own_height * height / width - 1) > slack:
+        is_blank = self.classes.size == 1  # a label on which nothing was painted has no size of its own
+        if not is_blank and abs(own_width / own_height * height / width - 1) > slack:
             raise DataError(
                 f"A mask is {own_width}x{own_height} and its photo {width}x{height}, so one is no scaled copy of the "
                 "other. Check that they belong together, and that neither was turned or cropped."

@@ -20,6 +20,7 @@ from dfonnx.tasks.thresholds import Thresholded, thresholds_for
 @dataclass(frozen=True)
 class Multilabel(Thresholded):
     kind: ClassVar[str] = "multilabel"
+    several: ClassVar[bool] = True
 
     @classmethod
     def guess(cls, clues: Clues) -> str | None:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
 from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats import label_studio_tasks
 from dfonnx.data.labels import Labels, number_labels
+from dfonnx.data.picks import Pick
 from dfonnx.errors import SettingsError, some
 from dfonnx.geometry import Geometry
 from dfonnx.results.base import Answer
@@ -71,6 +73,11 @@ class Regression(Tolerant):
 
     def read_labels(self, data: Dataset, names: list[str], offset: int) -> tuple[Labels | None, list[str]]:
         return None if data.folders else number_labels(data, sum(output.size for output in self.outputs)), names
+
+    def export(self, form: str, picks: Sequence[Pick], answers: Iterable[Any], names: list[str]) -> dict[str, bytes]:
+        self.require_label_studio(form)
+        given: Iterable[list[float]] = (each.tolist() if np.isfinite(each).all() else [] for each in answers)
+        return label_studio_tasks.numbers(picks, given, sum(output.size for output in self.outputs))
 
     def misfit(self, truth: np.ndarray, answers: np.ndarray, names: list[str]) -> misfit.Fault | None:
         if len(truth) < misfit.FEWEST or (answers == answers[0]).all():

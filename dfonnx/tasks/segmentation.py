@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -14,9 +14,11 @@ from scipy.special import logit
 
 from dfonnx.data.classes import read_classes
 from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats import label_studio_tasks
 from dfonnx.data.known_classes import VOC_21
 from dfonnx.data.labels import Labels
 from dfonnx.data.mask_labels import mask_labels
+from dfonnx.data.picks import Pick
 from dfonnx.errors import DataError, ModelError, SettingsError, some
 from dfonnx.geometry import Geometry, Transform
 from dfonnx.results.base import Answer
@@ -258,7 +260,7 @@ class Segmentation(Task):
         return list(VOC_21) if self.assumes_voc else super().class_names(given)
 
     def read_labels(self, data: Dataset, names: list[str], offset: int) -> tuple[Labels | None, list[str]]:
-        labels = mask_labels(data, self._columns, offset)
+        labels = mask_labels(data, self._columns, offset, names, _background(names))
         if labels is not None and not self.classes:
             # Whether 255 in a mask means "ignore" or "foreground" depends on their number.
             raise SettingsError(
@@ -293,6 +295,15 @@ class Segmentation(Task):
 
     def label_cells(self, answer: Answer) -> list[object]:
         return []
+
+    def export(self, form: str, picks: Sequence[Pick], answers: Iterable[Any], names: list[str]) -> dict[str, bytes]:
+        self.require_label_studio(form)
+        if not self.classes:
+            raise SettingsError("--export must list the model's classes, which it does not count. Add --classes FILE.")
+        titles = dict(enumerate(label_studio_tasks.titles(names, self.classes)))
+        painted = {number: title for number, title in titles.items() if number != _background(names)}
+        given = (each.on(Transform.identity(*each.frame.source)).classes for each in answers)
+        return label_studio_tasks.masks(picks, given, painted)
 
     # Uncertainty
 

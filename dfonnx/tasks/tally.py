@@ -26,7 +26,7 @@ class Tally:
 
     @classmethod
     def of(cls, task: Task, predictions: Predictions, labels: Labels | None) -> Tally:
-        labelled = int(labels.known.sum()) if labels else 0
+        labelled = int(labels.counted.sum()) if labels else 0
         broken = int((~predictions.finite).sum())
         return cls(len(predictions), labelled, broken, task.votes(predictions), measure(task, predictions, labels))
 
@@ -57,8 +57,8 @@ class Tally:
 
 
 def measure(task: Task, predictions: Predictions, labels: Labels | None) -> dict[str, Measurement]:
-    """The task's metrics on those of the images that have a label."""
+    """The task's metrics on those of the images whose labels count."""
     if labels is None:
         return {}
-    known, truth = predictions[labels.known], labels.values[labels.known]
+    known, truth = predictions[labels.counted], labels.values[labels.counted]
     return {name: Measurement.of(metric, metric.update(known, truth)) for name, metric in task.metrics.items()}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -16,7 +16,9 @@ import numpy as np
 
 from dfonnx.data.classes import read_classes
 from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats import label_studio_tasks
 from dfonnx.data.labels import Labels
+from dfonnx.data.picks import Pick
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.geometry import Geometry
 from dfonnx.results.base import Answer
@@ -183,9 +185,20 @@ class Task(ABC):
         """The answer as the cells of a label table, if it can be one."""
         return [] if answer is None else list(answer) if isinstance(answer, list) else [answer]
 
-    def export(self, form: str, ids: Sequence[str], answers: np.ndarray, names: list[str]) -> dict[str, bytes]:
+    def export(self, form: str, picks: Sequence[Pick], answers: Iterable[Any], names: list[str]) -> dict[str, bytes]:
         """These images' answers as labels to correct: files by their paths in the run folder."""
-        raise SettingsError(f"--export {form} needs boxes, and this is a {self.kind} task. Drop it, or set --decoder.")
+        raise SettingsError(
+            f"--export {form} cannot hold the answers of a {self.kind} task. Drop it, or set --task or --decoder."
+        )
+
+    def require_label_studio(self, form: str) -> None:
+        """For an `export` whose answers no other format can hold."""
+        if form != label_studio_tasks.FORM:
+            raise SettingsError(f"--export {form} needs boxes, and this is a {self.kind} task. Use label-studio.")
+
+    def objections(self, predictions: Predictions, truth: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
+        """How firmly the model contradicts each label, and why. From 0 down, that is no reason to doubt the label."""
+        return -self.margin(predictions, truth), ["the model's answer is far from it"] * len(truth)
 
     def count_fault_types(self, truth: np.ndarray, answers: np.ndarray) -> int:
         """How many kinds of mistake these wrong answers show."""

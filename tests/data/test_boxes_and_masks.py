@@ -12,6 +12,7 @@ from dfonnx.data.formats.exports import Exported, export_boxes
 from dfonnx.data.known_classes import COCO_80, COCO_91
 from dfonnx.data.loading import load_data
 from dfonnx.data.mask_labels import mask_labels
+from dfonnx.data.picks import Pick
 from dfonnx.errors import DataError
 
 NOISE = np.random.default_rng(0).integers(0, 256, (20, 40, 3), np.uint8)
@@ -132,8 +133,8 @@ def test_masks_are_no_photos_but_photos_of_masks_are():
 @pytest.mark.parametrize(("kind", "labels"), [("coco", "annotations.json"), ("yolo", "labels")])
 def test_exports_read_back(kind, labels):
     boxes = np.array([[1.5, 2, 30, 19.25]], np.float32)
-    images = [Exported(id, 40, 20, boxes, np.ones(1), np.array([13])) for id in ("a.1.jpg", "x/a.1.jpg")]
-    write({f"p/{image.id}": NOISE for image in images} | export_boxes(kind, images, COCO_91))
+    images = [Exported(Pick(id, id), 40, 20, boxes, np.ones(1), np.array([13])) for id in ("a.1.jpg", "x/a.1.jpg")]
+    write({f"p/{image.pick.file}": NOISE for image in images} | export_boxes(kind, images, COCO_91))
     for objects in box_labels(load_data("p", Path(labels)), COCO_80, 0)[0].values:
         np.testing.assert_allclose(objects.in_pixels(40, 20), boxes, atol=1e-3)
         assert objects.classes.tolist() == [11]
@@ -142,7 +143,13 @@ def test_exports_read_back(kind, labels):
 def test_real_voc_photos_have_the_same_boxes_in_every_format(shared):
     root = shared / "data/voc"
     expected = box_labels(load_data(root), COCO_80, 0)[0].values
-    for source in ("coco_format_v1/instances_default.json", "yolo_format/obj_train_data", "yolo_format"):
+    for source in (
+        "coco_format_v1/instances_default.json",
+        "yolo_format/obj_train_data",
+        "yolo_format",
+        "cvat_format/annotations.xml",
+        "cvat_format",
+    ):
         data = load_data(root, root / "same_boxes" / source)
         assert (len(data), data.missing) == (100, [])
         for ours, theirs in zip(box_labels(data, COCO_80, 0)[0].values, expected, strict=True):

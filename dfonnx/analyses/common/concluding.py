@@ -108,7 +108,15 @@ def _named(value: Any) -> Any:
 
 def _warnings(study: Study[ModelSettings]) -> Iterator[str]:
     task, recorder = study.task, study.recorder
-    yield from recorder.tally.doubts(task, study.names, selected=study.data.audit is not None)
+    audit, labels = study.data.audit, study.labels
+    is_mixed = labels is not None and labels.audit is not None
+    is_ranked = audit is not None and not is_mixed and not (labels and audit[labels.known].all())
+    yield from recorder.tally.doubts(task, study.names, selected=is_ranked)
+    if labels and is_mixed:
+        yield (
+            "These labels come from a selection, so the model is measured against those of its "
+            f"{labels.counted.sum():,} random audit picks alone."
+        )
     for subject in (study.subject, *recorder.baselines):
         yield from subject.notes
     for data in (study.data, *recorder.other_data):

@@ -15,7 +15,7 @@ from dfonnx.analyses.common.recorder import Recorder
 from dfonnx.analyses.common.snapshots import predict
 from dfonnx.analyses.common.study import Study, protect
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.labels import Labels, are_yes_no, find_names
+from dfonnx.data.labels import Labels, are_yes_no, find_names, with_audit
 from dfonnx.data.loading import load_data
 from dfonnx.errors import DataError, ModelError, some
 from dfonnx.graph.finders.named import NoSuchTensorError
@@ -131,7 +131,7 @@ def read_labels(study: Study[ModelSettings], data: Dataset, shift: int = 0) -> t
     labels, names = study.task.read_labels(data, study.names, offset)
     if labels is None and not data.unmatched:
         study.warn(f"The labels of {data.name} do not fit a {study.task.kind} task, and are ignored.")
-    return labels if labels and labels.known.any() else None, names
+    return with_audit(labels, data) if labels and labels.known.any() else None, names
 
 
 def described_like(study: Study[ModelSettings], model: Model) -> Subject:

@@ -68,7 +68,7 @@ def measure(
 def members(study: Study[Settings], outcomes: Outcomes) -> dict[int, np.ndarray]:
     """Which rows belong to each class that has any: by their labels, or without labels by the baseline's answers."""
     if study.labels:
-        answers, known = study.labels.values[outcomes.index], study.labels.known[outcomes.index]
+        answers, known = study.labels.values[outcomes.index], study.labels.counted[outcomes.index]
     elif outcomes.baseline and outcomes.baseline.answers is not None:
         answers, known = outcomes.baseline.answers, outcomes.baseline.finite
     else:
@@ -105,7 +105,7 @@ def _responses(task: Task, views: Sequence[Predictions], labels: Labels | None) 
     clean, measured, errors = views[0], {}, Counter[tuple[int, str]]()
     if labels:
         measured = {name: [each.update(view, labels.values) for view in views] for name, each in task.metrics.items()}
-        errors = task.error_counts(clean[labels.known], labels.values[labels.known])
+        errors = task.error_counts(clean[labels.counted], labels.values[labels.counted])
     flipped = [~clean.finite, *(task.changed(view, clean, labels) for view in views[1:])]
     answers = None if task.bulky else task.answers(clean)
     return Responses(answers, clean.finite, task.tied(clean), flipped, measured, task.votes(clean), errors)

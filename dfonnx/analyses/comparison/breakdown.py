@@ -20,7 +20,7 @@ def break_down(study: Study[Settings], seen: Outcomes) -> Breakdown | None:
     if not study.task.draws or not (seen.baseline and seen.comparison):
         return None
     old, new = (seen.baseline.errors, seen.candidate.errors) if study.labels else (Errors(), seen.comparison.errors)
-    changes, by_class = _metrics(study, seen, study.labels.known[seen.index]) if study.labels else ([], {})
+    changes, by_class = _metrics(study, seen, study.labels.counted[seen.index]) if study.labels else ([], {})
     numbers = {number for number, _ in (*old, *new)} | by_class.keys()
     classes = [ClassLoss(number, by_class.get(number), _by_type(old, new, number)) for number in sorted(numbers)]
     classes.sort(key=lambda each: -sum(map(_rise, each.errors)))

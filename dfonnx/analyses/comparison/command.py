@@ -93,7 +93,7 @@ def _accuracy(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, v
     name = "accuracy"
     if not study.labels or name not in study.task.metrics:
         return None
-    rows, metric = rows & study.labels.known[seen.index], study.task.metrics[name]
+    rows, metric = rows & study.labels.counted[seen.index], study.task.metrics[name]
     old, new = (metric.compute(seen.of(baseline).measured[name][view][rows]) for baseline in (True, False))
     return None if old is None or new is None else Pair(old, new)
 

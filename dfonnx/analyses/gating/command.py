@@ -15,6 +15,7 @@ from dfonnx.analyses.comparison.breakdown import break_down
 from dfonnx.analyses.comparison.noise import sample_size
 from dfonnx.analyses.comparison.origin import Divergence
 from dfonnx.analyses.gating import validity
+from dfonnx.analyses.gating.auditing import on_audit
 from dfonnx.analyses.gating.checks import RULES
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.gating.own import own_rules
@@ -41,7 +42,8 @@ def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
     if not rules and not settings.regressions:
         raise SettingsError("The gate has no thresholds. Give one such as --min-accuracy 0.9, or set it under [gate].")
     saved = [load_failures(run) for run in settings.regressions or ()]
-    with open_study("gate", model, data, settings, bounds="mild", baseline=settings.baseline) as study:
+    with open_study("gate", model, data, settings, bounds="mild", baseline=settings.baseline) as opened:
+        study, narrowed = on_audit(opened, rules)
         study.protect([run.folder for run in saved], [runs.JUNIT, runs.SUMMARY])
         validity.require_answerable(study, rules)
         baseline = (
@@ -49,7 +51,7 @@ def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
         )
         subjects = [study.subject, *([baseline] if baseline else [])]
         evidence = Evidence(study, baseline)
-        evidence.caveats += [*validity.data_caveats(evidence), *validity.model_caveats(subjects)]
+        evidence.caveats += [*narrowed, *validity.data_caveats(evidence), *validity.model_caveats(subjects)]
         findings = [finding for subject in subjects for finding in examine(study, subject, evidence.outcomes)]
         validity.require_sound_baseline(evidence, findings, rules)
         checks = [_check(evidence, *each) for each in limits]

@@ -168,8 +168,8 @@ def _label_count(study: Study[GateSettings]) -> int:
 
 
 def _picked_for_errors(study: Study[GateSettings]) -> bool:
-    """Saved failures and selections are answered wrongly by design."""
-    return study.data.final_labels or study.data.audit is not None
+    """Saved failures and ranked picks are answered wrongly by design."""
+    return study.data.final_labels or (study.data.audit is not None and not study.data.audit.all())
 
 
 def _faults(evidence: Evidence, subject: Subject, findings: Sequence[Finding]) -> Iterator[Fault]:

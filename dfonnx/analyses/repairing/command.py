@@ -46,7 +46,9 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
     if not settings.to:
         raise SettingsError("Name the model to write with -o OUT.onnx.")
     saved, target = [load_failures(run) for run in settings.failures or ()], Path(settings.to)
-    with open_study("repair", model, data, settings) as study:
+    with open_study("repair", model, data, settings) as opened:
+        # It trains on all of a selection's picks, so what it holds out cannot be the audit alone.
+        study = replace(opened, labels=opened.labels and replace(opened.labels, audit=None))
         subject, source = study.subject, study.subject.require_graph("repair").model
         study.protect([run.folder for run in saved])
         check_target(target, source, [*study.data.files, *(file for run in saved for file in run.folder.rglob("*"))])

@@ -155,7 +155,7 @@ def _risky(lab: Laboratory, plan: Plan) -> list[Weight]:
 def _quality(study: Study[RequantizeSettings], subject: Subject, seen: outcomes.Outcomes) -> Quality:
     assert seen.comparison
     model, task = subject.require_graph("requantize").model, study.task
-    known = study.labels.known[seen.index] if study.labels else None
+    known = study.labels.counted[seen.index] if study.labels else None
     values = {name: task.metrics[name].compute(views[0][known]) for name, views in seen.candidate.measured.items()}
     inputs = subject.feed.sample_inputs()
     return Quality(

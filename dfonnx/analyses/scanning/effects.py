@@ -51,7 +51,7 @@ class JudgedMutants:
             name: Measurement(metric, np.concatenate([metric.update(each, labels.values) for each in mutated]))
             for name, metric in task.metrics.items()
         }
-        return cls(flipped, np.tile(labels.known, len(mutated)), measured)
+        return cls(flipped, np.tile(labels.counted, len(mutated)), measured)
 
     def effects(self, rows: np.ndarray, *, measure: bool = True) -> Effects:
         if not measure:

@@ -16,9 +16,10 @@ from dfonnx.analyses.common.profile import Profile, Traces, is_profile
 from dfonnx.analyses.common.portraits import PICTURES, portraits
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.covering.command import require
-from dfonnx.analyses.selection import handover, own, second_opinion
+from dfonnx.analyses.selection import exporting, handover, own, returning, second_opinion
 from dfonnx.analyses.selection.diverse import diversify
 from dfonnx.analyses.selection.ranking import Ranking
+from dfonnx.analyses.selection.suspects import find_suspects
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.mutations import keyed
 from dfonnx.protocols import Selector
@@ -31,12 +32,12 @@ from dfonnx.tasks.predictions import Predictions
 
 
 def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult:
-    with open_study("select", model, data, settings) as study:
+    with open_study("select", model, data, settings) as opened:
+        study = returning.with_earlier_audit(opened)
         study.protect(map(Path, settings.exclude or ()), [runs.SELECTED])
         if settings.copy_to:
             handover.check_copy_target(Path(settings.copy_to), study.data)
-        if settings.export:  # refuse now what the task cannot write
-            study.protect([], list(study.task.export(settings.export, [], np.zeros(0), study.names)))
+        exporting.check(study)
         excluded, profile = _earlier_picks(study), Profile(study)
         ranking, method = _rank(profile)
         traces = _judged_together(study, ranking.traces)
@@ -45,11 +46,7 @@ def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult
         chosen, audited = _spend(study, ranking, order)
         selected = _describe(study, ranking, chosen, audited)
         study.recorder.attach(runs.SELECTED, handover.table(selected, study.data, bool(study.names)))
-        if settings.export:
-            answers = traces.answers[np.concatenate([chosen, audited])]
-            study.recorder.attachments |= study.task.export(
-                settings.export, [each.id for each in selected], answers, study.names
-            )
+        exporting.attach(study, selected, traces.answers[np.concatenate([chosen, audited])])
         if settings.copy_to:
             handover.copy_images(selected, study.data, Path(settings.copy_to))
         wrong = np.zeros(len(traces.index), bool) if traces.errors is None else traces.errors > 0
@@ -58,9 +55,11 @@ def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult
             SelectResult,
             method=ranking.method or method,
             selected=selected,
-            evaluation=_evaluate(study, traces, wrong, order, np.concatenate([chosen, audited])),
+            evaluation=_evaluate(study, traces, wrong, order[~np.isin(order, audited)], chosen),
             pool_accuracy=_pool_accuracy(study, traces, wrong, audited),
             safe_operators=ranking.safe_operators,
+            ranked_accuracy=returning.ranked_accuracy(study, traces, wrong),
+            suspects=find_suspects(study, traces),
         )
 
 
@@ -171,8 +170,9 @@ def _evaluate(
     types = study.task.count_fault_types(truth[faults], traces.answers[faults])
     apfd = float(1 - ranks.mean() / len(order) + 0.5 / len(order)) if len(ranks) else None
     assert traces.errors is not None
-    mistakes = float(traces.errors[picked].mean()), float(traces.errors[known].mean())
-    return Evaluation(len(faults) / len(picked), types, apfd, len(faults), float(wrong[known].mean()), *mistakes)
+    pool = study.labels.counted[traces.index]
+    mistakes = float(traces.errors[picked].mean()), float(traces.errors[pool].mean())
+    return Evaluation(len(faults) / len(picked), types, apfd, len(faults), float(wrong[pool].mean()), *mistakes)
 
 
 def _pool_accuracy(study: Study[SelectSettings], traces: Traces, wrong: np.ndarray, audited: np.ndarray) -> Rate | None:

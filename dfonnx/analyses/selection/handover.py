@@ -50,7 +50,7 @@ def copy_images(selected: Sequence[Selected], data: Dataset, folder: Path) -> No
     """Files keep their paths, so that the filled-in table labels the copies as it does the pool."""
     targets: dict[Path, int] = {}
     for entry in selected:
-        target = folder / _name(data, entry.index)
+        target = folder / copy_name(data, entry.index)
         other = targets.setdefault(target, entry.index)
         if data.id(other) != data.id(entry.index):
             raise SettingsError(
@@ -71,7 +71,7 @@ def _source(data: Dataset, index: int) -> Source:
     return source
 
 
-def _name(data: Dataset, index: int) -> str:
+def copy_name(data: Dataset, index: int) -> str:
     if data.ids:
         return "/".join(part.replace(":", "") for part in re.split(r"[/\\]", data.id(index)) if part not in ("", ".."))
     source = _source(data, index)

@@ -59,7 +59,7 @@ def _in_mask_folders(root: Path, ids: Sequence[str]) -> set[str]:
         files = folders[folder]
         partners = [photos[stem] for stem in map(_photo_stem, files) if stem in photos]
         if for_photos and folder in named:
-            are_masks = _look_like_masks(root, files)
+            are_masks = look_like_masks(root, files)
         else:
             are_masks = bool(partners) and _are_masks_of(root, files, partners)
         if are_masks:
@@ -83,10 +83,10 @@ def _photo_stem(id: str) -> str:
 
 
 def _are_masks_of(root: Path, files: list[str], photos: list[str]) -> bool:
-    return _look_like_masks(root, files) and not _look_like_masks(root, photos)
+    return look_like_masks(root, files) and not look_like_masks(root, photos)
 
 
-def _look_like_masks(root: Path, ids: list[str]) -> bool:
+def look_like_masks(root: Path, ids: list[str]) -> bool:
     sample = ids[:: -(-len(ids) // _LOOKED_AT)]
     return 2 * sum(_looks_like_mask(root / id) for id in sample) > len(sample)
 

@@ -9,6 +9,8 @@ import re
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
+
 from dfonnx.data.annotations import Annotations, Box, as_objects
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.pairing import pair_by_name, report_missing, set_labels
@@ -16,29 +18,31 @@ from dfonnx.data.names import tidy
 from dfonnx.errors import DataError, some
 from dfonnx.files import read_text
 
+AUDIT = "dfonnx_audit"  # in the images that select exports
 Entry = dict[str, Any]
 
 
 def read_coco(path: Path, *, labelled: bool) -> Dataset:
     """The images that the file lists, sorted by name."""
-    content = _load(path)
+    content = read_json(path)
+    if not is_coco(content):
+        raise DataError(
+            f"{path} is no COCO file that lists images. Give one with images, annotations and categories. "
+            f"For a labelling tool's export, give the images as DATA, with --labels {path}."
+        )
     images = _by_id(path, content, "images", "file_name")
     names = [tidy(image["file_name"]) for image in images.values()]
     folder, found = _find_images(path, names)
     ids = sorted(set(found.values()), key=lambda id: id.split("/"))
     dataset = Dataset(str(path), [folder / id for id in ids], ids)
     if labelled and "annotations" in content:
-        _attach(dataset, path, content)
+        attach(dataset, path, content)
     else:
         report_missing(dataset, path, [name for name in names if name not in found])
     return dataset
 
 
-def attach(dataset: Dataset, path: Path) -> None:
-    _attach(dataset, path, _load(path))
-
-
-def _attach(dataset: Dataset, path: Path, content: Entry) -> None:
+def attach(dataset: Dataset, path: Path, content: Entry) -> None:
     images = _by_id(path, content, "images", "file_name")
     categories = _by_id(path, content, "categories", "name")
     order = sorted(categories, key=lambda id: (len(id), id))  # by value, where the ids are numbers
@@ -53,19 +57,25 @@ def _attach(dataset: Dataset, path: Path, content: Entry) -> None:
     objects = [as_objects(boxes[id], _size(image)) for id, image in images.items()]
     places = pair_by_name(dataset, path, [image["file_name"] for image in images.values()])
     names = [categories[id]["name"] for id in order]
+    if any(AUDIT in image for image in images.values()):
+        audit = [image.get(AUDIT) is True for image in images.values()]
+        dataset.audit = np.array([at is not None and audit[at] for at in places])
+    if content["annotations"] and all(entry.get("score", 1) != 1 for entry in content["annotations"]):
+        dataset.warn(f"Every box in {path} has a score, as a model's predictions do. Check that they are labels.")
     set_labels(dataset, path, Annotations([None if at is None else objects[at] for at in places], names))
 
 
-def _load(path: Path) -> Entry:
+def read_json(path: Path) -> Any:
     try:
-        content = json.loads(read_text(path))
+        return json.loads(read_text(path))
     except json.JSONDecodeError as cause:
         raise DataError(f"{path}: line {cause.lineno} is not valid JSON ({cause.msg}). Mend the file.") from None
     except (ValueError, RecursionError):
-        content = None
-    if not isinstance(content, dict) or not content.get("images"):
-        raise DataError(f"{path} is no COCO file that lists images. Give one with images, annotations and categories.")
-    return content
+        return None
+
+
+def is_coco(content: Any) -> bool:
+    return isinstance(content, dict) and bool(content.get("images"))
 
 
 def _entries(path: Path, content: Entry, title: str) -> list[Entry]:

@@ -1,4 +1,4 @@
-"""A model's boxes as COCO or YOLO labels, for correcting in a labelling tool."""
+"""A model's boxes as COCO or YOLO labels or as Label Studio's tasks, for correcting in a labelling tool."""
 
 from __future__ import annotations
 
@@ -9,14 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from dfonnx.data.formats import label_studio_tasks
 from dfonnx.data.formats.beside import stem_of
+from dfonnx.data.formats.coco import AUDIT
 from dfonnx.data.known_classes import GAP, is_gap
+from dfonnx.data.picks import PICKS, Pick, picks_table
 from dfonnx.errors import DataError
 
 
 @dataclass(frozen=True, eq=False)
 class Exported:
-    id: str
+    pick: Pick
     width: int
     height: int
     boxes: np.ndarray  # left, top, right, bottom, in pixels
@@ -25,7 +28,7 @@ class Exported:
 
 
 def export_boxes(kind: str, images: list[Exported], names: list[str]) -> dict[str, bytes]:
-    """The files of `kind`, coco or yolo, by their path in a run folder. A class with no name gets its number."""
+    """The files of `kind`, by their path in a run folder. A class with no name gets its number."""
     used = {int(index) for image in images for index in image.classes}
     filled = [*names, *map(str, range(len(names), max(used, default=-1) + 1))]
     filled = [str(index) if is_gap(name) and index in used else name for index, name in enumerate(filled)]
@@ -37,7 +40,8 @@ def _coco(images: list[Exported], names: list[str]) -> dict[str, bytes]:
     entries = []
     annotations: list[dict[str, Any]] = []
     for image_id, image in enumerate(images, 1):
-        entries.append({"id": image_id, "file_name": image.id, "width": int(image.width), "height": int(image.height)})
+        size = {"width": int(image.width), "height": int(image.height)}
+        entries.append({"id": image_id, "file_name": image.pick.file, **size, AUDIT: image.pick.audit})
         for box, score, index in zip(image.boxes, image.scores, image.classes, strict=True):
             left, top, right, bottom = map(float, box)
             bbox = [round(value, 4) for value in (left, top, right - left, bottom - top)]
@@ -59,12 +63,15 @@ def _coco(images: list[Exported], names: list[str]) -> dict[str, bytes]:
 
 def _yolo(images: list[Exported], names: list[str]) -> dict[str, bytes]:
     files = {"labels/classes.txt": "".join(f"{name or GAP}\n" for name in names).encode(errors="replace")}
+    files[f"labels/{PICKS}"] = picks_table([image.pick for image in images])
     for image in images:
         # An id may be any path, and must not lead out of the run folder.
-        parts = [part for part in PurePosixPath(stem_of(image.id)).parts if part.strip("/") not in ("", "..")]
+        parts = [part for part in PurePosixPath(stem_of(image.pick.file)).parts if part.strip("/") not in ("", "..")]
         path = f"labels/{'/'.join(parts)}.txt"
         if path in files:
-            raise DataError(f"{image.id} needs the label file {path}, which is taken. Rename it, or use --export coco.")
+            raise DataError(
+                f"{image.pick.file} needs the label file {path}, which is taken. Rename it, or use --export coco."
+            )
         lines = [_yolo_line(image, box, int(index)) for box, index in zip(image.boxes, image.classes, strict=True)]
         files[path] = "".join(lines).encode()
     return files
@@ -75,4 +82,17 @@ def _yolo_line(image: Exported, box: np.ndarray, index: int) -> str:
     return f"{index} {(left + right) / 2:.8f} {(top + bottom) / 2:.8f} {right - left:.8f} {bottom - top:.8f}\n"
 
 
-_WRITERS = {"coco": _coco, "yolo": _yolo}
+def _label_studio(images: list[Exported], names: list[str]) -> dict[str, bytes]:
+    titles = label_studio_tasks.titles(names, len(names))
+    results = (
+        [
+            label_studio_tasks.box(box, titles[index], score, image.width, image.height)
+            for box, score, index in zip(image.boxes, image.scores, image.classes, strict=True)
+        ]
+        for image in images
+    )
+    offered = [title for title, name in zip(titles, names, strict=True) if not is_gap(name)]
+    return label_studio_tasks.boxes([image.pick for image in images], results, offered)
+
+
+_WRITERS = {"coco": _coco, "yolo": _yolo, label_studio_tasks.FORM: _label_studio}

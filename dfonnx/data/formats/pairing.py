@@ -22,7 +22,12 @@ def count_partners(dataset: Dataset, files: Sequence[str]) -> int:
 
 def pair_by_name(dataset: Dataset, source: Path, names: Sequence[str]) -> list[int | None]:
     """For each image, its place in `names`. Names with no image are added to `dataset.missing`."""
-    return _by_image(dataset, source, names, match_files(_ids(dataset), names, source))
+    return _by_image(dataset, source, names, match_images(dataset, source, names))
+
+
+def match_images(dataset: Dataset, source: Path, names: Sequence[str]) -> list[int | None]:
+    """Each name's image. The copy of an array's row is named after its number."""
+    return match_files(_ids(dataset), names if dataset.ids else [stem_of(name) for name in names], source)
 
 
 def pair_by_stem(dataset: Dataset, folder: Path, files: Sequence[str], *, endings: bool = False) -> list[Path | None]:
@@ -46,6 +51,8 @@ def pair_by_stem(dataset: Dataset, folder: Path, files: Sequence[str], *, ending
 def set_labels(dataset: Dataset, source: Path, annotations: Annotations) -> None:
     dataset.labels, dataset.label_source, dataset.folders = annotations, str(source), []
     dataset.files.append(source)
+    if dataset.audit is not None:  # a selection is meant to leave most images out
+        return
     for kind, labels in (("boxes", annotations.objects), ("masks", annotations.masks)):
         if bare := [dataset.id(index) for index, label in enumerate(labels or ()) if label is None]:
             dataset.warn(f"{source} has no {kind} for {len(bare):,} images, which are unlabelled: {some(bare)}.")

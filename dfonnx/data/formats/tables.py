@@ -50,11 +50,17 @@ class Table:
 
 
 def read_table(path: Path, *, labelled: bool = True) -> Table:
-    titles, body = _header_and_body(read_rows(path))
+    return table_of(path, read_rows(path), labelled=labelled)
+
+
+def table_of(path: Path, rows: list[list[str]], *, labelled: bool = True) -> Table:
+    titles, body = _header_and_body(rows)
     if not body:
         raise DataError(f"{path} has no rows below its header. Add one for each image.")
     header = _words(titles)
     label = _column(path, header, LABEL_HEADERS)
+    if labelled and (label is None or header[label] == "tags"):
+        label = _field_column(path, titles, label)
     key_columns = _key_columns(path, header, body, label)
     columns = [label] if label is not None else _other_columns(header, body, key_columns)
     columns = columns if labelled else []
@@ -146,6 +152,19 @@ def _key_columns(path: Path, header: list[str], body: list[list[str]], label: in
     likely = [at for at in (*titled, *with_names, *worded, *ids) if at not in (label, *masks, *flags)]
     urls = [at for at in range(width) if is_image_name(body[0][at])]
     return list(dict.fromkeys(likely)) or urls[:1] or ([0] if width > 1 else [])
+
+
+def _field_column(path: Path, titles: list[str], otherwise: int | None) -> int | None:
+    """FiftyOne's titles are paths such as ground_truth.label. Beside those, its tags are no classes."""
+    fields = {
+        at: title.lower().partition(".")[0] for at, title in enumerate(titles) if title.lower().endswith(".label")
+    }
+    likely = [at for at, name in fields.items() if name == "ground_truth"]
+    likely = likely or [at for at, name in fields.items() if not name.startswith("pred")]
+    if fields and len(likely) != 1:
+        found = some(titles[at] for at in fields)
+        raise DataError(f"{path} has {found}, so it is unclear where the labels are. Name their column label.")
+    return likely[0] if fields else otherwise
 
 
 def _other_columns(header: list[str], body: list[list[str]], key_columns: list[int]) -> list[int]:

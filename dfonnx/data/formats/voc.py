@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from xml.parsers import expat
 
 from dfonnx.data.annotations import Annotations, Box, Objects, as_objects
 from dfonnx.data.cells import as_number
@@ -14,23 +13,11 @@ from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import masks
 from dfonnx.data.formats.folders import list_files, read_folder
 from dfonnx.data.formats.pairing import pair_by_stem, set_labels
+from dfonnx.data.formats.xml_files import Element, parse
 from dfonnx.errors import DataError
-from dfonnx.files import read_text
 
 _BOXES, _MASKS = "Annotations", "SegmentationClass"
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
-
-
-@dataclass
-class _Element:
-    tag: str
-    line: int
-    text: str = ""
-    children: list[_Element] = field(default_factory=list)
-
-    def child(self, tag: str) -> _Element:
-        """The direct child, or an empty stand-in. An object's parts have names and boxes too, one level down."""
-        return next((child for child in self.children if child.tag == tag), _Element(tag, self.line))
 
 
 def photo_folder(root: Path) -> Path | None:
@@ -38,6 +25,11 @@ def photo_folder(root: Path) -> Path | None:
     if not any((root / _BOXES).glob("*.xml")) and not (root / _MASKS).is_dir():
         return None
     return next(filter(Path.is_dir, (root / name for name in ("JPEGImages", "images", "Images"))), None)
+
+
+def is_export(root: Path) -> bool:
+    """Whether it is a VOC folder as CVAT exports one, which may lack the photos."""
+    return (root / "labelmap.txt").is_file() and any((root / _BOXES).rglob("*.xml"))
 
 
 def read_voc(root: Path, photos: Path, *, labelled: bool) -> Dataset:
@@ -76,7 +68,7 @@ def _read_boxes(dataset: Dataset, folder: Path, files: Sequence[str]) -> Annotat
 
 
 def _read_objects(path: Path, indices: dict[str, int]) -> Objects:
-    root = _parse(path)
+    root = parse(path)
     if root.tag != "annotation":
         raise DataError(f"{path}: line {root.line} has <{root.tag}>, not VOC's <annotation>. Export it as Pascal VOC.")
     boxes = [_box(path, element, indices) for element in root.children if element.tag == "object"]
@@ -84,7 +76,7 @@ def _read_objects(path: Path, indices: dict[str, int]) -> Objects:
     return as_objects(boxes, (width, height) if min(width, height) > 0 else None)
 
 
-def _box(path: Path, element: _Element, indices: dict[str, int]) -> Box:
+def _box(path: Path, element: Element, indices: dict[str, int]) -> Box:
     name, difficult, bndbox = element.child("name").text, element.child("difficult"), element.child("bndbox")
     if not name:
         raise DataError(f"{path}: line {element.line} has an object with no <name>. Give it one.")
@@ -98,38 +90,8 @@ def _box(path: Path, element: _Element, indices: dict[str, int]) -> Box:
     return Box((left, top, right, bottom), index, difficult=_FLAGS[difficult.text.lower()])
 
 
-def _number(path: Path, element: _Element) -> float:
+def _number(path: Path, element: Element) -> float:
     number = as_number(element.text)
     if number is None or not math.isfinite(number):
         raise DataError(f"{path}: line {element.line} has no number for <{element.tag}>. Mend the object's <bndbox>.")
     return number
-
-
-def _parse(path: Path) -> _Element:
-    parser = expat.ParserCreate()
-    stack = [_Element("", 0)]
-
-    def start(tag: str, attributes: dict[str, str]) -> None:
-        element = _Element(tag, parser.CurrentLineNumber)
-        stack[-1].children.append(element)
-        stack.append(element)
-
-    def add_text(text: str) -> None:
-        stack[-1].text += text
-
-    def end(tag: str) -> None:
-        element = stack.pop()
-        element.text = element.text.strip()
-
-    def refuse_doctype(*declaration: object) -> None:
-        # Its entities could read other files, or expand without end.
-        raise DataError(f"{path}: line {parser.CurrentLineNumber} has a DOCTYPE, which is not read. Remove it.")
-
-    parser.StartElementHandler, parser.EndElementHandler = start, end
-    parser.CharacterDataHandler, parser.StartDoctypeDeclHandler = add_text, refuse_doctype
-    try:
-        parser.Parse(read_text(path), True)
-    except expat.ExpatError as cause:
-        reason = expat.ErrorString(cause.code)
-        raise DataError(f"{path}: line {cause.lineno} is not valid XML ({reason}). Mend the file.") from None
-    return stack[0].children[0]

@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
+
 from dfonnx.data.annotations import Annotations, Box, Objects, as_objects
 from dfonnx.data.cells import as_number, clean
+from dfonnx.data.codecs import is_image_name
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.folders import list_files
-from dfonnx.data.formats.pairing import pair_by_stem, set_labels
+from dfonnx.data.formats.pairing import match_images, pair_by_stem, set_labels
 from dfonnx.errors import DataError
 from dfonnx.files import read_text
 
@@ -41,19 +44,44 @@ def label_files(dataset: Dataset, folder: Path) -> list[str]:
         stem = PurePosixPath(file).stem
         if stem in stems or stem.lower().partition(".")[0] not in _NOT_LABELS:
             files.append(file)
-    return files
+    lists = {path.name for path in _image_lists(folder)}
+    return [file for file in files if file not in lists]
 
 
-def attach(dataset: Dataset, folder: Path, files: Sequence[str]) -> None:
-    attach_files(dataset, folder, pair_by_stem(dataset, folder, files), _classes_near(folder))
+def attach(dataset: Dataset, folder: Path, files: Sequence[str], picked: np.ndarray | None = None) -> None:
+    """`picked` are the images that were handed out for labelling, if that is known."""
+    paths = pair_by_stem(dataset, folder, files)
+    is_selection = picked is not None and picked[[path is not None for path in paths]].all()
+    seen = picked if is_selection else _exported(dataset, folder)
+    attach_files(dataset, folder, paths, _classes_near(folder), seen)
 
 
-def attach_files(dataset: Dataset, source: Path, files: Sequence[Path | None], classes: Classes) -> None:
-    """An image without a file has no objects."""
-    objects = [_read_objects(file, classes) if file else as_objects([], UNIT_SIZE) for file in files]
+def _image_lists(folder: Path) -> list[Path]:
+    """CVAT lists the images of a task beside its obj.data or data.yaml."""
+    if not any((folder / name).is_file() for name in ("obj.data", "data.yaml")):
+        return []
+    texts = sorted(filter(Path.is_file, folder.glob("[!.]*.txt")))
+    return [path for path in texts if is_image_name(read_text(path).strip().partition("\n")[0].strip())]
+
+
+def _exported(dataset: Dataset, folder: Path) -> np.ndarray | None:
+    """The images that a labelling tool's export lists. Label Studio's, with notes.json, has a file for each instead."""
+    lists = _image_lists(folder)
+    if not lists and not any((place / "notes.json").is_file() for place in (folder, folder.parent)):
+        return None
+    names = [line.strip() for path in lists for line in read_text(path).split("\n")]
+    return np.isin(np.arange(len(dataset)), [at for at in match_images(dataset, folder, names) if at is not None])
+
+
+def attach_files(
+    dataset: Dataset, source: Path, files: Sequence[Path | None], classes: Classes, seen: np.ndarray | None = None
+) -> None:
+    """An image without a file has no objects, unless it is known that nobody has `seen` it."""
+    empty = [None if seen is not None and not seen[at] else as_objects([], UNIT_SIZE) for at in range(len(files))]
+    objects = [_read_objects(file, classes) if file else empty[at] for at, file in enumerate(files)]
     set_labels(dataset, source, Annotations(objects, classes.names))
     dataset.files += [classes.source] if classes.source else []
-    if 2 * (absent := files.count(None)) > len(files):
+    if seen is None and 2 * (absent := files.count(None)) > len(files):
         dataset.warn(f"{absent:,} of {len(files):,} images have no text file in {source}, so they count as empty.")
 
 

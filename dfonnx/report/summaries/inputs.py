@@ -16,16 +16,18 @@ def select(result: SelectResult) -> Summary:
         [f"The inputs were ranked by the {result.method} method."],
     )
     judged = result.evaluation
+    picks = "the ranked ones" if any(each.audit for each in result.selected) else "them"
+    others = "the audit's random picks" if result.ranked_accuracy and result.pool_accuracy else "all labelled inputs"
     if judged and judged.mistakes is not None and judged.pool_mistakes != judged.pool_error_rate:
         headline += (
-            f" The model makes {judged.mistakes:.1f} mistakes an image on them, "
-            f"against {judged.pool_mistakes:.1f} on all labelled inputs."
+            f" The model makes {judged.mistakes:.1f} mistakes an image on {picks}, "
+            f"against {judged.pool_mistakes:.1f} on {others}."
         )
         details.append("The labels played no part in the ranking.")
     elif judged:
         headline += (
-            f" The model gets {percent(judged.fault_detection_rate)} of them wrong, "
-            f"against {percent(judged.pool_error_rate)} of all labelled inputs."
+            f" The model gets {percent(judged.fault_detection_rate)} of {picks} wrong, "
+            f"against {percent(judged.pool_error_rate)} of {others}."
         )
         details.append(
             f"The picks hold {judged.faults:,} errors of {judged.fault_types} fault types. "
@@ -36,21 +38,34 @@ def select(result: SelectResult) -> Summary:
             f"{pool.count:,} random inputs put the pool's accuracy at {percent(pool.value)} "
             f"(95% interval {percent(pool.low)} to {percent(pool.high)})."
         )
+    if ranked := result.ranked_accuracy:
+        details.append(f"On the {ranked.count:,} ranked picks that have labels, accuracy is {percent(ranked.value)}.")
     rows = [(rank, each.id, each.predicted_name, each.reason) for rank, each in enumerate(result.selected, 1)]
     return Summary(
         headline,
         details,
-        [Table("Selected", ("Rank", "Input", "Predicted", "Why"), rows, 5, charted=True)],
+        [Table("Selected", ("Rank", "Input", "Predicted", "Why"), rows, 5, charted=True), *_suspects(result)],
         _labelling(result),
     )
 
 
+def _suspects(result: SelectResult) -> list[Table]:
+    rows = [(each.id, each.label_name, each.predicted_name, each.reason) for each in result.suspects]
+    return [Table("Labels to check", ("Input", "Label", "Predicted", "Why"), rows, 5)] if rows else []
+
+
 def _labelling(result: SelectResult) -> str:
+    again = "For a second round, give the corrected labels as --labels, and this run as --exclude."
+    if folder := result.settings.get("served_folder"):
+        return (
+            f"In Label Studio, add {folder} as local storage, with the folder above it as the document root. "
+            f"Paste in label_config.xml, and import tasks.json. {again}"
+        )
     if form := result.settings.get("export"):
         where = "annotations.json" if form == "coco" else "labels/"
-        return f"Correct the boxes in {where} in your labelling tool. For a second round, give this run as --exclude."
+        return f"Correct the boxes in {where} in your labelling tool. {again}"
     if result.settings.get("decoder"):
-        return "To start labelling from the model's boxes, run this again with --export coco or --export yolo."
+        return "To start labelling from the model's boxes, run this again with --export label-studio, coco or yolo."
     return (
         "Fill in the label column of selected.csv. For a second round, give it as --labels, and this run as --exclude."
     )

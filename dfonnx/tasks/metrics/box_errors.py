@@ -40,6 +40,18 @@ def box_errors(found: Boxes, expected: Boxes | Objects | None, threshold: float)
     return errors
 
 
+def surest_false_box(found: Boxes, expected: Objects, threshold: float) -> tuple[float, int, str] | None:
+    """Its score, its class and its type of error. A duplicate says nothing against the label, and is passed over."""
+    found, truth, matches = _matched(found, expected, threshold)
+    false = found[matches.false(0)]
+    all_overlaps = np.where(truth.crowd, 0.0, overlaps(false, truth))
+    errors = [
+        (score, label, _error_type(overlap, truth.classes == label)[0])
+        for score, label, overlap in zip(false.scores.tolist(), false.classes.tolist(), all_overlaps, strict=True)
+    ]
+    return max((error for error in errors if error[2] != "duplicate"), default=None)
+
+
 def _matched(found: Boxes, expected: Boxes | Objects | None, threshold: float) -> tuple[Boxes, Boxes, Matches]:
     found, truth = facing(found.above(threshold), expected)
     truth = truth.above(threshold)
