@@ -11,8 +11,8 @@ import numpy as np
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.failures import Saved, load_failures
 from dfonnx.analyses.common.opening import AnyModel, open_model, open_study
-from dfonnx.analyses.common.study import Study, protect
 from dfonnx.analyses.common.portraits import PICTURES, portraits
+from dfonnx.analyses.common.study import Study, protect
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.graph.model import Model
 from dfonnx.graph.signature import find_image, inputs_of, score_tensors

@@ -158,7 +158,9 @@ class Subject:
         image = self.feed.image
         return rebatch(proto, image.name, image.batch or 1) if self.graph and self.graph.rebatched else proto
 
-    def _rewritten(self, key: str | None, proto: onnx.ModelProto | None, taps: Sequence[Tap], blocked: bool, alone: bool = False) -> Variant:
+    def _rewritten(
+        self, key: str | None, proto: onnx.ModelProto | None, taps: Sequence[Tap], blocked: bool, alone: bool = False
+    ) -> Variant:
         proto = self.require_graph("rewriting").flat if proto is None else proto
         proto, names = expose(proto, taps, keep_tokens=True, alone=alone) if taps else (proto, [])
         outputs = tuple(MapOutput.of(name, tap) for name, tap in zip(names, taps, strict=True))

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
+from dfonnx.analyses.common.outcomes import likeness
 from dfonnx.analyses.common.profile import Profile
 from dfonnx.analyses.drifting.assessment import Assessment
 from dfonnx.analyses.drifting.opinions import gather_opinions
-from dfonnx.analyses.common.outcomes import likeness
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.gating.readings import Reading, Rule, fall, level, percent, points, worst

@@ -91,8 +91,8 @@ def fuzz(
         epsilon: For pgd: the radius, as a share of the pixel range. Default 0.1.
         baseline_options: The options that differ for the baseline, like [baseline] in dfonnx.toml. Keys:
             preset, scale, mean, std, bgr, fit, resize, pad_value, size, interpolation, channels, preprocess,
-            output, input, threshold, decoder, provider, session_option.
-        labels: A table of file and label, or an array of labels.
+            output, input, threshold, decoder, provider, session_option, tap_tensor.
+        labels: A table of file and label, an array, or a labelling tool's export.
         class_map: For boxes: a table from the labels' class names to the model's.
         unlabelled: Ignore the data's own labels and folder names.
         label_offset: Added to each label.
@@ -126,18 +126,18 @@ def fuzz(
         session_option: An ONNX Runtime session entry (a key with a dot), or an option of the provider. A
             dictionary by key.
         input: Fix an extra input to a number, a list or a .npy file. A dictionary by name.
-        task: What counts as a changed answer; inferred by default. One of: detection, segmentation, binary,
-            regression, multilabel, classification, tensor.
+        task: What counts as a changed answer; inferred by default. One of: embedding, detection, segmentation,
+            binary, regression, multilabel, classification, tensor.
         output: The output that holds the answer.
         threshold: The probability to cross, or one a class: default 0.5. For detection, the score that counts:
-            default 0.25.
+            default 0.25. For an embedding, the cosine under which it has changed: default 0.9.
         decoder: How a detector's outputs become boxes: yolo, yolov5, yolox, nanodet, detr, rows, boxes-scores,
             nms, or FILE.py:FUNCTION. Inferred by default.
         nms_iou: The overlap that suppresses a box. Default 0.65.
         tolerance: How far a regression (absolute) or a tensor (relative) may move.
         layers: Layers by index, range (2-5) or name pattern.
         tap: Take maps after the layer's own operations, or raw. One of: activation, conv. Default "activation".
-        tap_tensor: Also treat this tensor as a layer.
+        tap_tensor: Also treat the tensors of this name or pattern as layers.
         out: The folder to save the run in.
         device: Where the model runs. One of: auto, cpu, cuda. Default "auto".
         threads: Threads to use. Default: every core that the process may use.
