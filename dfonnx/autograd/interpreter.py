@@ -9,6 +9,7 @@ import onnx
 from onnx import numpy_helper
 from torch import Tensor
 
+from dfonnx.autograd.limits import kind_of, refusals
 from dfonnx.autograd.operators import OPERATORS, as_tensor
 from dfonnx.graph.model import all_nodes, subgraphs
 
@@ -32,20 +33,29 @@ class Interpreter:
         return nodes[::-1]
 
     def unsupported(self, wanted: Sequence[str]) -> list[str]:
-        nodes = [each for node in self.needed(wanted) for body in subgraphs(node) for each in all_nodes(body)]
-        return sorted({node.op_type for node in (*self.needed(wanted), *nodes)} - {*OPERATORS, "If", "Constant"})
+        """The operators, and the forms of operators, that `run` refuses for these tensors."""
+        nodes = self.needed(wanted)
+        bodies = [body for node in nodes for body in subgraphs(node)]
+        nodes += [inner for body in bodies for inner in all_nodes(body)]
+        read = {*wanted, *(name for node in nodes for name in node.input)}
+        read.update(value.name for body in bodies for value in body.output)
+        return sorted({refusal for node in nodes for refusal in refusals(node, read)})
 
     def run(self, inputs: Mapping[str, Tensor], wanted: Sequence[str]) -> list[Tensor]:
         if tuple(wanted) not in self._plans:
+            if missing := self.unsupported(wanted):
+                raise NotImplementedError(f"it uses {', '.join(missing)}")
             self._plans[tuple(wanted)] = [(node, self._attributes(node)) for node in self.needed(wanted)]
         values = {**inputs, **self.stored}
         for node, attributes in self._plans[tuple(wanted)]:
             operands = [values[name] if name else None for name in node.input]
+            while operands and operands[-1] is None:
+                operands.pop()
             if node.op_type == "If":
                 branch = attributes["then_branch" if operands[0] else "else_branch"]
                 results = branch.run(values, [value.name for value in branch.graph.output])
             else:
-                results = OPERATORS[node.op_type](attributes, *operands)
+                results = OPERATORS[kind_of(node)](attributes, *operands)
             values.update(zip(node.output, results if isinstance(results, list | tuple) else [results], strict=False))
         return [values[name] for name in wanted]
 

@@ -11,21 +11,24 @@ import torch
 from torch import Tensor
 
 from dfonnx.autograd.interpreter import Interpreter
+from dfonnx.autograd.limits import kind_of
 from dfonnx.autograd.operators import as_tensor
 from dfonnx.graph.editor import Editor
 from dfonnx.graph.edits import weights as stored
 from dfonnx.graph.taps import Tap
 
 # The inputs at which each operator takes weights.
-_WEIGHTS: dict[str, tuple[int, ...]] = {
-    "Conv": (1, 2),
-    "ConvTranspose": (1, 2),
-    "Gemm": (1, 2),
-    "FusedGemm": (1, 2),
-    "MatMul": (0, 1),
-    "Add": (0, 1),
+_PRODUCTS: dict[str, tuple[int, ...]] = {
+    **dict.fromkeys(("Conv", "ConvTranspose", "Gemm", "com.microsoft.FusedGemm", "com.microsoft.Attention"), (1, 2)),
+    **dict.fromkeys(("MatMul", "Einsum", "com.microsoft.FusedMatMul"), (0, 1)),
 }
-_WEIGHTS |= {"BatchNormalization": (1, 2), "InstanceNormalization": (1, 2), "LayerNormalization": (1, 2), "PRelu": (1,)}
+_WEIGHTS = _PRODUCTS | {
+    "Add": (0, 1),
+    **{f"{kind}Normalization": (1, 2) for kind in ("Batch", "Instance", "Layer", "Group", "RMS", "SimplifiedLayer")},
+    **{f"com.microsoft.Skip{kind}Normalization": (2, 3, 4) for kind in ("Layer", "SimplifiedLayer")},
+    **dict.fromkeys(("PRelu", "com.microsoft.BiasGelu", "com.microsoft.FastGelu"), (1,)),
+    "com.microsoft.MultiHeadAttention": (3,),
+}
 _MOVERS = {"Identity", "Reshape", "Transpose", "Cast", "Unsqueeze", "Squeeze", "Flatten"}
 
 
@@ -62,13 +65,14 @@ class Network:
         makers = {node.output[0]: node for node in graph.node}
         found, started = {}, False
         for node in self.interpreter.needed(self.answers):
-            started = started or node.op_type in ("Conv", "Gemm", "MatMul")
-            for name in [node.input[at] for at in _WEIGHTS.get(node.op_type, ()) if at < len(node.input) and started]:
+            started = started or kind_of(node) in _PRODUCTS
+            for name in [node.input[at] for at in _WEIGHTS.get(kind_of(node), ()) if at < len(node.input) and started]:
                 while name in makers and makers[name].op_type in _MOVERS:
                     name = makers[name].input[0]
                 tensor = self.interpreter.stored.get(name)
-                is_epsilon = node.op_type == "Add" and tensor is not None and tensor.numel() == 1
-                if name in writable and tensor is not None and tensor.is_floating_point() and not is_epsilon:
+                if name not in writable or tensor is None or not tensor.is_floating_point():
+                    continue
+                if node.op_type != "Add" or _is_bias(tensor):
                     found[name] = tensor
         return found
 
@@ -86,6 +90,11 @@ class Network:
         return (
             [*maps, torch.cat([result.reshape(count, -1) for result in results[len(taps) :]], 1)] if answers else maps
         )
+
+
+def _is_bias(added: Tensor) -> bool:
+    """A single number is an epsilon, and zeros among very negative numbers are an attention's mask."""
+    return added.numel() > 1 and not (added.max() == 0 and added.min() <= -100)
 
 
 def with_weights(original: onnx.ModelProto, weights: Mapping[str, Tensor]) -> onnx.ModelProto:

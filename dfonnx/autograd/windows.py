@@ -1,4 +1,4 @@
-"""ONNX's convolutions, pooling, padding and resizing, in PyTorch."""
+"""ONNX's convolutions, pooling and padding, in PyTorch."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -27,9 +28,9 @@ def _pads(attributes: Attributes, x: Tensor, kernel: Sequence[int]) -> tuple[lis
     return (small, large) if mode == "SAME_UPPER" else (large, small)
 
 
-def _padded(x: Tensor, before: Sequence[int], after: Sequence[int], mode: str = "constant", value: float = 0) -> Tensor:
+def _padded(x: Tensor, before: Sequence[int], after: Sequence[int], value: float = 0) -> Tensor:
     amounts = [amount for pair in reversed(list(zip(before, after, strict=True))) for amount in pair]
-    return functional.pad(x, amounts, mode, value) if any(amounts) else x
+    return functional.pad(x, amounts, value=value) if any(amounts) else x
 
 
 def conv(attributes: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -43,31 +44,59 @@ def conv(attributes: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None 
 
 
 def conv_transpose(attributes: Attributes, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    before, after = _pads(attributes, x, weight.shape[2:])
-    options = (attributes.get("strides", 1), 0, attributes.get("output_padding", 0), attributes.get("group", 1))
-    full = getattr(functional, f"conv_transpose{len(before)}d")(
-        x, weight, bias, *options, attributes.get("dilations", 1)
+    rank, mode = x.ndim - 2, attributes.get("auto_pad", "NOTSET")
+    strides, extras = attributes.get("strides", [1] * rank), attributes.get("output_padding", [0] * rank)
+    full = getattr(functional, f"conv_transpose{rank}d")(
+        x, weight, None, strides, 0, 0, attributes.get("group", 1), attributes.get("dilations", 1)
     )
-    return _padded(full, [-amount for amount in before], [-amount for amount in after])
+    sides = np.add(full.shape[2:], extras)
+    if "output_shape" in attributes:
+        sizes = np.array(attributes["output_shape"][-rank:])
+    elif mode.startswith("SAME"):
+        sizes = np.minimum(sides, np.multiply(x.shape[2:], strides))
+    else:
+        before, after = _pads(attributes, x, weight.shape[2:])
+        sizes = sides - before - after
+    if "output_shape" in attributes or mode.startswith("SAME"):
+        before = ((np.maximum(sides - sizes, 0) + (mode != "SAME_UPPER")) // 2).tolist()
+    result = _padded(full, [-amount for amount in before], (sizes + before - full.shape[2:]).tolist())
+    return result if bias is None else result + bias.reshape(-1, *[1] * rank)
+
+
+def _overhang(attributes: Attributes, x: Tensor, before: Sequence[int], after: Sequence[int]) -> list[int]:
+    """How far the last window of a pooling ends beyond the padding. It is negative where that ends sooner."""
+    kernel, amounts = attributes["kernel_shape"], []
+    strides, dilations = (attributes.get(name, [1] * len(kernel)) for name in ("strides", "dilations"))
+    for side, first, last, size, step, gap in zip(x.shape[2:], before, after, kernel, strides, dilations, strict=True):
+        room = first + side + last - ((size - 1) * gap + 1)
+        start = step * (math.ceil(room / step) if attributes.get("ceil_mode") else room // step)
+        if attributes.get("ceil_mode") and start >= first + side:  # a window may not start in the padding
+            start -= step
+        amounts.append(start - room)
+    return amounts
 
 
 def max_pool(attributes: Attributes, x: Tensor) -> Tensor:
     kernel = attributes["kernel_shape"]
-    x = _padded(x, *_pads(attributes, x, kernel), value=-math.inf)
-    options = (attributes.get("strides", 1), 0, attributes.get("dilations", 1), bool(attributes.get("ceil_mode")))
+    before, after = _pads(attributes, x, kernel)
+    x = _padded(x, before, np.add(after, _overhang(attributes, x, before, after)).tolist(), -math.inf)
+    options = (attributes.get("strides", 1), 0, attributes.get("dilations", 1))
     return getattr(functional, f"max_pool{len(kernel)}d")(x, kernel, *options)
 
 
 def average_pool(attributes: Attributes, x: Tensor) -> Tensor:
     kernel = attributes["kernel_shape"]
     before, after = _pads(attributes, x, kernel)
+    overhang = _overhang(attributes, x, before, after)
 
-    def pool(values: Tensor) -> Tensor:
-        options = (attributes.get("strides", 1), 0, bool(attributes.get("ceil_mode")))
-        return getattr(functional, f"avg_pool{len(kernel)}d")(_padded(values, before, after), kernel, *options)
+    def sums(values: Tensor, padding: float) -> Tensor:
+        # PyTorch's average pooling has no dilation, and a convolution has.
+        values = _padded(_padded(values, before, after, padding), [0] * len(kernel), overhang)
+        window = {name: attributes[name] for name in ("strides", "dilations") if name in attributes}
+        return conv(window | {"group": values.shape[1]}, values, values.new_ones(values.shape[1], 1, *kernel))
 
-    padding_counts = attributes.get("count_include_pad") or not any(before + after)
-    return pool(x) if padding_counts else pool(x) / pool(torch.ones_like(x[:1, :1]))
+    counts = sums(torch.ones_like(x[:1, :1]), attributes.get("count_include_pad", 0))
+    return sums(x, 0) / counts.clamp_min(1)
 
 
 def pad(attributes: Attributes, x: Tensor, pads: Any = None, value: Any = None, axes: Any = None) -> Tensor:
@@ -75,21 +104,11 @@ def pad(attributes: Attributes, x: Tensor, pads: Any = None, value: Any = None, 
     before, after, chosen = [0] * x.ndim, [0] * x.ndim, range(x.ndim) if axes is None else axes.tolist()
     for number, axis in enumerate(chosen):
         before[axis], after[axis] = amounts[number], amounts[number + len(chosen)]
-    mode = {"edge": "replicate", "wrap": "circular", "reflect": "reflect"}.get(attributes.get("mode", ""), "constant")
-    first = 0 if mode == "constant" else 2
-    return _padded(
-        x, before[first:], after[first:], mode, attributes.get("value", 0) if value is None else float(value)
-    )
-
-
-def resize(attributes: Attributes, x: Tensor, *operands: Tensor | None) -> Tensor:
-    last = [operand for operand in operands if operand is not None and operand.numel()][-1]
-    sizes = (
-        [int(side * scale) for side, scale in zip(x.shape, last.tolist(), strict=True)]
-        if last.is_floating_point()
-        else last.tolist()
-    )
-    if attributes.get("mode", "nearest") == "nearest":
-        return functional.interpolate(x, sizes[2:])
-    aligned = attributes.get("coordinate_transformation_mode") == "align_corners"
-    return functional.interpolate(x, sizes[2:], mode=f"bi{attributes['mode']}", align_corners=aligned)
+    if (mode := attributes.get("mode", "constant")) == "constant":
+        return _padded(x, before, after, attributes.get("value", 0) if value is None else float(value))
+    # By index, because PyTorch pads only the last axes in these modes, and those of an NHWC image are not last.
+    for axis, (first, last) in enumerate(zip(before, after, strict=True)):
+        if first or last:
+            kept = np.arange(max(0, -first), x.shape[axis] - max(0, -last))
+            x = x.index_select(axis, torch.from_numpy(np.pad(kept, (max(0, first), max(0, last)), mode)))
+    return x
