@@ -195,6 +195,7 @@ class RepairResult(Result):
     written: str | None
     maps: list[TargetedMap]
     checkpoints: list[Checkpoint]  # on a validation part of the held-out inputs
+    start: Accuracy | None = None  # the original model's, on that part
 
     @property
     def failed(self) -> bool:

@@ -210,7 +210,10 @@ class RepairSettings(Settings):
     consistency: float = option(1.0, v.number(0), "W", "The weight of the clean and mutant outputs' agreement.")
     epochs: int = option(6, _count, "N", "Passes over the training data.")
     learning_rate: float | None = option(
-        None, v.number(0, 1, strictly=True), "X", "The optimiser's step size. Default: found by a short trial."
+        None,
+        v.number(0, 1, strictly=True),
+        "X",
+        "One fixed step size for Adam. Default: steps that suit each filter, and are taken back if they do harm.",
     )
     holdout: float = option(0.15, v.number(0, 0.9, strictly=True), "X", "The share of the data kept from training.")
     max_accuracy_drop: float = option(0.01, _share, "X", "The clean accuracy that may be lost, absolute.")

@@ -61,14 +61,18 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
         trainer = Trainer(
             study, network, maps, _examples(study, training), _hard(study, saved, np.union1d(validation, test))
         )
-        best, checkpoints = _choose(study, trainer, validation)
+        # The original is measured first, so that the result's own accuracy is the original's.
+        start = _accuracy(study, subject, validation)
+        best, checkpoints = _choose(study, trainer, validation, start)
         if best is not None:
             save_model(best, source, target)
         repaired = subject if best is None else described_like(study, load_model(target))
-        before, after = _accuracies(study, repaired, test)
+        before = _accuracy(study, subject, test)
+        after = before if best is None else _accuracy(study, repaired, test)
         if after.clean < before.clean - settings.max_accuracy_drop or (best and after.mutated <= before.mutated):
             study.warn("On the other held-out half the gain or the limit does not hold. Check on more data.")
-        scores = zip(maps, _relative(study, subject, maps, test), _relative(study, repaired, maps, test), strict=True)
+        was = _relative(study, subject, maps, test)
+        scores = zip(maps, was, was if best is None else _relative(study, repaired, maps, test), strict=True)
         return conclude(
             study,
             RepairResult,
@@ -79,17 +83,18 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
             written=str(target) if best else None,
             maps=[TargetedMap(layer.name, layer.index, channel, old, new) for (layer, channel), old, new in scores],
             checkpoints=checkpoints,
+            start=start,
         )
 
 
 def _choose(
-    study: Study[RepairSettings], trainer: Trainer, validation: np.ndarray
+    study: Study[RepairSettings], trainer: Trainer, validation: np.ndarray, start: Accuracy
 ) -> tuple[onnx.ModelProto | None, list[Checkpoint]]:
     """The most robust checkpoint within the limit, if any beats the original, and the figures of all."""
     best, record, kept, checkpoints = None, 0.0, -1, list[Checkpoint]()
     source = study.subject.require_graph("repair").model
     for epoch, share, proto in trainer.checkpoints():
-        start, now = _accuracies(study, described_like(study, replace(source, proto=proto)), validation)
+        now = _accuracy(study, described_like(study, replace(source, proto=proto)), validation)
         allowed = start.clean - now.clean <= study.settings.max_accuracy_drop + 1e-12
         if allowed and now.mutated > max(start.mutated, record):
             best, record, kept = proto, now.mutated, len(checkpoints)
@@ -147,13 +152,9 @@ def _pixels(batch: Batch) -> _Read:
     return _Read(batch.indices, {name: model.pixels for name, model in batch.models.items()})
 
 
-def _accuracies(study: Study[RepairSettings], repaired: Subject, indices: np.ndarray) -> tuple[Accuracy, Accuracy]:
-    """Of the original, and of the repaired model."""
-    seen, metric = outcomes.measure(study, repaired, [study.space], indices), study.task.metrics["accuracy"]
-    before, after = (
-        [metric.compute(rows) or 0.0 for rows in seen.of(side).measured["accuracy"]] for side in (False, True)
-    )
-    return Accuracy(*before), Accuracy(*after)
+def _accuracy(study: Study[RepairSettings], subject: Subject, indices: np.ndarray) -> Accuracy:
+    seen = outcomes.measure(replace(study, subject=subject), None, [study.space], indices).candidate
+    return Accuracy(*(study.task.metrics["accuracy"].compute(rows) or 0.0 for rows in seen.measured["accuracy"]))
 
 
 def _relative(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import torch
 from torch import Tensor
 
 from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.repairing.stepping import FoundRate, GivenRate
 from dfonnx.autograd.network import Network, with_weights
 from dfonnx.errors import ModelError
 from dfonnx.graph.layers import Layer
@@ -21,8 +21,10 @@ from dfonnx.settings.commands import RepairSettings
 
 BATCH, BATCH_BYTES = 128, 256 << 20
 BLENDS = (0.8, 0.6, 0.4, 0.2)
-RATES = (3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5)
-TRIAL_STEPS = 20
+WARM_UP = 20
+FEWEST_WATCHED, MOST_WATCHED = 8, 256
+# The harm that training may do, in units of the task's loss: so much, and more for each unit of --max-accuracy-drop.
+HARM, HARM_PER_DROP = 0.05, 2.5
 # Against 1 for the mutants' labels, so that robustness is not bought with clean accuracy: the weight of the clean
 # inputs' labels, and of the original model's outputs for them.
 CLEAN_WEIGHT, ANCHOR_WEIGHT = 2.0, 2.0
@@ -57,9 +59,12 @@ class Trainer:
                 f"{study.subject.name} has no such weights in its main graph. Try --train all, or export it again."
             )
         self.batch = max(2, min(BATCH, len(data.index) // 8, BATCH_BYTES // study.subject.untouched.program.weight))
-        with torch.no_grad():
-            parts = np.array_split(data.pixels, math.ceil(len(data.pixels) / self.batch))
-            self.anchors = torch.cat([network(torch.from_numpy(part).float())[-1] for part in parts])
+        rows = np.arange(len(data.index))
+        self.anchors = self._outputs(rows)
+        # Harm shows only on images that are not trained on, and the held-out ones must stay unseen to judge the result.
+        count = min(max(FEWEST_WATCHED, len(rows) // 8), MOST_WATCHED, len(rows) // 2)
+        order = keyed.shuffled(self.settings.seed, "watched", rows)
+        self.watched, self.trained = map(np.sort, np.split(order, [0 if self.settings.learning_rate else count]))
         self.start = {name: weight.clone() for name, weight in self.weights.items()}
         for weight in self.weights.values():
             weight.requires_grad_()
@@ -69,56 +74,56 @@ class Trainer:
 
         After the last epoch come blends with the original weights, which win back clean accuracy (as in WiSE-FT).
         """
-        original = self.original
-        settings, steps = self.settings, math.ceil(len(self.data.index) / self.batch)
-        rate = self.study.recorder.resolved["learning_rate"] = settings.learning_rate or self._find_rate()
-        optimiser, total = torch.optim.Adam(self.weights.values(), rate), steps * settings.epochs
-        warm_up = min(TRIAL_STEPS, total / 10)
+        settings, weights = self.settings, list(self.weights.values())
+        steps = math.ceil(len(self.trained) / self.batch)
+        total = steps * settings.epochs
+        limit = HARM + HARM_PER_DROP * settings.max_accuracy_drop
+        stepper = (
+            GivenRate(weights, settings.learning_rate)
+            if settings.learning_rate
+            else FoundRate(weights, self._harm, limit, total)
+        )
         for epoch in range(settings.epochs):
-            for done, rows in enumerate(self._batches(epoch), epoch * steps):
-                optimiser.param_groups[0]["lr"] = (
-                    rate * min(1, (done + 1) / warm_up) * (1 + math.cos(math.pi * done / total)) / 2
-                )
-                self._step(optimiser, rows, epoch)
+            order = keyed.shuffled(settings.seed, f"epoch {epoch}", self.trained)
+            for done, rows in enumerate(np.array_split(order, steps), epoch * steps + 1):
+                share = min(1, done / min(WARM_UP, total / 10)) * (1 + math.cos(math.pi * (done - 1) / total)) / 2
+                if self._find_gradients(rows, epoch):
+                    stepper.step(share)
+                stepper.review(done, ends_epoch=done % steps == 0)
                 if settings.progress:
-                    settings.progress("Training", done + 1, total)
-            yield epoch + 1, 1.0, with_weights(original, self.weights)
+                    settings.progress("Training", done, total)
+            yield epoch + 1, 1.0, with_weights(self.original, self.weights)
         for share in BLENDS:
             blend = {name: self.start[name].lerp(weight, share) for name, weight in self.weights.items()}
-            yield settings.epochs, share, with_weights(original, blend)
+            yield settings.epochs, share, with_weights(self.original, blend)
 
-    def _find_rate(self) -> float:
-        """The largest rate at which a few steps lower the loss on other images. Folded batch norms need a small one."""
-        batches = list(itertools.islice(self._batches(-1), TRIAL_STEPS + 4))
-        probes, steps = batches[: max(1, len(batches) // 6)], batches[max(1, len(batches) // 6) :]
+    def _harm(self) -> float:
+        """At most how much worse the answers on the watched images have become.
 
-        def loss() -> float:
-            with torch.no_grad():
-                return sum(float(self._loss(rows, -1)) for rows in probes)
+        Outputs that have hardly moved are harmless, and so are those that fit the labels as well as they did.
+        With few images only the first can be shown, so training then stays near the original.
+        """
+        losses, labels = self.losses, torch.from_numpy(self.data.labels[self.watched])
+        before, after = self.anchors[self.watched], self._outputs(self.watched)
+        images = list(zip(before.split(1), after.split(1), labels.split(1), strict=True))
+        self.study.executor.passes += len(images)
+        drifts = [float(losses.consistency(old, new)) for old, new, _ in images]
+        rises = [float(losses.supervised(new, label) - losses.supervised(old, label)) for old, new, label in images]
+        return min(_upper_bound(drifts), _upper_bound(rises))
 
-        before = loss()
-        for rate in RATES:
-            optimiser = torch.optim.Adam(self.weights.values(), rate)
-            for rows in steps:
-                self._step(optimiser, rows, -1)
-            after = loss()
-            for name, weight in self.weights.items():
-                weight.data.copy_(self.start[name])
-            if after < before:
-                break
-        return rate
+    @torch.no_grad()
+    def _outputs(self, rows: np.ndarray) -> Tensor:
+        parts = np.array_split(rows, math.ceil(len(rows) / (2 * self.batch)))
+        return torch.cat([self.network(torch.from_numpy(self.data.pixels[part]).float())[-1] for part in parts])
 
-    def _batches(self, epoch: int) -> Iterator[np.ndarray]:
-        order = keyed.shuffled(self.settings.seed, f"epoch {epoch}", np.arange(len(self.data.index)))
-        yield from np.array_split(order, math.ceil(len(order) / self.batch))
-
-    def _step(self, optimiser: torch.optim.Optimizer, rows: np.ndarray, epoch: int) -> None:
-        optimiser.zero_grad()
+    def _find_gradients(self, rows: np.ndarray, epoch: int) -> bool:
+        """Leaves them on the weights, and says whether they are finite."""
+        for weight in self.weights.values():
+            weight.grad = None
         self._loss(rows, epoch).backward()
         for name, mask in self.masks.items():
             self.weights[name].grad.mul_(mask)
-        if torch.nn.utils.clip_grad_norm_(self.weights.values(), 5.0).isfinite():
-            optimiser.step()
+        return bool(torch.nn.utils.clip_grad_norm_(self.weights.values(), 5.0).isfinite())
 
     def _loss(self, rows: np.ndarray, epoch: int) -> Tensor:
         losses, settings, data, count = self.losses, self.settings, self.data, len(rows)
@@ -160,7 +165,16 @@ class Trainer:
         return masks
 
 
+def _upper_bound(values: Sequence[float]) -> float:
+    """Of their mean: two standard errors over it."""
+    return float(np.mean(values) + 2 * np.std(values) / math.sqrt(max(1, len(values) - 1)))
+
+
 def _instability(clean: Tensor, mutated: Tensor) -> Tensor:
-    """The `relative` score of each map on this batch. Shrinking a map's values does not lower it."""
+    """Like the `relative` score of each map on this batch. Shrinking a map's values does not lower it.
+
+    The variance is that of the clean and the mutated values together, which keeps the score under 4. Over the clean
+    variance alone, a map that only mutants wake scores millions, and training would give up everything else for it.
+    """
     axes = [0, *range(2, clean.ndim)]
-    return (clean - mutated).square().mean(axes) / (clean.var(axes) + 1e-6)
+    return (clean - mutated).square().mean(axes) / (torch.cat([clean, mutated]).var(axes) + 1e-6)

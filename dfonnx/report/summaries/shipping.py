@@ -237,7 +237,8 @@ def interval(check: Check) -> str:
 
 def repair(result: RepairResult) -> Summary:
     before, after = result.before, result.after
-    epochs = [(each.epoch, each.share, each.clean, each.mutated, "kept" * each.kept) for each in result.checkpoints]
+    epochs = [(0, 0.0, result.start.clean, result.start.mutated, "original")] if result.start else []
+    epochs += [(each.epoch, each.share, each.clean, each.mutated, "kept" * each.kept) for each in result.checkpoints]
     tables = [
         Table(
             "Checkpoints, on validation inputs",
@@ -256,7 +257,7 @@ def repair(result: RepairResult) -> Summary:
         headline = (
             "Repair did not help: no checkpoint gained on mutants within --max-accuracy-drop, so no model was written."
         )
-        return Summary(headline, (), tables, "Try more data, more --epochs or another --learning-rate.")
+        return Summary(headline, (), tables, "Try more data, more --epochs or a larger --max-accuracy-drop.")
     maps = [(m.layer_index, m.layer, m.channel, m.relative_before, m.relative_after) for m in result.maps]
     columns = ("Layer", "Name", "Channel", Column("Before", FIGURE), Column("After", FIGURE))
     return Summary(
