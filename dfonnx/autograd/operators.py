@@ -63,8 +63,9 @@ def _gemm(attributes: Attributes, a: Tensor, b: Tensor, c: Tensor | None = None)
 
 def _clip(attributes: Attributes, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     limits = [attributes.get(name) if given is None else given.item() for name, given in (("min", low), ("max", high))]
-    if None not in limits and limits[0] < limits[1] and x.is_floating_point():
-        return functional.hardtanh(x, *limits)  # its gradient costs far less than clamp's
+    least, most = limits
+    if least is not None and most is not None and least < most and x.is_floating_point():
+        return functional.hardtanh(x, least, most)  # its gradient costs far less than clamp's
     return x if limits == [None, None] else x.clamp(*limits)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -10,9 +11,10 @@ from torch import Tensor
 
 from dfonnx.autograd.windows import Attributes
 
-_ROUNDINGS = {
-    "round_prefer_floor": lambda places: np.ceil(places - 0.5),
-    "round_prefer_ceil": lambda places: np.floor(places + 0.5),
+_TIE = 1e-6  # a place this near to halfway counts as halfway
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "round_prefer_floor": lambda places: np.ceil(places - 0.5 - _TIE),
+    "round_prefer_ceil": lambda places: np.floor(places + 0.5 + _TIE),
     "floor": np.floor,
     "ceil": np.ceil,
 }
@@ -65,10 +67,8 @@ def _places(attributes: Attributes, side: int, size: int, scale: np.float32) -> 
         return (cells + 0.5) / scale
     if mode == "pytorch_half_pixel" and size == 1:
         return cells
-    if mode == "half_pixel_symmetric":  # ONNX Runtime sums this one in double precision
-        offset = np.float32(side / 2) * (1 - size / (scale * side))
-        return (offset + (cells.astype(float) + 0.5) / float(scale) - 0.5).astype(np.float32)
-    return (cells + 0.5) / scale - 0.5
+    offset = side / 2 * (1 - size / (scale * side)) if mode == "half_pixel_symmetric" else 0
+    return offset + (cells + 0.5) / scale - 0.5
 
 
 def _shares(attributes: Attributes, places: np.ndarray, side: int, scale: float) -> np.ndarray:
