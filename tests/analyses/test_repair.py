@@ -34,7 +34,7 @@ def test_badly_scaled_channels_are_repaired_and_no_checkpoint_is_ruined(model, f
     scaled = graphs.with_weight(model, "Conv", 0, lambda w: np.multiply(w.T, scales, out=w.T))
     scaled = graphs.with_weight(scaled, "Conv", 0, lambda bias: np.multiply(bias, scales, out=bias), position=2)
     scaled = graphs.with_weight(scaled, "Conv", 1, lambda w: np.divide(w, scales[:, None, None], out=w))
-    result = dfonnx.repair(scaled, fashion, to="new.onnx", epochs=2, holdout=0.4)
+    result = dfonnx.repair(scaled, fashion, to="new.onnx", epochs=2, holdout=0.4, threads=1)
     assert min(each.clean for each in result.checkpoints) > result.start.clean - 0.05
     assert max(each.mutated for each in result.checkpoints) > result.start.mutated + 0.02
 
@@ -67,13 +67,13 @@ def transformer(form):
     net, fused = graphs.Net(("N", 1, 28, 28), opset=23), {"domain": "com.microsoft"}
     patches = net.op("Conv", "x", net.random(16, 1, 7, 7, spread=0.1), strides=[7, 7])
     x = net.op("Transpose", net.op("Reshape", patches, [0, 16, 16]), perm=[0, 2, 1])
-    x = net.op("Add", x, net.random(1, 16, 16))
+    x = net.op("Add", x, net.random(1, 16, 16, spread=0.1))
     matrices = [net.random(16, width, spread=0.2) for width in (48, 16, 16, 10)]
     mask = net.const(np.where(np.eye(16), -1e4, 0).reshape(1, 1, 16, 16))
     if form == "fused":
-        mixed = net.op("Attention", x, matrices[0], net.random(48), "", "", mask, num_heads=2, **fused)
+        mixed = net.op("Attention", x, matrices[0], net.random(48, spread=0.05), "", "", mask, num_heads=2, **fused)
         x = net.op("SkipLayerNormalization", net.op("MatMul", mixed, matrices[1]), x, np.ones(16), **fused)
-        x = net.op("BiasGelu", net.op("MatMul", x, matrices[2]), net.random(16), **fused)
+        x = net.op("BiasGelu", net.op("MatMul", x, matrices[2]), net.random(16, spread=0.05), **fused)
     else:
         joined = net.op("Reshape", net.op("MatMul", x, matrices[0]), [0, 16, 3, 2, 8])
         q, k, v = (net.op("Gather", joined, number, axis=2) for number in range(3))
@@ -90,7 +90,7 @@ def transformer(form):
 def test_a_transformers_matrices_are_trained_and_its_mask_is_not(form, fashion):
     model, matrices, mask = transformer(form)
     onnx.save(model, "old.onnx")
-    result = dfonnx.repair("old.onnx", fashion, **OPTIONS)
+    result = dfonnx.repair("old.onnx", fashion, threads=1, **OPTIONS | {"epochs": 6})
     old, new = weights("old.onnx"), weights("new.onnx")
     assert result.after.clean > result.before.clean + 0.1
     assert all((old[name] != new[name]).mean() > 0.9 for name in matrices)
