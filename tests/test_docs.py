@@ -36,16 +36,20 @@ def project(model, fashion):
         folder = Path(f"test/{label}" if index < 200 else "pool" if index < 320 else f"train/{label}")
         folder.mkdir(parents=True, exist_ok=True)
         Image.fromarray(image[..., 0]).save(folder / f"{index}.png")
+    Path("dark").mkdir()
+    for index, image in enumerate(fashion[0][200:320]):
+        Image.fromarray(image[..., 0] // 4).save(f"dark/{index}.png")
 
 
-def test_the_walkthrough(project, run, fashion):
-    lines = "".join(blocks("walkthrough.md", "sh")).splitlines()
-    assert len(lines) > 8
+@pytest.mark.parametrize("page", ["walkthrough.md", "drift.md"])
+def test_a_guides_commands(project, run, fashion, page):
+    lines = [line for line in "".join(blocks(page, "sh")).splitlines() if not line.startswith("#")]
+    assert len(lines) > 5
     for line in lines:
         if "repair" in line and not importlib.util.find_spec("torch"):
             continue
         if "--labels" in line:
-            table = Path("runs/round-1/selected.csv")
+            table = Path(re.search(r"--labels (\S+)", line)[1])
             header, *rows = csv.reader(table.read_text().splitlines())
             with table.open("w", newline="") as file:
                 csv.writer(file).writerows([header, *([*row[:-1], fashion[1][int(row[1][:-4])]] for row in rows)])

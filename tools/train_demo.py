@@ -16,6 +16,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from experiments.requantizing import quantize
+
 EPOCHS, BATCH, DEMO_IMAGES = 4, 128, 1000
 
 
@@ -39,6 +41,14 @@ def network() -> nn.Sequential:
     model.add_module("flatten", nn.Flatten())
     model.add_module("classes", nn.Linear(before * 3 * 3, 10))
     return model
+
+
+def miscalibrate(assets: Path) -> None:
+    """An int8 copy with a common mistake: it is calibrated on levels from 0 to 255, where the model takes 0 to 1."""
+    with np.load(assets / "fashion_1000.npz") as file:
+        levels = file["images"][:100].transpose(0, 3, 1, 2).astype(np.float32)
+    source, target = (str(assets / name) for name in ("fashion_cnn.onnx", "fashion_cnn_int8.onnx"))
+    quantize(source, target, [{"image": levels}], per_channel=True, reduce_range=True)
 
 
 def main() -> None:
@@ -70,6 +80,7 @@ def main() -> None:
     )
     images, labels = read_split(args.source, "t10k")
     np.savez_compressed(args.assets / "fashion_1000.npz", images=images[:DEMO_IMAGES], labels=labels[:DEMO_IMAGES])
+    miscalibrate(args.assets)
 
 
 if __name__ == "__main__":

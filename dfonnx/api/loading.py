@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 from dfonnx import report, runs
@@ -10,7 +11,7 @@ from dfonnx.analyses import demonstration
 from dfonnx.errors import DataError
 from dfonnx.files import write_file
 from dfonnx.results.base import Result
-from dfonnx.results.preparation import DemoResult
+from dfonnx.results.preparation import DemoResult, parts_of
 from dfonnx.results.reviving import revive
 from dfonnx.settings.shared import PathLike
 
@@ -29,7 +30,7 @@ def render(run: PathLike) -> Result:
         PlatformError: The report cannot be written.
     """
     result = _load(run)
-    for each in [*result.parts, result] if isinstance(result, DemoResult) else [result]:
+    for each in [*parts_of(result), result]:
         assert each.folder
         for name, content in report.documents(each, each.folder, _siblings(each.folder, each.command)).items():
             write_file(each.folder / name, content)
@@ -43,8 +44,12 @@ def _siblings(folder: Path, command: str) -> list[str]:
         runs.load_run(above, "demo")
     except DataError:
         return []
-    parts = [name for name in demonstration.PARTS if (above / name / runs.RESULT).is_file()]
+    parts = _saved(above, (*demonstration.PARTS, *demonstration.MENDS))
     return parts if folder.resolve().name == command and command in parts else []
+
+
+def _saved(folder: Path, names: Sequence[str]) -> list[str]:
+    return [name for name in names if (folder / name / runs.RESULT).is_file()]
 
 
 def _load(run: PathLike) -> Result:
@@ -54,5 +59,7 @@ def _load(run: PathLike) -> Result:
     except ValueError as cause:
         raise DataError(f"{folder / runs.RESULT} is damaged: {cause}. Run the command again.") from None
     if isinstance(result, DemoResult):
-        result = dataclasses.replace(result, parts=[_load(folder / name) for name in demonstration.PARTS])
+        # The first release's demo mended nothing.
+        parts, mends = demonstration.PARTS, _saved(folder, demonstration.MENDS)
+        result.parts, result.mends = ([_load(folder / name) for name in names] for names in (parts, mends))
     return dataclasses.replace(result, folder=folder)

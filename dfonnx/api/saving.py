@@ -7,14 +7,14 @@ from pathlib import Path
 
 from dfonnx import report, runs
 from dfonnx.results.base import Result
-from dfonnx.results.preparation import DemoResult
+from dfonnx.results.preparation import parts_of
 
 
 def save(result: Result, out: Path | None, siblings: Sequence[str] = ()) -> None:
     """Write the run, if there is an `out`, and note in `result` what was written and where."""
     if out is None:
         return
-    parts = result.parts if isinstance(result, DemoResult) else []
+    parts = parts_of(result)
     for part in parts:
         save(part, out / part.command, [each.command for each in parts])
     folder = out / runs.PARTIAL if result.partial and runs.is_complete(out) else out

@@ -95,6 +95,22 @@ GLOSSARY = {
         Term("false", "Pixels wrongly given a class. A mask's errors count in thousandths of an image.", "^false$"),
         Term("checkpoint", "The model's weights at one point of a repair's training."),
     ),
+    "Drift": (
+        Term("reference", "Known images, such as the validation set, that new data is compared with."),
+        Term("drift", "A change in how the images look, beyond what their classes explain.", "drift|drifted"),
+        Term("p", "How often chance alone would give so large a difference.", "p(?= =)"),
+        Term("profile", "A small file of a reference's statistics, which stands in for its images."),
+        Term(
+            "realigning",
+            "Changing a layer's weights so that its maps have the same statistics on the data as on the reference.",
+            "realign(?:ing|ed|ment)",
+        ),
+        Term("second opinion", "Ranks first the images on which a realigned model doubts the model's answer."),
+        Term(
+            "standard deviations", "The unit of a map's shift: how much its mean varies among the reference's images."
+        ),
+        Term("gain", "The factor by which realigning multiplies a map.", "(?<=median )gain"),
+    ),
     "Coverage": (
         Term("nac", "Neuron coverage: the share of maps that some image activates strongly."),
         Term("tknc", "Top-k neuron coverage: the share of maps among their layer's three strongest on some image."),

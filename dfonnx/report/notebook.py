@@ -5,8 +5,9 @@ from __future__ import annotations
 from dfonnx.errors import printable
 from dfonnx.report.summaries.commands import summarise
 from dfonnx.report.templating import fill
-from dfonnx.report.view import overview, parts_of
+from dfonnx.report.view import overview
 from dfonnx.results.base import Result
+from dfonnx.results.preparation import parts_of
 from dfonnx.results.tables import tables_of
 
 ROWS = 5
@@ -32,7 +33,7 @@ def _contents(result: Result) -> str:
     if result.warnings:
         sentences.append(f"See .warnings ({len(result.warnings):,}).")
     if parts := parts_of(result):
-        sentences.append(f"See .parts: {', '.join(part.command for part in parts)}.")
+        sentences.append(f"See .parts and .mends: {', '.join(part.command for part in parts)}.")
     if sizes := [f"{name} ({len(table):,})" for name, table in tables_of(result).items() if table]:
         sentences.append(f"Tables for .rows(): {', '.join(sizes)}.")
     return " ".join(sentences)

@@ -14,7 +14,7 @@ from dfonnx.report.summaries.commands import summarise
 from dfonnx.report.summaries.parts import Table, finding_text
 from dfonnx.report.summaries.setup import opening
 from dfonnx.results.base import Result
-from dfonnx.results.preparation import DemoResult
+from dfonnx.results.preparation import parts_of
 
 PIPED_WIDTH = 160
 
@@ -27,7 +27,7 @@ def show(result: Result, *, stderr: bool = False) -> None:
     _say(console, opening(result))
     _say(console, "" if is_gate else summary.headline, "bold")
     _say(console, " ".join(summary.details))
-    for part in result.parts if isinstance(result, DemoResult) else ():
+    for part in parts_of(result):
         console.print()
         _say(console, f"{part.command}: {summarise(part).headline}")
     for table in summary.tables:

@@ -21,7 +21,7 @@ from dfonnx.report.summaries.commands import summarise
 from dfonnx.report.summaries.parts import Table, finding_text
 from dfonnx.report.summaries.setup import baseline_name, model_name, opening
 from dfonnx.results.base import Finding, Result, plain
-from dfonnx.results.preparation import DemoResult
+from dfonnx.results.preparation import parts_of
 from dfonnx.results.shipping import GateResult
 
 MOST_ROWS, MOST_CARDS = 100_000, 10_000
@@ -65,10 +65,6 @@ def overview(result: Result, most_rows: int = MOST_ROWS) -> dict[str, Any]:
         "next_step": summary.next_step,
     }
     return dict(plain(content))
-
-
-def parts_of(result: Result) -> list[Result]:
-    return result.parts if isinstance(result, DemoResult) else []
 
 
 def _illustrated(result: Result, folder: Path | None, pictures: Pictures, *, brief: bool) -> dict[str, Any]:

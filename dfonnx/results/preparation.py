@@ -80,3 +80,9 @@ class Diagnosis:
 class DemoResult(Result):
     # Each is also a run of its own, in the folder named for its command.
     parts: list[Result] = field(default_factory=list, repr=False, metadata={"stored": False})
+    mends: list[Result] = field(default_factory=list, repr=False, metadata={"stored": False})  # requantize and adapt
+
+
+def parts_of(result: Result) -> list[Result]:
+    """The runs within a run."""
+    return [*result.parts, *result.mends] if isinstance(result, DemoResult) else []

@@ -87,7 +87,8 @@ def _accuracy(right: np.ndarray) -> float | None:
 
 def _labels_object(study: Study[AdaptSettings], before: np.ndarray, after: np.ndarray) -> bool:
     """adapt needs no labels, but does not write a model that those it has show to be worse."""
-    return study.data.audit is None and (before >= 0).sum() >= FEWEST_LABELS and bool(after.sum() < before.sum())
+    only_ranked = study.data.audit is not None and not study.data.audit.any()
+    return not only_ranked and (before >= 0).sum() >= FEWEST_LABELS and bool(after.sum() < before.sum())
 
 
 def _reference_cost(found: Assessment) -> ReferenceCost | None:

@@ -94,10 +94,12 @@ def take_sample(study: Study[Settings], data: Dataset, labels: Labels | None, in
 
 
 def rightness(batch: Batch, predictions: Predictions) -> np.ndarray:
-    """1 or 0, or -1 without a label."""
+    """1 or 0, or -1 without a label that counts."""
     if batch.labels is None:
         return np.full(len(batch.indices), -1, np.int8)
-    return np.where(batch.labels.known, batch.model.task.correct(predictions, batch.labels.values), -1).astype(np.int8)
+    return np.where(batch.labels.counted, batch.model.task.correct(predictions, batch.labels.values), -1).astype(
+        np.int8
+    )
 
 
 def _sample(columns: np.ndarray, batch: Batch) -> Sample:

@@ -30,7 +30,7 @@ def demo(
         progress: Called with a step's name, the work done and the total, as work goes on.
 
     Returns:
-        The `DemoResult`, which adds `parts` to the fields of every `Result`.
+        The `DemoResult`, which adds `parts`, `mends` to the fields of every `Result`.
 
     Raises:
         SettingsError: An option or a settings file is wrong.

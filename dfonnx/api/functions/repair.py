@@ -89,7 +89,8 @@ def repair(
         stability: The weight of the targeted maps' stability term. Default 0.5.
         consistency: The weight of the clean and mutant outputs' agreement. Default 1.0.
         epochs: Passes over the training data. Default 6.
-        learning_rate: The optimiser's step size. Default: found by a short trial.
+        learning_rate: One fixed step size for Adam. Default: steps that suit each filter, and are taken back if
+            they do harm.
         holdout: The share of the data kept from training. Default 0.15.
         max_accuracy_drop: The clean accuracy that may be lost, absolute. Default 0.01.
         labels: A table of file and label, an array, or a labelling tool's export.
@@ -146,8 +147,8 @@ def repair(
         progress: Called with a step's name, the work done and the total, as work goes on.
 
     Returns:
-        The `RepairResult`, which adds `helped`, `before`, `after`, `held_out`, `written`, `maps`, `checkpoints`
-        to the fields of every `Result`.
+        The `RepairResult`, which adds `helped`, `before`, `after`, `held_out`, `written`, `maps`,
+        `checkpoints`, `start` to the fields of every `Result`.
 
     Raises:
         SettingsError: An option or a settings file is wrong.

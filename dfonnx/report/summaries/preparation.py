@@ -11,6 +11,7 @@ from dfonnx.results.preparation import DemoResult, InitResult, InspectResult
 def demo(result: DemoResult) -> Summary:
     return Summary(
         f"A small Fashion-MNIST model, tested on {result.data.count:,} images: scanned, searched for faults and gated.",
+        ["Then a damaged int8 copy of it is mended, and it is adapted to darkened images."] if result.mends else [],
         next_step="Try your own model: dfonnx init MODEL DATA, then dfonnx scan MODEL DATA.",
     )
 
