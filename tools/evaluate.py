@@ -5,13 +5,15 @@
 A subject is NAME MODEL DATA, then any KEY=VALUE options of dfonnx. DATA is an .npz file of images and labels,
 or for `detection` and `requantizing` any data with labels.
 `train=FILE` names the training data that the repair experiment needs.
+`--write docs/results` also saves each table there as a CSV file, and replaces the one of the same name.
 """
 
 import argparse
 import importlib
+from contextlib import nullcontext
 from pathlib import Path
 
-from experiments.common import Subject
+from experiments.common import Subject, writing
 
 # Each is a module of `experiments`, imported when it is run: some need packages that the others do without.
 EXPERIMENTS = (
@@ -26,11 +28,14 @@ def main() -> None:
     parser.add_argument("--subject", nargs="+", action="append", required=True, metavar="NAME MODEL DATA")
     parser.add_argument("--seeds", type=int, default=3, help="how many random seeds to repeat it with")
     parser.add_argument("--plot", type=Path, help="for fuzzing: where to write the plot")
+    parser.add_argument("--write", type=Path, metavar="FOLDER", help="also write each table there, as a CSV file")
     args = parser.parse_args()
     if any(len(words) < 3 for words in args.subject):
         parser.error("--subject takes NAME MODEL DATA [KEY=VALUE ...]")
     experiment = importlib.import_module(f"experiments.{args.experiment}")
-    experiment.run([Subject.parse(words) for words in args.subject], args)
+    subjects = [Subject.parse(words) for words in args.subject]
+    with writing(args.write, args.experiment) if args.write else nullcontext():
+        experiment.run(subjects, args)
 
 
 if __name__ == "__main__":

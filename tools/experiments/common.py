@@ -1,13 +1,19 @@
 """What the experiments share."""
 
-from collections.abc import Iterable, Sequence
+import csv
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from dfonnx.mutations.space import Space
 
 Data = tuple[np.ndarray, np.ndarray]
+
+_destinations: list[tuple[Path, str]] = []  # the folder and experiment of each open `writing`
 
 
 @dataclass(frozen=True)
@@ -42,9 +48,26 @@ def spread(values: Iterable[float], scale: float = 1, decimals: int = 1) -> str:
     return f"{scaled.mean():.{decimals}f}" + (f" ± {scaled.std(ddof=1):.{decimals}f}" if len(scaled) > 1 else "")
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, *rows)]
+@contextmanager
+def writing(folder: Path, experiment: str) -> Iterator[None]:
+    """Meanwhile, each table is also written to FOLDER/EXPERIMENT-NAME.csv."""
+    folder.mkdir(parents=True, exist_ok=True)  # a bad folder should fail before the experiment, not after it
+    _destinations.append((folder, experiment))
+    try:
+        yield
+    finally:
+        _destinations.pop()
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], name: str = "") -> None:
+    """Print it as Markdown. Its file is named after the title, so give a `name` if that varies between runs."""
+    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    lines = ["| " + " | ".join(row) + " |" for row in cells]
     print(f"\n{title}\n", lines[0], "|" + "---|" * len(header), *lines[1:], sep="\n", flush=True)
+    for folder, experiment in _destinations:
+        stem = "-".join(re.findall(r"[^\W_]+", f"{experiment} {name or title}".lower()))
+        with (folder / f"{stem}.csv").open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows([cell.replace("`", "") for cell in row] for row in cells)
 
 
 def _read(path: str) -> Data:

@@ -53,13 +53,13 @@ def run(subjects: list[Subject], args: Namespace) -> None:
             rows.append([f"`{strategy}`", *cells[:2], f"{np.mean([each.time for each in runs]):.2f}", *cells[2:]])
         header = [
             "Strategy",
-            "Seeds broken",
+            "Seed images broken",
             "Fault types",
             "Seconds",
             "Broken in `guided`'s time",
             "Types in that time",
         ]
-        table(f"{subject.name}, {traces['guided'][0].seeds:,} seeds", header, rows)
+        table(f"{subject.name}, {traces['guided'][0].seeds:,} seed images", header, rows, name=subject.name)
         shrunk = dfonnx.fuzz(subject.model, subject.data, **subject.options)
         median = np.median([len(failure.operators) for failure in shrunk.failures])
         print(

@@ -66,7 +66,7 @@ def _print(title: str, measured: dict[str, list[list[float]]]) -> None:
         "Training",
         "Clean error, %",
         "Mutated error, %",
-        "Seeds broken, %",
+        "Seed images broken, %",
         "Targets' `relative`, × before",
         "Seconds",
     ]
