@@ -83,7 +83,7 @@ class SelectSettings(ReferenceSettings):
 @dataclass(frozen=True, kw_only=True)
 class FuzzSettings(PairSettings):
     strategy: str = one_of("guided", STRATEGIES, "How mutants are chosen.")
-    queries: int | None = option(None, _count, "N", "Mutants to try in all. Default 5 a seed.")
+    queries: int | None = option(None, _count, "N", "Mutants to try in all. Default 5 for each seed image.")
     time: float | None = option(None, v.number(0, strictly=True), "SECONDS", "Stop searching after this long.")
     shrink: bool = switch(True, "Reduce each failure to its fewest and weakest operators.")
     resume: bool = switch(False, "Carry on the partial run in --out.")
@@ -103,7 +103,7 @@ class AttackSettings(Settings):
     )
     epsilon: float = option(0.15, v.number(1 / 255, 1), "E", "The radius, as a share of the pixel range.")
     steps: int | None = option(None, _count, "N", "For each input and map. Default 200 for square, 20 for pgd.")
-    seeds: int = option(100, _count, "N", "How many inputs to attack.")
+    seeds: int = option(100, _count, "N", "How many seed images to attack. The random seed is --seed.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,7 +138,7 @@ class GateSettings(CompareSettings, ReferenceSettings):
         None, _by_operator, "[OPERATOR=]X", "The share of mutants that change the answer.", repeatable=True
     )
     max_fuzz_rate: float | Mapping[str, float] | None = option(
-        None, _by_operator, "[OPERATOR=]X", "The share of seeds that fuzzing breaks.", repeatable=True
+        None, _by_operator, "[OPERATOR=]X", "The share of seed images that fuzzing breaks.", repeatable=True
     )
     max_relative_fvs: float | Mapping[str, float] | None = option(
         None,
@@ -177,7 +177,9 @@ class GateSettings(CompareSettings, ReferenceSettings):
         repeatable=True,
         accepts="PathLike | Sequence[PathLike]",
     )
-    queries: int | None = option(None, _count, "N", "For --max-fuzz-rate: mutants to try. Default 5 a seed.")
+    queries: int | None = option(
+        None, _count, "N", "For --max-fuzz-rate: mutants to try. Default 5 for each seed image."
+    )
     confident: bool = switch(False, "Require each whole 95% interval to pass.")
     checks: Sequence[GateCheck] | None = python_only(
         "Your own thresholds, each an object that fits `dfonnx.GateCheck`."

@@ -179,7 +179,7 @@ class Settings(ModelSettings):
     sample: int | None = option(None, v.integer(1), "N", "Use N inputs, drawn at random and spread over the classes.")
     bit_depth: int | None = option(None, v.integer(1, 32), "N", "The bits that 16-bit or float images really use.")
     strict: bool = switch(False, "Stop at an unreadable image, instead of skipping it.")
-    seed: int = option(0, v.integer(0), "N", "The random seed.")
+    seed: int = option(0, v.integer(0), "N", "The random seed, which fixes every random choice of a run.")
     bounds: str | None = one_of(
         None, ("paper", "mild"), "Mutation ranges. Default mild for fuzz and gate, otherwise paper."
     )

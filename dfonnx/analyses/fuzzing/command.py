@@ -63,7 +63,7 @@ def _finish(study: Study[FuzzSettings], search: Search, *, complete: bool) -> Fu
     recorder.attachments.clear()
     collected = collect(search, shrink=complete and study.settings.shrink)
     if narrow := int((search.flipped & ~search.broken).sum()):
-        study.warn(f"{narrow:,} more seeds changed their answer only by a tie or a hair, and are not saved.")
+        study.warn(f"{narrow:,} more seed images changed their answer only by a tie or a hair, and are not saved.")
     recorder.attachments |= saved.label_files(collected.failures, study.task)
     unfinished = not (complete and search.finished)
     if unfinished:
