@@ -7,7 +7,9 @@ import runpy
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -41,9 +43,11 @@ def project(model, fashion):
         Image.fromarray(image[..., 0] // 4).save(f"dark/{index}.png")
 
 
-@pytest.mark.parametrize("page", ["walkthrough.md", "drift.md"])
-def test_a_guides_commands(project, run, fashion, page):
-    lines = [line for line in "".join(blocks(page, "sh")).splitlines() if not line.startswith("#")]
+# The commands of quantization.md and detectors.md run beside their models, in tests/analyses.
+@pytest.mark.parametrize("pages", [("export.md", "failures.md"), ("drift.md",)], ids="+".join)
+def test_a_guides_commands(project, run, fashion, pages):
+    script = "".join(block for page in pages for block in blocks(page, "sh"))
+    lines = [line for line in script.splitlines() if not line.startswith("#")]
     assert len(lines) > 5
     for line in lines:
         if "repair" in line and not importlib.util.find_spec("torch"):
@@ -105,6 +109,33 @@ def test_a_new_command_needs_only_its_line_in_the_table(make_docs, monkeypatch, 
     exec(sources["dfonnx/api/functions/survey.py"], names)
     assert names["survey"](model, data, limit=5).data.count == 5
     assert '"survey": "dfonnx.api.functions.survey"' in sources["dfonnx/__init__.py"]
+
+
+def test_an_experiments_tables_are_written_as_csv_only_on_request(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    evaluate, table = (
+        runpy.run_path(str(ROOT / "tools/evaluate.py")),
+        importlib.import_module("experiments.common").table,
+    )
+
+    def experiment(subjects, args):
+        table("LeNet-5, natural images", ["Method", "Found, %"], iter([["`gini`", "7.5 ± 0.1"]]))
+        table("2,007 seed images", ["Broken"], [[3]], name=subjects[0].name)
+
+    monkeypatch.setitem(sys.modules, "experiments.selection", SimpleNamespace(run=experiment))
+    for more in (["--write", "tables"], []):
+        monkeypatch.setattr(sys, "argv", ["evaluate.py", "selection", "--subject", f"Net {len(more)}", "m", "d", *more])
+        evaluate["main"]()
+        assert "| `gini` | 7.5 ± 0.1 |" in capsys.readouterr().out
+    assert {file.name: file.read_text(encoding="utf-8") for file in Path("tables").iterdir()} == {
+        "selection-lenet-5-natural-images.csv": 'Method,"Found, %"\ngini,7.5 ± 0.1\n',
+        "selection-net-2.csv": "Broken\n3\n",
+    }
+
+
+def test_the_readme_links_to_every_page():
+    linked = set(re.findall(r"\]\(docs/([\w-]+\.md)", text(PAGES[0]).partition("## Docs")[2]))
+    assert linked == {page.name for page in PAGES[1:]}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
