@@ -82,7 +82,7 @@ def attack(
         maps: Attack these maps instead.
         epsilon: The radius, as a share of the pixel range. Default 0.15.
         steps: For each input and map. Default 200 for square, 20 for pgd.
-        seeds: How many inputs to attack. Default 100.
+        seeds: How many seed images to attack. The random seed is `seed`. Default 100.
         labels: A table of file and label, an array, or a labelling tool's export.
         class_map: For boxes: a table from the labels' class names to the model's.
         unlabelled: Ignore the data's own labels and folder names.
@@ -91,7 +91,7 @@ def attack(
         sample: Use N inputs, drawn at random and spread over the classes.
         bit_depth: The bits that 16-bit or float images really use.
         strict: Stop at an unreadable image, instead of skipping it.
-        seed: The random seed.
+        seed: The random seed, which fixes every random choice of a run.
         bounds: Mutation ranges. Default mild for fuzz and gate, otherwise paper. One of: paper, mild.
         operators: Mutation operators (shift, rotate, shear, scale, contrast, brightness, blur, elastic,
             occlusion, fog, rain, defocus_blur, motion_blur, shot_noise, gaussian_noise, impulse_noise,

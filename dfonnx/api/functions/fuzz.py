@@ -82,7 +82,7 @@ def fuzz(
             such as a PyTorch or Hugging Face data set.
         strategy: How mutants are chosen. One of: guided, random, corners, fvs, deephunter, tensorfuzz, pgd.
             Default "guided".
-        queries: Mutants to try in all. Default 5 a seed.
+        queries: Mutants to try in all. Default 5 for each seed image.
         time: Stop searching after this long.
         shrink: Reduce each failure to its fewest and weakest operators. Default True.
         resume: Carry on the partial run in `out`.
@@ -100,7 +100,7 @@ def fuzz(
         sample: Use N inputs, drawn at random and spread over the classes.
         bit_depth: The bits that 16-bit or float images really use.
         strict: Stop at an unreadable image, instead of skipping it.
-        seed: The random seed.
+        seed: The random seed, which fixes every random choice of a run.
         bounds: Mutation ranges. Default mild for fuzz and gate, otherwise paper. One of: paper, mild.
         operators: Mutation operators (shift, rotate, shear, scale, contrast, brightness, blur, elastic,
             occlusion, fog, rain, defocus_blur, motion_blur, shot_noise, gaussian_noise, impulse_noise,

@@ -116,7 +116,8 @@ def gate(
         min_mutated_accuracy: Accuracy on mutants. A dictionary by operator, or one number for all.
         max_flip_rate: The share of mutants that change the answer. A dictionary by operator, or one number for
             all.
-        max_fuzz_rate: The share of seeds that fuzzing breaks. A dictionary by operator, or one number for all.
+        max_fuzz_rate: The share of seed images that fuzzing breaks. A dictionary by operator, or one number for
+            all.
         max_relative_fvs: The worst map's relative score. A dictionary by operator, or one number for all.
         min_coverage: Coverage of the data. A dictionary by criterion.
         baseline: The model to compare with.
@@ -130,7 +131,7 @@ def gate(
         min_neighbour_overlap: For embeddings: the mean share of an image's 10 nearest neighbours that the
             baseline has too.
         regressions: None of this run's saved failures may still fail.
-        queries: For `max_fuzz_rate`: mutants to try. Default 5 a seed.
+        queries: For `max_fuzz_rate`: mutants to try. Default 5 for each seed image.
         confident: Require each whole 95% interval to pass.
         checks: Your own thresholds, each an object that fits `dfonnx.GateCheck`.
         allow_skipped: How many unreadable or missing images to tolerate.
@@ -154,7 +155,7 @@ def gate(
         sample: Use N inputs, drawn at random and spread over the classes.
         bit_depth: The bits that 16-bit or float images really use.
         strict: Stop at an unreadable image, instead of skipping it.
-        seed: The random seed.
+        seed: The random seed, which fixes every random choice of a run.
         bounds: Mutation ranges. Default mild for fuzz and gate, otherwise paper. One of: paper, mild.
         operators: Mutation operators (shift, rotate, shear, scale, contrast, brightness, blur, elastic,
             occlusion, fog, rain, defocus_blur, motion_blur, shot_noise, gaussian_noise, impulse_noise,

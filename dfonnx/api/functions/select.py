@@ -110,7 +110,7 @@ def select(
         sample: Use N inputs, drawn at random and spread over the classes.
         bit_depth: The bits that 16-bit or float images really use.
         strict: Stop at an unreadable image, instead of skipping it.
-        seed: The random seed.
+        seed: The random seed, which fixes every random choice of a run.
         bounds: Mutation ranges. Default mild for fuzz and gate, otherwise paper. One of: paper, mild.
         operators: Mutation operators (shift, rotate, shear, scale, contrast, brightness, blur, elastic,
             occlusion, fog, rain, defocus_blur, motion_blur, shot_noise, gaussian_noise, impulse_noise,
