@@ -28,6 +28,11 @@ def take_snapshot(study: Study[ModelSettings], subject: Subject, indices: np.nda
     return study.executor.run(_snapshot, {MODEL: Source(subject.untouched, study.data)}, indices, counted=counted)
 
 
+def fitted_images(study: Study[ModelSettings], subject: Subject, indices: np.ndarray) -> Fitted:
+    """These inputs as the model is fed them. It is not run."""
+    return study.executor.run(_images, {MODEL: Source(subject.untouched, study.data)}, indices)
+
+
 def predict_on(study: Study[ModelSettings], variant: Variant, images: Fitted, counted: bool = True) -> Predictions:
     """Nothing is decoded again, so this costs the forward passes and no more."""
     source = Source(variant, Dataset("the images in memory", images))
@@ -36,6 +41,10 @@ def predict_on(study: Study[ModelSettings], variant: Variant, images: Fitted, co
 
 def _snapshot(batch: Batch) -> Snapshot:
     return Snapshot(batch.indices, batch.model.images, batch.model.predict())
+
+
+def _images(batch: Batch) -> Fitted:
+    return batch.model.images
 
 
 def predict(batch: Batch) -> Predictions:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from dfonnx.analyses.common.snapshots import predict_on, take_snapshot
+from dfonnx.analyses.common.snapshots import fitted_images, predict_on, take_snapshot
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.comparison.activations import Activations, observe
 from dfonnx.analyses.comparison.noise import sample_size
@@ -39,7 +39,7 @@ class Laboratory:
             floats = FloatModel(other.flat, other.model.folder)
             self.anatomy = Anatomy(subject.name, own.model.proto, own.model.folder, floats, subject.feed.image.name)
         self.study, self.baseline = study, baseline
-        self.images = take_snapshot(study, subject, indices).images
+        self.images = fitted_images(study, subject, indices)
         self.wanted = take_snapshot(study, baseline, indices).predictions
         self.few = min(sample_size(subject), MOST)
 

@@ -32,6 +32,7 @@ def adapt(model: ModelSource, data: Any, settings: AdaptSettings) -> AdaptResult
         _require_adaptable(study)
         found = Assessment(Profile(study))
         check_target(target, source, found.inputs)
+        found.warn_if_too_few()
         verdicts = gather_opinions(study, found.judge).verdicts
         assert verdicts
         estimates = found.lacks_estimate is None

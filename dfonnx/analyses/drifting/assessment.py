@@ -68,10 +68,15 @@ class Assessment:
                 "The reference has hardly any image of the classes that the model sees in the data, so a changed class "
                 "mix cannot be told from changed images. Add such images to the reference."
             )
-        fewest = min(len(known.index), len(sample.index))
-        if fewest < FEW_IMAGES and not found.significant:
-            study.warn(f"With only {fewest} images on one side, a small change would not be seen. Use 200 or more.")
         return found
+
+    def warn_if_too_few(self) -> None:
+        """For a command whose answer may rest on there being no drift."""
+        fewest = min(len(self.reference.sample.index), len(self.sample.index))
+        if fewest < FEW_IMAGES and not self.drifted:
+            self.study.warn(
+                f"With only {fewest} images on one side, a small change would not be seen. Use 200 or more."
+            )
 
     @property
     def drifted(self) -> bool:

@@ -30,6 +30,7 @@ def drift(model: AnyModel, data: Any, settings: DriftSettings) -> DriftResult:
         found = Assessment(Profile(study))
         if settings.save_profile:
             check_output(Path(settings.save_profile), found.inputs)
+        found.warn_if_too_few()
         whitening = Whitening.of(found.reference.sample.looks)
         opinions = gather_opinions(study, found.judge, whitening=whitening)
         layers, maps = _shifts(found)

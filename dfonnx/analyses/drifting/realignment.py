@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dfonnx.analyses.common.neighbours import directions, nearest, observe_features
-from dfonnx.analyses.common.snapshots import take_snapshot
+from dfonnx.analyses.common.snapshots import fitted_images
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.drifting.calibration import Calibration, apart
 from dfonnx.analyses.drifting.moments import correction, measure_moments
@@ -96,7 +96,7 @@ class Realigner:
         self.wanted = dict(zip(self.sites, targets.moments, strict=True))
         self.centre = targets.features.mean(axis=0, dtype=np.float64)
         self.anchors = directions(targets.features, self.centre)
-        self.images = Dataset("the images in memory", take_snapshot(study, subject, indices).images)
+        self.images = Dataset("the images in memory", fitted_images(study, subject, indices))
         count = np.clip(FITTED_BYTES // subject.untouched.program.weight, FEWEST_FITTED, MOST_FITTED)
         self.fitted = np.arange(min(count, len(self.images)))
         self.depths = sorted({site.depth for site in self.sites})

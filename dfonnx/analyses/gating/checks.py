@@ -50,6 +50,7 @@ def _estimated_accuracy(evidence: Evidence, _: str) -> Reading:
     found = Assessment(Profile(study))
     if found.lacks_estimate:
         raise SettingsError(f"{option} cannot be judged, because {found.lacks_estimate}.")
+    found.warn_if_too_few()
     estimate = found.estimate(gather_opinions(study, found.judge))
     assert estimate
     # An estimate that may be far too high can fail a model, but cannot pass one.
