@@ -1,6 +1,5 @@
 """drift, and what select and gate do with a reference. The truth comes from labels and plain ONNX Runtime."""
 
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -71,26 +70,21 @@ def test_a_maps_shift_is_that_of_its_spatial_mean(model, known, pool, darkened):
     assert found == pytest.approx(((after.mean(axis=0) - before.mean(axis=0)) / before.std(axis=0))[channel], rel=1e-3)
 
 
-@pytest.mark.parametrize("labelled", [True, False])
-def test_a_changed_class_mix_is_told_from_changed_images(model, known, pool, labelled):
-    images, reference = pool[0][np.isin(pool[1], (1, 5, 8))], known if labelled else known[0]
-    plain = dfonnx.drift(model, images, reference=reference)
-    blurred = dfonnx.drift(model, gaussian_filter(images, (0, 0.8, 0.8, 0)), reference=reference)
+def test_a_changed_class_mix_is_told_from_changed_images(model, known, pool, darkened):
+    images = pool[0][np.isin(pool[1], (1, 5, 8))]
+    plain = dfonnx.drift(model, images, reference=known[0])
+    blurred = dfonnx.drift(model, gaussian_filter(images, (0, 0.8, 0.8, 0)), reference=darkened.profile)
     assert (plain.drifted, plain.class_mix_changed, blurred.drifted, blurred.class_mix_changed) == (0, 1, 1, 1)
     assert {each.name for each in plain.class_mix if each.data > 0.2} == {"1", "5", "8"}
-    assert (plain.estimated_accuracy is not None) == labelled
+    assert plain.estimated_accuracy is None  # that reference has no labels
 
 
-def test_the_images_that_moved_most_are_the_changed_ones(model, known, pool):
-    images = pool[0].copy()
+def test_the_images_that_moved_most_are_the_changed_ones(model, pool, darkened):
+    images = pool[0][:200].copy()
     images[:40] = 255 - images[:40]
-    result = dfonnx.drift(model, images, reference=known)
+    result = dfonnx.drift(model, images, reference=darkened.profile)
     assert result.drifted
     assert all(each.index < 40 for each in result.moved_inputs[:30])
-
-
-def test_blank_images_are_drift_and_not_a_class(model, known):
-    assert dfonnx.drift(model, np.zeros((60, 28, 28, 1), np.uint8), reference=known).drifted
 
 
 def test_a_profile_gives_the_same_answer_without_the_images(model, pool, darkened):
@@ -110,17 +104,15 @@ def test_a_profile_that_does_not_fit_is_refused(model, pool, darkened):
         dfonnx.coverage(model, pool[0], reference=darkened.profile)
     with pytest.raises(dfonnx.SettingsError, match="would be overwritten"):
         dfonnx.drift(model, pool[0], reference=darkened.profile, save_profile=darkened.profile)
-    with zipfile.ZipFile(darkened.profile) as whole, zipfile.ZipFile("cut.profile", "w") as cut:
-        cut.writestr("dfonnx-profile.npy", whole.read("dfonnx-profile.npy"))
+    Path("cut.profile").write_bytes(Path(darkened.profile).read_bytes()[:5000])
     with pytest.raises(dfonnx.DataError, match="damaged"):
         dfonnx.drift(model, pool[0], reference="cut.profile")
 
 
 def test_a_further_input_costs_two_passes(model, pool, darkened):
-    few, many = (np.tile(dark(pool[0]), (times, 1, 1, 1)) for times in (1, 3))
-    for command in (dfonnx.drift, dfonnx.select):
-        small, large = (command(model, each, reference=darkened.profile).forward_passes for each in (few, many))
-        assert large - small == 2 * 1000
+    few, many = (np.tile(dark(pool[0]), (times, 1, 1, 1)) for times in (1, 2))
+    small, large = (dfonnx.select(model, each, reference=darkened.profile).forward_passes for each in (few, many))
+    assert large - small == 2 * 500
 
 
 def test_the_p_value_holds_its_level_on_skewed_maps_and_few_images():
@@ -182,6 +174,30 @@ def test_an_estimate_without_a_second_opinion_passes_no_drifted_data(model, know
     quantized = graphs.quantized(model, "int8.onnx", known[0][:100])
     with pytest.raises(dfonnx.DataError, match="cannot be judged"):
         dfonnx.gate(quantized, dark(pool[0]), reference=known, min_estimated_accuracy=0.2)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [np.zeros_like, lambda images: np.rot90(images, 1, (1, 2)), lambda images: gaussian_filter(images, (0, 6, 6, 0))],
+    ids=["blank", "turned", "smeared"],
+)
+def test_a_change_that_realigning_cannot_mend_passes_no_gate(model, pool, darkened, change):
+    images, labels = change(pool[0][:100]).copy(), pool[1][:100]
+    assert wrong(model, images, labels).mean() > 0.7
+    with pytest.raises(dfonnx.DataError, match="cannot be judged"):
+        dfonnx.gate(model, images, reference=darkened.profile, min_estimated_accuracy=0.001)
+
+
+def test_labels_that_refute_the_estimate_decide(model, pool, darkened):
+    labels = np.where(np.arange(500) % 3, pool[1], 0)
+    result = dfonnx.gate(model, (pool[0], labels), reference=darkened.profile, min_estimated_accuracy=0.8)
+    assert (result.passed, result.checks[0].value) == (False, pytest.approx(1 - wrong(model, pool[0], labels).mean()))
+
+
+def test_a_lopsided_reference_does_not_bend_the_estimate(model, known, pool):
+    kept = (known[1] < 5) | ((np.arange(500) % 8 == 0) & (known[1] != 6))
+    estimate = dfonnx.drift(model, pool[0], reference=(known[0][kept], known[1][kept])).estimated_accuracy
+    assert estimate.value == pytest.approx(1 - wrong(model, *pool).mean(), abs=0.05)
 
 
 def test_swapped_classes_are_not_estimated_as_right(model, known, pool):

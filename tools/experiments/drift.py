@@ -26,7 +26,7 @@ from dfonnx.settings.shared import Settings
 from experiments.common import Data, Subject, part, table
 from experiments.shifts import HELD_OUT, TUNING
 
-REFERENCE, POOL, SEEN_FROM, SPLITS = 1000, 400, 200, 100
+REFERENCE, POOL, SEEN_FROM, SPLITS = 1000, 300, 200, 100
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Bench:
 
     def sample(self, images: np.ndarray):
         with open_study("scan", self.model, None, Settings(**self.options)) as study:
-            return take_sample(study, load_data(images, None), None, np.arange(len(images)))
+            return take_sample(study, load_data(images, None), np.arange(len(images)))
 
     def false_alarms(self) -> list[str]:
         """The product's test, on maps measured once. Every other split leaves the pool two or three classes."""

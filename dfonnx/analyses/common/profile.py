@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import zipfile
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -94,10 +93,12 @@ class Profile(Generic[S]):
 def is_profile(source: Any) -> bool:
     """Whether it is a file that `drift --save-profile` wrote, under any name."""
     try:
-        with zipfile.ZipFile(os.fspath(source)) as archive:
-            return f"{PROFILE_HEADER}.npy" in archive.namelist()
-    except (TypeError, OSError, zipfile.BadZipFile):
+        with open(os.fspath(source), "rb") as file:
+            start = file.read(64)
+    except (TypeError, OSError):
         return False
+    # The header is the archive's first entry, so even a file that was cut short is known.
+    return start.startswith(b"PK") and PROFILE_HEADER.encode() in start
 
 
 def traces_of(batch: Batch, clean: Predictions, features: np.ndarray | None = None) -> Traces:

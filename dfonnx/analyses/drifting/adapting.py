@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -35,13 +36,15 @@ def adapt(model: ModelSource, data: Any, settings: AdaptSettings) -> AdaptResult
         found.warn_if_too_few()
         verdicts = gather_opinions(study, found.judge).verdicts
         assert verdicts
+        if study.data.audit is not None and not study.data.audit.any():  # ranked picks are the old model's mistakes
+            verdicts = replace(verdicts, right=verdicts.right[:0], second_right=verdicts.right[:0])
         estimates = found.lacks_estimate is None
         before = Performance(float(verdicts.chance.mean()) if estimates else None, _accuracy(verdicts.right))
         after = Performance(
             float(verdicts.second_chance.mean()) if estimates else None, _accuracy(verdicts.second_right)
         )
-        helped = bool(found.realignment and found.realignment.helps)
-        if helped and _labels_object(study, verdicts.right, verdicts.second_right):
+        helped = found.adapt_helps
+        if helped and _labels_object(verdicts.right, verdicts.second_right):
             helped = False
             study.warn(f"By the data's own labels, realigning would take the accuracy to {after.accuracy:.1%}.")
         cost = _reference_cost(found) if helped else None
@@ -78,7 +81,7 @@ def _require_adaptable(study: Study[AdaptSettings]) -> None:
     if not sites_of(subject):
         raise ModelError(
             f"{subject.name} has no convolution with stored weights of its own, so there is nothing to realign. "
-            "Export it with constants folded, and choose no --layers that leave them out."
+            "Export it with constants folded and without If branches, and choose no --layers that leave them out."
         )
 
 
@@ -86,10 +89,9 @@ def _accuracy(right: np.ndarray) -> float | None:
     return float(right[right >= 0].mean()) if (right >= 0).any() else None
 
 
-def _labels_object(study: Study[AdaptSettings], before: np.ndarray, after: np.ndarray) -> bool:
+def _labels_object(before: np.ndarray, after: np.ndarray) -> bool:
     """adapt needs no labels, but does not write a model that those it has show to be worse."""
-    only_ranked = study.data.audit is not None and not study.data.audit.any()
-    return not only_ranked and (before >= 0).sum() >= FEWEST_LABELS and bool(after.sum() < before.sum())
+    return (before >= 0).sum() >= FEWEST_LABELS and bool(after.sum() < before.sum())
 
 
 def _reference_cost(found: Assessment) -> ReferenceCost | None:

@@ -14,19 +14,20 @@ from dfonnx.analyses.drifting.calibration import MOST_CLASSES, apart
 from dfonnx.analyses.drifting.estimate import estimate
 from dfonnx.analyses.drifting.opinions import Judge, Opinions
 from dfonnx.analyses.drifting.profile_file import load_profile
-from dfonnx.analyses.drifting.realignment import Realigner, Realignment
+from dfonnx.analyses.drifting.realignment import FAMILIAR, FEWEST_OF_CLASS, Realigner, Realignment
 from dfonnx.analyses.drifting.reference import KnownImages, Reference
-from dfonnx.analyses.drifting.sample import Sample, drawn, take_sample
-from dfonnx.analyses.drifting.testing import Difference, differ
+from dfonnx.analyses.drifting.resemblance import resemblances
+from dfonnx.analyses.drifting.sample import FEWEST_IMAGES, Sample, drawn, take_sample
+from dfonnx.analyses.drifting.testing import Difference, Whitening, differ
 from dfonnx.errors import SettingsError
 from dfonnx.graph.edits.realigning import realigned
-from dfonnx.results.drift import EstimatedAccuracy, KnownData
+from dfonnx.results.drift import EstimatedAccuracy, KnownData, Resemblance
 from dfonnx.settings.shared import KnownSettings
 
 # Changed images bias the answers, a realigned model's too. Only a larger change of mix than that is believed.
 MIX_UNDER_DRIFT = 0.4
 FEW_IMAGES = 100
-TRUSTED_UP_TO = 0.08  # past this much of a shift left unresolved, both models' agreement counts for ever less
+MOST_UNSEEN = 0.15  # of the data, in classes that the reference hardly has
 
 
 class Assessment:
@@ -53,7 +54,7 @@ class Assessment:
 
     @cached_property
     def sample(self) -> Sample:
-        return take_sample(self.study, self.study.data, None, drawn(self.study, self.study.data))
+        return take_sample(self.study, self.study.data, drawn(self.study, self.study.data))
 
     @cached_property
     def difference(self) -> Difference:
@@ -74,9 +75,7 @@ class Assessment:
         """For a command whose answer may rest on there being no drift."""
         fewest = min(len(self.reference.sample.index), len(self.sample.index))
         if fewest < FEW_IMAGES and not self.drifted:
-            self.study.warn(
-                f"With only {fewest} images on one side, a small change would not be seen. Use 200 or more."
-            )
+            self.study.warn(f"With only {fewest} images on a side, a small change would go unseen. Use 200 or more.")
 
     @property
     def drifted(self) -> bool:
@@ -103,8 +102,7 @@ class Assessment:
         subject, standing = self.study.subject, self.reference.standing
         if self.realignment:
             variant = subject.rewritten(subject.require_graph("realigning").scoring(self.realigned))
-            belief = TRUSTED_UP_TO / max(self.realignment.unresolved, TRUSTED_UP_TO)
-            return Judge(self.realignment.best.calibration, variant, belief)
+            return Judge(self.realignment.best.calibration, variant, self.realignment.belief)
         if standing and not self.drifted and self.class_mix_changed:
             return Judge(standing.calibration.for_pool(self.sample.contents))
         return Judge(standing.calibration) if standing else None
@@ -144,21 +142,51 @@ class Assessment:
             return f"it needs labels for 20 or more random images of {self.reference.name}: add --reference-labels FILE"
         return None
 
-    @property
+    @cached_property
+    def whitening(self) -> Whitening:
+        return Whitening.of(self.reference.sample.looks)
+
+    @cached_property
+    def resembles(self) -> list[Resemblance]:
+        return resemblances(self.reference.signatures, self.whitening, self.sample.looks) if self.drifted else []
+
+    @cached_property
+    def adapt_helps(self) -> bool:
+        """Where confidence cannot judge a realignment, it is trusted only for a change of a kind that it has mended."""
+        found = self.realignment
+        if not found or not found.helps or self._is_frozen:
+            return False
+        return bool(self.resembles) if found.is_lost or found.strangeness > FAMILIAR else True
+
+    @cached_property
     def doubt_of_estimate(self) -> str | None:
         """Why the estimate has no floor, if so."""
-        if self.drifted and not self.realignment:
+        found, standing = self.realignment, self.reference.standing
+        if self._is_frozen:
+            return f"fewer than {FEWEST_IMAGES} of the images differ from each other"
+        if self.drifted and not found:
             return "the images have drifted, and this model cannot be realigned to give a second opinion"
-        if self.realignment and self.realignment.is_lost:
+        if found and (found.is_lost or found.strangeness > FAMILIAR):
             return "even after realigning, the model's features are unlike those on the reference"
+        if standing and self.judge and len(standing.calibration.shares) <= MOST_CLASSES and self.class_mix_changed:
+            rare = standing.calibration.shares * standing.labelled < FEWEST_OF_CLASS
+            if self.judge.calibration.mix[rare].sum() > MOST_UNSEEN:
+                return "much of the data is of classes that the reference hardly has"
         return None
 
     def estimate(self, opinions: Opinions) -> EstimatedAccuracy | None:
-        standing = self.reference.standing
-        if self.lacks_estimate or not standing or not opinions.verdicts:
+        """Without the data's labels."""
+        standing, judge = self.reference.standing, self.judge
+        if self.lacks_estimate or not (standing and judge and opinions.verdicts):
             return None
-        found = estimate(opinions.verdicts.chance, standing, self.drifted)
+        moved = apart(judge.calibration.mix, judge.calibration.shares)
+        strangeness = self.realignment.strangeness if self.realignment else 0
+        found = estimate(opinions.verdicts.chance, standing, self.drifted, moved, strangeness)
         return replace(found, low=0.0) if self.doubt_of_estimate else found
+
+    @property
+    def _is_frozen(self) -> bool:
+        return len(np.unique(self.sample.looks.round(4), axis=0)) < min(FEWEST_IMAGES, len(self.sample.index) / 2)
 
     @property
     def _contents(self) -> np.ndarray:

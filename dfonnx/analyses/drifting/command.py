@@ -8,19 +8,21 @@ from typing import Any
 import numpy as np
 from scipy.stats import norm
 
+from dfonnx import runs
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.portraits import portraits
 from dfonnx.analyses.common.profile import Profile
 from dfonnx.analyses.drifting.assessment import Assessment
-from dfonnx.analyses.drifting.estimate import FEWEST_AUDITED, audited_estimate
+from dfonnx.analyses.drifting.auditing import best_estimate
 from dfonnx.analyses.drifting.opinions import Opinions, gather_opinions
 from dfonnx.analyses.drifting.profile_file import save_profile
-from dfonnx.analyses.drifting.resemblance import resemblances
-from dfonnx.analyses.drifting.testing import LEVEL, Whitening
+from dfonnx.analyses.drifting.testing import LEVEL
+from dfonnx.errors import SettingsError
 from dfonnx.files import check_output
-from dfonnx.results.drift import ClassShare, DriftResult, EstimatedAccuracy, MovedInput, ShiftedLayer, ShiftedMap
+from dfonnx.results.drift import ClassShare, DriftResult, MovedInput, ShiftedLayer, ShiftedMap
 from dfonnx.settings.commands import DriftSettings
+from dfonnx.settings.shared import PathLike
 
 MOVED_INPUTS = 48
 
@@ -30,11 +32,10 @@ def drift(model: AnyModel, data: Any, settings: DriftSettings) -> DriftResult:
         found = Assessment(Profile(study))
         if settings.save_profile:
             check_output(Path(settings.save_profile), found.inputs)
+            _require_outside_the_run(Path(settings.save_profile), settings.out)
         found.warn_if_too_few()
-        whitening = Whitening.of(found.reference.sample.looks)
-        opinions = gather_opinions(study, found.judge, whitening=whitening)
+        opinions = gather_opinions(study, found.judge, whitening=found.whitening)
         layers, maps = _shifts(found)
-        alike = resemblances(found.reference.signatures, whitening, found.sample.looks) if found.drifted else []
         if settings.save_profile:
             save_profile(Path(settings.save_profile), found.reference, study.subject)
         return conclude(
@@ -47,12 +48,17 @@ def drift(model: AnyModel, data: Any, settings: DriftSettings) -> DriftResult:
             class_mix=_class_mix(found),
             layers=layers,
             maps=maps,
-            resembles=alike,
-            moved_inputs=_moved_inputs(found, opinions, whitening),
-            estimated_accuracy=_accuracy(found, opinions),
-            adapt_helps=bool(found.realignment and found.realignment.helps),
+            resembles=found.resembles,
+            moved_inputs=_moved_inputs(found, opinions),
+            estimated_accuracy=best_estimate(found, opinions),
+            adapt_helps=found.adapt_helps,
             profile=str(settings.save_profile) if settings.save_profile else None,
         )
+
+
+def _require_outside_the_run(profile: Path, out: PathLike | None) -> None:
+    if out and profile.resolve() in {Path(out, name).resolve() for name in (runs.RESULT, runs.REPORT)}:
+        raise SettingsError(f"{profile} is one of the run's own files. Give --save-profile another name.")
 
 
 def _shifts(found: Assessment) -> tuple[list[ShiftedLayer], list[ShiftedMap]]:
@@ -80,9 +86,9 @@ def _class_mix(found: Assessment) -> list[ClassShare]:
     ]
 
 
-def _moved_inputs(found: Assessment, opinions: Opinions, whitening: Whitening) -> list[MovedInput]:
+def _moved_inputs(found: Assessment, opinions: Opinions) -> list[MovedInput]:
     assert opinions.distances is not None
-    study, usual = found.study, np.median(whitening.distances(found.reference.sample.looks)) + 1e-12
+    study, usual = found.study, np.median(found.whitening.distances(found.reference.sample.looks)) + 1e-12
     rows = np.argsort(-opinions.distances, kind="stable")[:MOVED_INPUTS]
     indices = opinions.index[rows].tolist()
     pictures = portraits(study, indices, MOVED_INPUTS)
@@ -90,35 +96,3 @@ def _moved_inputs(found: Assessment, opinions: Opinions, whitening: Whitening) -
         MovedInput(study.data.id(index), index, float(distance / usual), pictures.get(index))
         for index, distance in zip(indices, opinions.distances[rows], strict=True)
     ]
-
-
-def _accuracy(found: Assessment, opinions: Opinions) -> EstimatedAccuracy | None:
-    study, verdicts = found.study, opinions.verdicts
-    if verdicts is not None and (audited := _audited(found, opinions.index, verdicts.right >= 0)) is not None:
-        return audited_estimate(verdicts.chance, verdicts.right, audited)
-    if found.lacks_estimate:
-        study.warn(f"The accuracy is not estimated, because {found.lacks_estimate}.")
-    elif doubt := found.doubt_of_estimate:
-        study.warn(
-            f"The estimated accuracy may be far too high, because {doubt}. Label some with dfonnx select --audit."
-        )
-    return found.estimate(opinions)
-
-
-def _audited(found: Assessment, index: np.ndarray, labelled: np.ndarray) -> np.ndarray | None:
-    """The labelled inputs that were drawn at random. If all have labels, the accuracy is simply measured."""
-    study, marked = found.study, found.study.data.audit
-    audited = labelled if marked is None else labelled & marked[index]
-    if audited.all() or not labelled.any():
-        return None
-    if audited.sum() < FEWEST_AUDITED:
-        study.warn(
-            f"The labels play no part in the estimate: {audited.sum()} are of random inputs, and it takes "
-            f"{FEWEST_AUDITED}. Draw some with dfonnx select --audit 50."
-        )
-        return None
-    if marked is None:
-        study.warn(f"The interval holds only if the {audited.sum():,} labelled inputs were drawn at random.")
-    elif unlabelled := int((marked[index] & ~labelled).sum()):
-        study.warn(f"{unlabelled} audit inputs have no label, which may bias the estimate.")
-    return np.asarray(audited)

@@ -15,16 +15,23 @@ FEWEST_AUDITED = 10
 # How far off the estimate was on the shifts that it was tuned on: this much under any drift, and this share of the
 # accuracy that it says is lost.
 DRIFT_ERROR, LOSS_ERROR = 0.01, 0.12
+MIX_ERROR = 0.03  # for a wholly different class mix, because one temperature does not suit every class
+# Features that stay unfamiliar make the estimate too high, and never too low.
+USUAL_STRANGENESS, STRANGE_ERROR = 0.05, 1.5
 
 
-def estimate(chance: np.ndarray, known: Standing, drifted: bool) -> EstimatedAccuracy:
+def estimate(
+    chance: np.ndarray, known: Standing, drifted: bool, mix_moved: float, strangeness: float
+) -> EstimatedAccuracy:
     assert known.accuracy is not None
     value = float(chance.mean())
     # Each answer is right or wrong by chance, and the reference's own accuracy is measured on a sample.
     accuracy = (known.accuracy * known.labelled + 2) / (known.labelled + 4)
     spread = Z * math.sqrt((chance * (1 - chance)).mean() / len(chance) + accuracy * (1 - accuracy) / known.labelled)
     spread += drifted * (DRIFT_ERROR + LOSS_ERROR * max(known.accuracy - value, 0))
-    return EstimatedAccuracy(value, max(value - spread, 0), min(value + spread, 1), audited=0)
+    spread += MIX_ERROR * mix_moved
+    below = spread + STRANGE_ERROR * max(strangeness - USUAL_STRANGENESS, 0)
+    return EstimatedAccuracy(value, max(value - below, 0), min(value + spread, 1), audited=0)
 
 
 def audited_estimate(chance: np.ndarray, right: np.ndarray, audited: np.ndarray) -> EstimatedAccuracy:

@@ -10,7 +10,7 @@ import numpy as np
 from dfonnx.analyses.common.profile import Traces, traces_of
 from dfonnx.analyses.common.study import Study, Tallied, tally
 from dfonnx.analyses.drifting.calibration import Calibration
-from dfonnx.analyses.drifting.sample import Tested, looks_of, rightness
+from dfonnx.analyses.drifting.sample import Tested, looks_of
 from dfonnx.analyses.drifting.testing import Whitening
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.labels import Labels
@@ -18,6 +18,7 @@ from dfonnx.runtime.batches import Batch
 from dfonnx.runtime.executor import Source
 from dfonnx.runtime.variants import Variant
 from dfonnx.settings.shared import Settings
+from dfonnx.tasks.predictions import Predictions
 
 SECOND = "second"
 
@@ -86,8 +87,17 @@ def _opinions(
             chances[rows, theirs] * np.where(answers == theirs, judge.belief, 1) * second.finite,
             theirs,
             answers == theirs,
-            *(rightness(batch, each) for each in (own, second)),
+            *(_rightness(batch, each) for each in (own, second)),
         )
     distances = whitening.distances(looks_of(seen.statistics[0], columns)) if whitening else None
     traces = traces_of(batch, own) if traced else None
     return Opinions(batch.indices, own.finite, verdicts, distances, traces, tally=tally(batch, own))
+
+
+def _rightness(batch: Batch, predictions: Predictions) -> np.ndarray:
+    """1 or 0, or -1 without a label that counts."""
+    if batch.labels is None:
+        return np.full(len(batch.indices), -1, np.int8)
+    return np.where(batch.labels.counted, batch.model.task.correct(predictions, batch.labels.values), -1).astype(
+        np.int8
+    )

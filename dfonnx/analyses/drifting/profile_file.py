@@ -41,7 +41,7 @@ def save_profile(path: Path, reference: Reference, subject: Subject) -> None:
         for number, moments in enumerate(targets.moments):
             arrays |= _arrays(f"site{number}", moments)
     content = io.BytesIO()
-    np.savez_compressed(content, allow_pickle=False, **arrays, **{PROFILE_HEADER: np.array(json.dumps(header))})
+    np.savez_compressed(content, allow_pickle=False, **{PROFILE_HEADER: np.array(json.dumps(header))} | arrays)
     write_file(path, content.getvalue())
 
 

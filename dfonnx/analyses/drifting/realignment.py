@@ -31,7 +31,9 @@ NEIGHBOURS = 3
 STRANGENESS_WEIGHT = 0.25
 LEAST_GAIN = 0.02
 USUAL_DISAGREEMENT = 0.2  # beyond it, the untouched model's confidence is in doubt too
-MOST_UNRESOLVED = 0.06
+MOST_UNRESOLVED, TRUSTED_UP_TO = 0.06, 0.08
+FAMILIAR = 0.2  # the most strangeness at which the estimates were sound
+SAME_MIX = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +59,27 @@ class Realignment:
     candidates: list[Candidate]
 
     @property
+    def strangeness(self) -> float:
+        """What no realignment removes."""
+        return max(min(each.strangeness for each in self.candidates), 0)
+
+    @property
     def unresolved(self) -> float:
-        """High where the shift changes many answers, and no realignment makes the features familiar again."""
-        strangeness = min(each.strangeness for each in self.candidates)
-        return max(strangeness, 0) * self.cautious.disagreement(self.untouched)
+        """High where the shift changes many answers, and the features stay unfamiliar."""
+        return self.strangeness * self.cautious.disagreement(self.untouched)
+
+    @property
+    def belief(self) -> float:
+        """Under 1 where the realigned model is likely to share the untouched one's mistakes."""
+        return min(
+            TRUSTED_UP_TO / max(self.unresolved, TRUSTED_UP_TO), (FAMILIAR / max(self.strangeness, FAMILIAR)) ** 2
+        )
+
+    @property
+    def gain(self) -> float:
+        """In accuracy, by the best candidate's own opinion."""
+        best, old = self.best, self.untouched.probabilities.argmax(axis=1)
+        return best.confidence - float(best.calibration.chances(best.probabilities)[np.arange(len(old)), old].mean())
 
     @property
     def is_lost(self) -> bool:
@@ -78,7 +97,8 @@ class Realignment:
     @property
     def helps(self) -> bool:
         doubt = max(self.best.disagreement(self.untouched) - USUAL_DISAGREEMENT, 0) / 2
-        return self.is_lost or self.best.merit > self.untouched.merit - doubt + LEAST_GAIN
+        is_surer = self.is_lost or self.best.merit > self.untouched.merit - doubt + LEAST_GAIN
+        return is_surer and self.gain > LEAST_GAIN / 2
 
 
 @dataclass(frozen=True)
@@ -105,13 +125,16 @@ class Realigner:
         """Aim at the reference as it is, and then at the reference with the class mix that the best model sees."""
         plain, mix = list(self._fit(None, DEPTHS)), self.known.shares
         cautious = plain[self._stops(DEPTHS).index(self._stops([CAUTIOUS])[0])]
-        found = Realignment(self._judge({}), cautious, plain)
+        shares = cautious.calibration.chances(cautious.probabilities).mean(axis=0)
+        if apart(shares, mix) > SAME_MIX:  # going deeper would spread the answers over classes that are not there
+            plain = plain[: plain.index(cautious) + 1]
+        found, seen = Realignment(self._judge({}), cautious, plain), cautious.calibration.mix
         for _ in range(MIX_ROUNDS):
-            seen = found.surest.calibration
-            if apart(seen.mix, mix) < MIX_MOVED or not self._knows(seen.mix):
+            if apart(seen, mix) < MIX_MOVED or not self._knows(seen):
                 break
-            mix, more = seen.mix, self._fit(seen.weights, (CAUTIOUS, 1))
+            more = list(self._fit(seen / self.known.shares, (CAUTIOUS, 1)))
             found = replace(found, candidates=[*found.candidates, *more])
+            mix, seen = seen, found.surest.calibration.mix
         return found
 
     def _stops(self, shares: Sequence[float]) -> list[int]:

@@ -60,19 +60,20 @@ class KnownImages:
     @cached_property
     def sample(self) -> Sample:
         whole = self._whole
-        rows = {name: getattr(whole, name)[:MOST_IMAGES] for name in ("index", "finite", "contents", "right", "looks")}
+        rows = {name: getattr(whole, name)[:MOST_IMAGES] for name in ("index", "finite", "contents", "looks")}
         return replace(whole, **rows)
 
     @cached_property
     def standing(self) -> Standing | None:
         if not self.study.task.exclusive:
             return None
-        right = self._whole.right
-        labelled = int((right >= 0).sum())
+        contents, index, labels = self._whole.contents, self._whole.index, self.labels
+        truth = np.where(labels.known[index], labels.values[index], -1) if labels else np.full(len(index), -1)
         # A selection is mostly mistakes, so it says nothing of the accuracy on other images.
-        if labelled < FEWEST_LABELS or self.data.audit is not None or self.data.final_labels:
-            return Standing(Calibration.fit(self._whole.contents, np.full(len(right), -1)), 0, None)
-        return Standing(Calibration.fit(self._whole.contents, right), labelled, float((right > 0).sum() / labelled))
+        if (truth >= 0).sum() < FEWEST_LABELS or self.data.audit is not None or self.data.final_labels:
+            return Standing(Calibration.fit(contents, np.full(len(index), -1)), 0, None)
+        right = (contents.argmax(axis=1) == truth)[truth >= 0]
+        return Standing(Calibration.fit(contents, truth), len(right), float(right.mean()))
 
     @cached_property
     def targets(self) -> Targets | None:
@@ -91,7 +92,7 @@ class KnownImages:
     @cached_property
     def _whole(self) -> Sample:
         indices = drawn(self.study, self.data, MOST_CALIBRATING if self.labels else MOST_IMAGES)
-        sample = take_sample(self.study, self.data, self.labels, indices)
+        sample = take_sample(self.study, self.data, indices)
         if broken := int((~sample.finite).sum()):
             raise ModelError(
                 f"{self.study.subject.name} gives NaN or infinity on {broken:,} images of the reference {self.name}, "

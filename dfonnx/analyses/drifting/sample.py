@@ -11,14 +11,12 @@ import numpy as np
 
 from dfonnx.analyses.common.study import Study
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.labels import Labels
 from dfonnx.errors import DataError
 from dfonnx.graph.layers import Layer
 from dfonnx.mutations import keyed
-from dfonnx.runtime.batches import Batch, label_rows
+from dfonnx.runtime.batches import Batch
 from dfonnx.runtime.merging import total
 from dfonnx.settings.shared import Settings
-from dfonnx.tasks.predictions import Predictions
 from dfonnx_kernels.statistics import MEAN, VARIANCE
 
 FEWEST_IMAGES, MOST_IMAGES = 20, 500
@@ -56,7 +54,6 @@ class Sample:
     index: np.ndarray
     finite: np.ndarray
     contents: np.ndarray  # [image, class]: how far the model sees each class in it
-    right: np.ndarray  # 1 or 0, or -1 without a label
     looks: np.ndarray  # see `looks_of`
     sums: np.ndarray = total()  # [power 0 | 1 | 2, map], of every map's spatial mean where it is finite
 
@@ -80,26 +77,16 @@ def drawn(study: Study[Settings], data: Dataset, most: int = MOST_IMAGES) -> np.
     return keyed.shuffled(study.settings.seed, "drift", np.arange(len(data)))[:most]
 
 
-def take_sample(study: Study[Settings], data: Dataset, labels: Labels | None, indices: np.ndarray) -> Sample:
+def take_sample(study: Study[Settings], data: Dataset, indices: np.ndarray) -> Sample:
     layers = study.subject.require_layers("measuring drift")
     job = partial(_sample, Tested.among(layers).columns_among(layers))
-    sources, known = study.watching(layers, data), label_rows(labels, indices)
-    sample = study.executor.run(job, sources, indices, labels=known, step="Measuring the maps")
+    sample = study.executor.run(job, study.watching(layers, data), indices, step="Measuring the maps")
     if len(sample.index) < FEWEST_IMAGES:
         raise DataError(
             f"Measuring drift takes at least {FEWEST_IMAGES} images a side, and {data.name} has "
             f"{len(sample.index)}. Add more; 200 are enough to see most changes."
         )
     return sample
-
-
-def rightness(batch: Batch, predictions: Predictions) -> np.ndarray:
-    """1 or 0, or -1 without a label that counts."""
-    if batch.labels is None:
-        return np.full(len(batch.indices), -1, np.int8)
-    return np.where(batch.labels.counted, batch.model.task.correct(predictions, batch.labels.values), -1).astype(
-        np.int8
-    )
 
 
 def _sample(columns: np.ndarray, batch: Batch) -> Sample:
@@ -112,7 +99,6 @@ def _sample(columns: np.ndarray, batch: Batch) -> Sample:
         batch.indices,
         clean.finite,
         task.contents(clean).astype(np.float32),
-        rightness(batch, clean),
         looks_of(seen.statistics[0], columns),
         np.stack([usable.sum(axis=0), means.sum(axis=0), np.square(means).sum(axis=0)]),
     )

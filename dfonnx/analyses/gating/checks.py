@@ -10,6 +10,7 @@ import numpy as np
 from dfonnx.analyses.common.outcomes import likeness
 from dfonnx.analyses.common.profile import Profile
 from dfonnx.analyses.drifting.assessment import Assessment
+from dfonnx.analyses.drifting.auditing import best_estimate
 from dfonnx.analyses.drifting.opinions import gather_opinions
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.gating.evidence import Evidence
@@ -51,22 +52,25 @@ def _estimated_accuracy(evidence: Evidence, _: str) -> Reading:
     if found.lacks_estimate:
         raise SettingsError(f"{option} cannot be judged, because {found.lacks_estimate}.")
     found.warn_if_too_few()
-    estimate = found.estimate(gather_opinions(study, found.judge))
+    estimate = best_estimate(found, gather_opinions(study, found.judge))
     assert estimate
     # An estimate that may be far too high can fail a model, but cannot pass one.
-    if found.doubt_of_estimate and estimate.value >= (study.settings.min_estimated_accuracy or 0):
+    if (
+        found.doubt_of_estimate
+        and not estimate.audited
+        and estimate.value >= (study.settings.min_estimated_accuracy or 0)
+    ):
         raise DataError(
             f"{option} cannot be judged, because {found.doubt_of_estimate}. Label some images, and use --min-accuracy."
         )
-    span = f"likely {percent(estimate.low)} to {percent(estimate.high)}"
-    evidence.caveats.append(
-        f"min_estimated_accuracy rests on an estimate without labels ({span}), not on a measurement"
-    )
+    span = f"{percent(estimate.low)} to {percent(estimate.high)}"
+    basis = f"from {estimate.audited:,} labels ({span})" if estimate.audited else f"without labels (likely {span})"
+    evidence.caveats.append(f"the verdict rests on an estimate of the accuracy {basis}")
     if found.drifted:
         evidence.caveats.append("the images have drifted from the reference")
     rate = Rate(estimate.value, estimate.low, estimate.high, len(evidence.digests))
     words = f"the accuracy is estimated at {percent(estimate.value)}"
-    return Reading(rate.value, words, "an estimate without labels", rate, is_estimate=True)
+    return Reading(rate.value, words, f"an estimate {basis}", rate, is_estimate=not estimate.audited)
 
 
 def _mutated_accuracy(evidence: Evidence, operator: str) -> Reading:

@@ -69,7 +69,7 @@ def _rank(profile: Profile[SelectSettings]) -> tuple[Ranking, str]:
     taught = has_images and not settings.method and profile.reference.labels is not None
     method = settings.method or ("learned" if taught else "ensemble")
     drift = second_opinion.find_drift(profile)
-    if drift and method in ("ensemble", "learned") and drift.realignment and drift.realignment.helps:
+    if drift and method in ("ensemble", "learned") and drift.adapt_helps:
         profile.study.recorder.resolved["method"] = method
         return second_opinion.rank(profile, drift), second_opinion.METHOD
     ranking, name = _rank_by(profile, method)

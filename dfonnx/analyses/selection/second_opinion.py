@@ -20,9 +20,11 @@ METHOD = "second opinion"
 def find_drift(profile: Pool) -> Assessment | None:
     """The assessment, if there is a reference and the images have changed. It warns of that."""
     study, source = profile.study, profile.settings.reference
-    if source is None or not study.subject.layers or len(study.data) < FEWEST_IMAGES:
+    if source is None or not study.subject.layers:
         return None
-    if not is_profile(source) and len(profile.reference) < FEWEST_IMAGES:
+    if len(study.data) < FEWEST_IMAGES or (not is_profile(source) and len(profile.reference) < FEWEST_IMAGES):
+        if is_profile(source):  # which serves nothing else
+            study.warn(f"Drift is not tested, because that takes {FEWEST_IMAGES} images or more.")
         return None
     found = Assessment(profile)
     if not found.drifted:
@@ -46,6 +48,8 @@ def rank(profile: Pool, found: Assessment) -> Ranking:
         opinion = f"gives its answer {verdicts.chance[row]:.0%}" if verdicts.agrees[row] else f"says {theirs}"
         return f"confidence {traces.probabilities.confidence[row]:.0%}, and the realigned model {opinion}"
 
+    if doubt := found.doubt_of_estimate:
+        study.warn(f"The error probabilities are rough and may be far too low, because {doubt}.")
     wrong = np.clip(1 - verdicts.chance, 0, 1)
     return Ranking(traces, wrong, reason, None if found.lacks_estimate else wrong, method=METHOD)
 

@@ -39,9 +39,9 @@ def _headline(result: DriftResult) -> str:
 def _estimate(estimate: EstimatedAccuracy) -> str:
     span = f"{percent(estimate.low)} to {percent(estimate.high)}"
     if estimate.audited:
-        return (
-            f"With {estimate.audited:,} random labels, the accuracy is {percent(estimate.value)} (95% interval {span})."
-        )
+        return f"By {estimate.audited:,} labels, the accuracy is {percent(estimate.value)} (95% interval {span})."
+    if not estimate.low:
+        return f"The accuracy cannot be estimated well here: it is likely at most {percent(estimate.high)}."
     return f"Without labels, the accuracy is estimated at {percent(estimate.value)} (likely {span})."
 
 
