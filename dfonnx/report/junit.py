@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from dfonnx.errors import printable
 from dfonnx.report.formats import figure
 from dfonnx.report.summaries.setup import model_name
-from dfonnx.report.summaries.shipping import interval, limit
+from dfonnx.report.summaries.shipping import interval, interval_title, limit
 from dfonnx.results.shipping import GateResult
 
 
@@ -23,9 +23,8 @@ def junit(result: GateResult) -> str:
     suite = ElementTree.SubElement(root, "testsuite", counts, name=printable(f"dfonnx gate {model_name(result)}"))
     for check in result.checks:
         case = ElementTree.SubElement(suite, "testcase", classname="dfonnx.gate", name=printable(check.name))
-        words = printable(
-            f"value {figure(check.value)}, limit {limit(check)}, 95% interval {interval(check)} {check.detail}".strip()
-        )
+        span = f"{interval_title([check])} {interval(check)}"
+        words = printable(f"value {figure(check.value)}, limit {limit(check)}, {span} {check.detail}".strip())
         if not check.passed:
             message = printable(f"{check.sentence}. {check.remedy}") if check.sentence else words
             ElementTree.SubElement(case, "failure", message=message).text = printable(result.reason)

@@ -71,7 +71,12 @@ def truth(model, worse, data):
 
 
 @pytest.mark.parametrize(
-    "name", [name for name, rule in RULES.items() if rule.metric in (None, "accuracy") and not rule.likeness]
+    "name",
+    [
+        name
+        for name, rule in RULES.items()
+        if rule.metric in (None, "accuracy") and not (rule.likeness or rule.needs_reference)
+    ],
 )
 def test_each_check_measures_rightly_and_can_fail(model, worse, data, truth, name):
     for margin, passes in ((-1e-4, True), (1e-3, False)):

@@ -3,6 +3,7 @@
 import functools
 import json
 from pathlib import Path
+from unittest.mock import Mock
 from xml.etree import ElementTree
 
 import numpy as np
@@ -12,6 +13,9 @@ from scipy.stats import binomtest
 
 import dfonnx
 from dfonnx.analyses.gating.checks import RULES
+from dfonnx.runtime.describing import describe
+from dfonnx.settings.options import pick
+from dfonnx.settings.shared import ModelSettings
 from dfonnx.settings.techniques import TASKS
 from tests import broken, graphs, reference
 
@@ -33,9 +37,27 @@ def lenient(name):
     return {name: {"nac": limit} if name == "min_coverage" else limit}
 
 
+DESCRIBED = {}
+
+
+@pytest.fixture
+def verdicts_only(monkeypatch, name):
+    """The table has over a thousand gates. Each model is probed once, and only one check's failures are explained."""
+
+    def describe_once(model, settings, hints):
+        key = model.sha256, type(settings), repr(pick(settings, ModelSettings)), repr(hints)
+        DESCRIBED[key] = DESCRIBED.get(key) or describe(model, settings, hints)
+        return DESCRIBED[key]
+
+    monkeypatch.setattr("dfonnx.analyses.common.opening.describe", describe_once)
+    if name != "min_agreement":
+        monkeypatch.setattr("dfonnx.analyses.gating.command.break_down", lambda *_: None)
+        monkeypatch.setattr("dfonnx.analyses.gating.command.Divergence", lambda *_: Mock(origin=lambda *_: None))
+
+
 @pytest.mark.parametrize("name", RULES)
 @pytest.mark.parametrize("task", TASKS)
-def test_no_broken_model_passes(task, name, tmp_path):
+def test_no_broken_model_passes(task, name, tmp_path, verdicts_only):
     rule, healthy, subject = RULES[name], built(task), broken.SUBJECTS[task]
     options = subject.options | subject.data(tmp_path) | lenient(name)
     if rule.needs_reference:

@@ -23,7 +23,7 @@ from dfonnx.report.figures.kinds import (
 from dfonnx.report.figures.maps import titled
 from dfonnx.report.formats import FIGURE, formatted
 from dfonnx.report.summaries.parts import class_of, name
-from dfonnx.report.summaries.shipping import check_sentence
+from dfonnx.report.summaries.shipping import check_sentence, interval_title
 from dfonnx.results.shipping import Changed, Check, CompareResult, GateResult
 from dfonnx.tasks.wording import is_drawn
 
@@ -39,7 +39,7 @@ def compare(result: CompareResult, brief: bool) -> list[Figure]:
 
 
 def gate(result: GateResult, brief: bool) -> list[Figure]:
-    note = "The dot is the measured value, the bar its 95% interval, and the shaded side fails."
+    note = f"The dot is the measured value, the bar its {interval_title(result.checks)}, and the shaded side fails."
     return [
         Gauges(
             title="Checks",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import PurePath
 
 from dfonnx.report.formats import FIGURE, PERCENT, figure, formatted, percent
@@ -164,13 +165,18 @@ def _quantizers(result: CompareResult) -> Table:
     return Table("Quantizers", columns, [(e.node, e.returned, e.clipped, (e.low, e.high)) for e in ordered], 3)
 
 
+def interval_title(checks: Sequence[Check]) -> str:
+    """An estimate's range comes from experience, and has no level."""
+    return "likely range" if any(check.name == "min_estimated_accuracy" for check in checks) else "95% interval"
+
+
 def gate(result: GateResult) -> Summary:
     columns = (
         "Check",
         "Result",
         Column("Value", FIGURE),
         Column("Limit", "g", separator=" "),
-        Column("95% interval", FIGURE, separator=" to "),
+        Column(interval_title(result.checks).capitalize(), FIGURE, separator=" to "),
         "About",
     )
     rows = [
