@@ -3,6 +3,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+# The tests run on every core already, so the spinning threads of NumPy's BLAS would only slow them down.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings

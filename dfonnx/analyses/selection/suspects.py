@@ -26,7 +26,8 @@ class _Objections:
 
 def find_suspects(study: Study[SelectSettings], traces: Traces) -> list[Suspect]:
     """The traces keep too little of a prediction to weigh it against a label, so the disputed inputs run again."""
-    if not study.labels or traces.errors is None:
+    # An embedding says nothing of a label by itself, only by its neighbours.
+    if not study.labels or traces.errors is None or study.task.collective:
         return []
     disputed = traces.index[(traces.errors > 0) & traces.finite & study.labels.known[traces.index]]
     if not len(disputed):
