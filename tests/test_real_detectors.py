@@ -38,4 +38,4 @@ def test_a_detectors_ap_is_the_manifests(shared, name):
 def test_a_segmenters_miou_is_the_manifests(shared, name, masks, options):
     model, coco = shared / f"models/detection/{name}.onnx", shared / "data/coco"
     result = dfonnx.gate(model, coco / "images", labels=coco / masks, min_miou=0.1, **options)
-    assert result.checks[0].value == pytest.approx(figure(shared, name, "mIoU"), abs=0.005)
+    assert result.metrics["miou"] == result.checks[0].value == pytest.approx(figure(shared, name, "mIoU"), abs=0.005)

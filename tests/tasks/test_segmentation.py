@@ -7,8 +7,6 @@ from scipy import ndimage
 import dfonnx
 from dfonnx.errors import DataError, ModelError, SettingsError
 from dfonnx.geometry import Fitted, Transform
-from dfonnx.graph.model import load_model
-from dfonnx.runtime.describing import describe
 from dfonnx.settings.shared import ModelSettings
 from dfonnx.tasks.breakage import Mutated
 from dfonnx.tasks.clues import Clues, Output
@@ -226,17 +224,3 @@ def test_failures_replay_and_a_better_model_mends_them(tmp_path):
     found = dfonnx.fuzz(fragile, pixels, operators=["contrast"], out=tmp_path / "run")
     assert dfonnx.replay(fragile, tmp_path / "run").still_failing == len(found.failures) > 0
     assert dfonnx.replay(segmenter(), tmp_path / "run").still_failing == 0
-
-
-@pytest.mark.parametrize(
-    ("name", "masks", "options", "miou"),
-    [
-        ("deeplabv3_257", "masks_voc21", {"mean": 0.5, "std": 0.5}, 0.2689),
-        ("selfie_segmentation", "masks_person", {}, 0.5977),
-    ],
-)
-def test_real_segmenters_reach_their_independent_figures(shared, name, masks, options, miou):
-    model, data = shared / f"models/detection/{name}.onnx", shared / "data/coco"
-    assert describe(load_model(model), ModelSettings()).task.kind == "segmentation"
-    result = dfonnx.gate(model, data / "images", labels=data / masks, min_miou=0.1, **options)
-    assert result.metrics["miou"] == pytest.approx(miou, abs=0.005)
