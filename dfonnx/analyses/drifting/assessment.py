@@ -182,7 +182,9 @@ class Assessment:
         moved = apart(judge.calibration.mix, judge.calibration.shares)
         strangeness = self.realignment.strangeness if self.realignment else 0
         found = estimate(opinions.verdicts.chance, standing, self.drifted, moved, strangeness)
-        return replace(found, low=0.0) if self.doubt_of_estimate else found
+        if not self.doubt_of_estimate:
+            return found
+        return replace(found, low=0.0, high=min(found.high + found.value * (1 / judge.belief - 1), 1))
 
     @property
     def _is_frozen(self) -> bool:

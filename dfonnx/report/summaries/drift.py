@@ -41,7 +41,7 @@ def _estimate(estimate: EstimatedAccuracy) -> str:
     if estimate.audited:
         return f"By {estimate.audited:,} labels, the accuracy is {percent(estimate.value)} (95% interval {span})."
     if not estimate.low:
-        return f"The accuracy cannot be estimated well here: it is likely at most {percent(estimate.high)}."
+        return f"The accuracy cannot be estimated well here. A rough guess is {percent(estimate.value)}."
     return f"Without labels, the accuracy is estimated at {percent(estimate.value)} (likely {span})."
 
 
