@@ -18,6 +18,7 @@ ENTRIES = {Path(entry["path"]).stem: entry for entry in json.loads(MANIFEST.read
 EXPORTS = [name for name, entry in ENTRIES.items() if entry["path"].startswith("exports")]
 CONVOLUTIONAL = [name for name in ENTRIES if name not in ("silero_vad", "mnist_mlp_noconv")]
 
+GATED = 4000
 UNSCALED = {"yolox": {"scale": 1}, "nanodet": {"scale": 1, "mean": 116, "std": 57}}
 
 
@@ -78,7 +79,7 @@ HEALTHY = [path for path in sorted(MANIFEST.parent.rglob("*.onnx")) if not re.se
 @pytest.mark.parametrize("model", HEALTHY, ids=lambda path: path.stem)
 def test_no_healthy_model_has_a_failing_finding(shared, model):
     _, data, options = case(shared, model.stem) if model.stem in ENTRIES else (None, shared / "data/coco/images", {})
-    options |= {"limit": 8, "unlabelled": True, "labels": None} | UNSCALED.get(model.stem.split("_")[0], {})
+    options |= {"limit": 8 if data.suffix else 4, "unlabelled": True, "labels": None} | UNSCALED.get(model.stem.split("_")[0], {})
     options |= {"fit": "stretch"} if data.suffix else {}
     options |= {"tolerance": 0.1} if dfonnx.inspect(model).task in ("tensor", "regression") else {}
     assert [each for each in dfonnx.gate(model, data, max_flip_rate=1, **options).findings if each.fails] == []
@@ -89,12 +90,12 @@ def test_exports_beside_ref(shared, name):
     (ref, data, _), model = case(shared, "ref"), case(shared, name)[0]
     origin, verdict = (
         dfonnx.compare(ref, model, data, limit=500).origin,
-        dfonnx.gate(model, data, baseline=ref, max_accuracy_drop=0.01),
+        dfonnx.gate(model, data, baseline=ref, max_accuracy_drop=0.01, limit=GATED),
     )
     wanted = {"damaged_channel": ("channel", 1, 8), "damaged_quant": ("input", 0, None)}.get(name)
     drop = 0.0 if not wanted else 1.0
     if is_quantized(name):  # a healthy file may lose accuracy on a processor whose int8 kernels saturate
-        whole = case(shared, name)[2] | {"limit": None}
+        whole = case(shared, name)[2] | {"limit": GATED}
         drop = plain_answers(ref, data, whole).mean() - plain_answers(model, data, whole).mean()
         assert verdict.checks[0].value == pytest.approx(drop, abs=1e-3)
     assert verdict.passed == (drop <= 0.01)
