@@ -79,7 +79,9 @@ HEALTHY = [path for path in sorted(MANIFEST.parent.rglob("*.onnx")) if not re.se
 @pytest.mark.parametrize("model", HEALTHY, ids=lambda path: path.stem)
 def test_no_healthy_model_has_a_failing_finding(shared, model):
     _, data, options = case(shared, model.stem) if model.stem in ENTRIES else (None, shared / "data/coco/images", {})
-    options |= {"limit": 8 if data.suffix else 4, "unlabelled": True, "labels": None} | UNSCALED.get(model.stem.split("_")[0], {})
+    options |= {"limit": 8 if data.suffix else 4, "unlabelled": True, "labels": None} | UNSCALED.get(
+        model.stem.split("_")[0], {}
+    )
     options |= {"fit": "stretch"} if data.suffix else {}
     options |= {"tolerance": 0.1} if dfonnx.inspect(model).task in ("tensor", "regression") else {}
     assert [each for each in dfonnx.gate(model, data, max_flip_rate=1, **options).findings if each.fails] == []

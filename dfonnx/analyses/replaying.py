@@ -60,6 +60,12 @@ def replay(model: AnyModel, run: str | os.PathLike[str], settings: ModelSettings
 def judge_saved(study: Study[ModelSettings], saved: Saved) -> Replays:
     """Each saved failure on the study's untouched model."""
     expected = saved.expected(study.task)
+    names = list(saved.result.get("class_names") or ())
+    if names != study.names and sorted(names) == sorted(study.names):
+        raise DataError(
+            f"{study.subject.name} lists its classes in another order than the model of {saved.folder}, so the saved "
+            "answers would be misread. Export it with the same order, or fuzz it again."
+        )
     if not saved.entries:
         return Replays(np.zeros(0, bool), as_rows([]))
     sources = study.sources(data=saved.images)

@@ -84,6 +84,13 @@ def preprocessor_of(source: object) -> Config | None:
     return source.preprocessor if isinstance(source, Model) else None
 
 
+def config_of(source: object) -> Config | None:
+    """The same for its config.json."""
+    if isinstance(source, str | os.PathLike):
+        return config_beside(model_file(Path(source)), CONFIG)
+    return source.config if isinstance(source, Model) else None
+
+
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.type == attribute.GRAPH]
 

@@ -57,6 +57,7 @@ class LayerNoise:
     candidate: str
     worst_db: float
     median_db: float
+    kind: str = "conv"
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from dfonnx.errors import ModelError
-from dfonnx.graph.hugging_face import Config
-from dfonnx.graph.model import Model
+from dfonnx.graph.model import Model, config_of, preprocessor_of
 from dfonnx.graph.signature import ImageInput, inputs_of
 from dfonnx.runtime.feeding import Feed, make_feed
 from dfonnx.runtime.preprocessor import preprocessor_size, read_preprocessor
@@ -75,14 +74,17 @@ def follows_preprocessor(model: Model, settings: ModelSettings) -> bool:
     return _has_only_a_preprocessor(model) and not gives_preprocessing(settings)
 
 
-def borrowing(model: Model, preprocessor: Config | None) -> Model:
-    """With the file of the model that it is compared with, if it has none and takes what that file makes.
+def borrowing(model: Model, other: object) -> Model:
+    """With the files of the model that it is compared with, where it has none and takes what they describe.
 
     A quantized copy is often saved elsewhere, and would fail any comparison if it were fed differently.
     """
     takes_it = any(port.name == HUGGING_FACE_INPUT and "float" in port.dtype for port in inputs_of(model.proto))
     lacks_one = not (model.preprocessor or _has_metadata(model))
-    return replace(model, preprocessor=preprocessor) if takes_it and lacks_one else model
+    if not takes_it:
+        return model
+    preprocessor = preprocessor_of(other) if lacks_one else model.preprocessor
+    return replace(model, preprocessor=preprocessor, config=model.config or config_of(other))
 
 
 def _has_only_a_preprocessor(model: Model) -> bool:

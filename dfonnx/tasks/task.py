@@ -85,7 +85,7 @@ class Task(ABC):
 
     def require_same(self, kind: str, run: str) -> None:
         if kind != self.kind:
-            raise DataError(f"{run} fuzzed a {kind} task, not {self.kind}. Set --task to match.")
+            raise DataError(f"{run} fuzzed the {kind} task, not {self.kind}. Set --task to match.")
 
     def require_gate(self) -> None:  # noqa: B027
         """Raise if a verdict would rest on a default that the user should choose."""
@@ -188,13 +188,13 @@ class Task(ABC):
     def export(self, form: str, picks: Sequence[Pick], answers: Iterable[Any], names: list[str]) -> dict[str, bytes]:
         """These images' answers as labels to correct: files by their paths in the run folder."""
         raise SettingsError(
-            f"--export {form} cannot hold the answers of a {self.kind} task. Drop it, or set --task or --decoder."
+            f"--export {form} cannot hold the answers of the {self.kind} task. Drop it, or set --task or --decoder."
         )
 
     def require_label_studio(self, form: str) -> None:
         """For an `export` whose answers no other format can hold."""
         if form != label_studio_tasks.FORM:
-            raise SettingsError(f"--export {form} needs boxes, and this is a {self.kind} task. Use label-studio.")
+            raise SettingsError(f"--export {form} needs boxes, and this is the {self.kind} task. Use label-studio.")
 
     def objections(self, predictions: Predictions, truth: np.ndarray, names: list[str]) -> tuple[np.ndarray, list[str]]:
         """How firmly the model contradicts each label, and why. From 0 down, that is no reason to doubt the label."""
@@ -232,7 +232,7 @@ class Task(ABC):
 
     def lacks_scores(self) -> str | None:
         """Why a technique that reads class scores cannot serve it, if that is so."""
-        return f"class scores, which a {self.kind} task lacks: choose another, or set --task"
+        return f"class scores, which the {self.kind} task lacks: choose another, or set --task"
 
     def as_classifier(self, purpose: str) -> Classifier:
         """For a technique that reads class scores."""
@@ -240,7 +240,7 @@ class Task(ABC):
 
     def require_trainable(self) -> None:
         if type(self).losses is Task.losses:
-            raise SettingsError(f"repair cannot train a {self.kind} task. Train the model in its own framework.")
+            raise SettingsError(f"repair cannot train the {self.kind} task. Train the model in its own framework.")
 
     def losses(self) -> Losses:
         """Importing them needs PyTorch."""

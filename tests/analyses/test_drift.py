@@ -146,6 +146,8 @@ def test_only_the_audits_random_labels_count(model, pool, darkened):
     Path("filled.csv").write_text("\n".join(map(",".join, [header, *rows])))
     estimate = dfonnx.drift(model, "pool.npy", reference=darkened.profile, labels="filled.csv").estimated_accuracy
     assert estimate.audited == 100
+    as_reference = dfonnx.drift(model, dark(pool[0][:50]), reference="pool.npy", reference_labels="filled.csv")
+    assert estimate.low - 0.05 < as_reference.reference.accuracy < estimate.high + 0.05
     assert estimate.low < 1 - wrong(model, dark(pool[0]), pool[1]).mean() < estimate.high < estimate.low + 0.17
 
 

@@ -234,7 +234,7 @@ def test_a_gate_without_a_verdict_takes_back_the_earlier_one(run, model, npz, wo
 
 
 def test_an_option_that_does_nothing_warns(model, data):
-    assert "--tolerance has no effect on a classification task" in dfonnx.scan(model, data, tolerance=1).warnings[0]
+    assert "--tolerance has no effect on the classification task" in dfonnx.scan(model, data, tolerance=1).warnings[0]
     assert "--queries has no effect" in dfonnx.gate(model, data, min_accuracy=0.5, queries=9).reason
 
 

@@ -127,6 +127,14 @@ def test_a_copy_that_lies_elsewhere_is_fed_as_its_partner_is():
     for pair in ((folder(), "copy.onnx"), ("copy.onnx", "hub")):
         assert dfonnx.compare(*pair, PIXELS).output_sqnr_db == 200
     assert said(dfonnx.compare("hub", network(name="image"), PIXELS), "fed differently")
+    assert dfonnx.compare("hub", "copy.onnx", PIXELS).class_names == NAMES
+
+
+def test_saved_failures_are_not_replayed_in_another_class_order():
+    dfonnx.fuzz(folder(), PIXELS, out="run", bounds="paper", shrink=False)
+    folder(config=CONFIG | {"id2label": dict(enumerate(NAMES[::-1]))})
+    with pytest.raises(dfonnx.DataError, match="another order"):
+        dfonnx.replay("hub", "run")
 
 
 def test_a_mended_model_is_measured_with_the_files_preprocessing():
@@ -135,6 +143,7 @@ def test_a_mended_model_is_measured_with_the_files_preprocessing():
     given = dfonnx.requantize("hub", "hub/int8.onnx", PIXELS, **options)
     read = dfonnx.requantize("hub", "hub/int8.onnx", PIXELS, to="mended.onnx")
     assert (read.helped, read.after.sqnr_db) == (True, given.after.sqnr_db)
+    assert said(read, "to the folder of mended.onnx")
 
 
 def test_replay_and_resume_keep_the_runs_preprocessing(monkeypatch):

@@ -152,3 +152,10 @@ def test_what_needs_classes_or_training_refuses():
         dfonnx.select(UNIT, PIXELS, method="gini")
     with pytest.raises(dfonnx.SettingsError, match="class scores"):
         dfonnx.gate(UNIT, (PIXELS, LABELS), min_recall=0.5)
+
+
+def test_an_image_alone_with_its_label_is_in_no_rate_of_a_selection():
+    labels = np.minimum(np.arange(60), 40 + np.arange(60) % 2)
+    right = (labels[nearest(UNIT, 1)[:, 0]] == labels)[40:]
+    result = dfonnx.select(UNIT, (PIXELS, labels), budget=60, audit=60)
+    assert (result.pool_accuracy.value, result.pool_accuracy.count) == (pytest.approx(right.mean()), 20)

@@ -12,6 +12,7 @@ import numpy as np
 
 from dfonnx.analyses.common.study import Study
 from dfonnx.errors import install_hint, some
+from dfonnx.graph.hugging_face import config_beside
 from dfonnx.results import base
 from dfonnx.runtime import devices
 from dfonnx.runtime.runners.function import function_name
@@ -125,11 +126,22 @@ def _warnings(study: Study[ModelSettings]) -> Iterator[str]:
             files = some(f"{data.id(index)} ({reason})" for index, reason in sorted(skipped.items()))
             yield f"{len(skipped):,} unreadable images of {data.name} were skipped: {files}."
     yield from recorder.warnings
+    yield from _left_behind(study)
     for name in TASK_OPTIONS:
         if name not in task.options and getattr(study.shared, name) not in (None, 0):
-            yield f"{flag(name)} has no effect on a {task.kind} task. Drop it, or set --task."
+            yield f"{flag(name)} has no effect on the {task.kind} task. Drop it, or set --task."
     if ("cuda", "cpu") in study.executor.places:
         yield (
             "Inference ran on CUDA, but without numba-cuda mutation and statistics ran on the CPU, and every "
             f"feature map was copied back to it. {install_hint('cuda')}"
         )
+
+
+def _left_behind(study: Study[ModelSettings]) -> Iterator[str]:
+    """A model that is written elsewhere no longer has its folder's preprocessing and class names."""
+    target, graph = getattr(study.settings, "to", None), study.subject.graph
+    if not (target and graph and Path(target).suffix == ".onnx" and Path(target).is_file()):
+        return
+    files = [each.path for each in (graph.model.config, graph.model.preprocessor) if each]
+    if missing := [str(path) for path in files if not config_beside(Path(target), path.name)]:
+        yield f"Copy {' and '.join(missing)} to the folder of {target}. Otherwise it will be fed or read differently."

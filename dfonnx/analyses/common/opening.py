@@ -19,7 +19,7 @@ from dfonnx.data.labels import Labels, are_yes_no, find_names, with_audit
 from dfonnx.data.loading import load_data
 from dfonnx.errors import DataError, ModelError, some
 from dfonnx.graph.finders.named import NoSuchTensorError
-from dfonnx.graph.model import Model, ModelSource, load_model, preprocessor_of
+from dfonnx.graph.model import Model, ModelSource, load_model
 from dfonnx.graph.signature import zipmap_names
 from dfonnx.mutations.space import Space
 from dfonnx.protocols import ModelFunction
@@ -73,7 +73,7 @@ def open_study(
 
 def open_model(model: AnyModel, compared_with: AnyModel | None = None) -> Model | ModelFunction:
     loaded = model if isinstance(model, Model) or callable(model) else load_model(model)
-    return borrowing(loaded, preprocessor_of(compared_with)) if isinstance(loaded, Model) else loaded
+    return borrowing(loaded, compared_with) if isinstance(loaded, Model) else loaded
 
 
 def open_baseline(study: Study[ModelSettings], source: AnyModel, own_options: Mapping[str, Any] | None) -> Subject:
@@ -130,7 +130,7 @@ def read_labels(study: Study[ModelSettings], data: Dataset, shift: int = 0) -> t
     offset = 0 if data.final_labels else study.shared.label_offset + shift
     labels, names = study.task.read_labels(data, study.names, offset)
     if labels is None and not data.unmatched:
-        study.warn(f"The labels of {data.name} do not fit a {study.task.kind} task, and are ignored.")
+        study.warn(f"The labels of {data.name} do not fit the {study.task.kind} task, and are ignored.")
     return with_audit(labels, data) if labels and labels.known.any() else None, names
 
 

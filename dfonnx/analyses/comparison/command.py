@@ -39,7 +39,8 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
         for index, (layer, partner) in sorted(divergence.pairs.items()):
             ratios = divergence.noise[index].sqnr
             maps += [MapNoise(layer.name, index, channel, ratio) for channel, ratio in enumerate(ratios.tolist())]
-            layers.append(LayerNoise(layer.name, index, partner.name, float(ratios.min()), float(np.median(ratios))))
+            worst, median = float(ratios.min()), float(np.median(ratios))
+            layers.append(LayerNoise(layer.name, index, partner.name, worst, median, layer.kind))
         everyone = np.ones(len(seen.index), bool)
         classes = [
             ClassComparison(

@@ -75,7 +75,7 @@ def _require_adaptable(study: Study[AdaptSettings]) -> None:
         )
     if not study.task.exclusive:
         raise SettingsError(
-            f"adapt serves classifiers that give one class an image. For a {study.task.kind} task, nothing but labels "
+            f"adapt serves classifiers that give one class an image. For the {study.task.kind} task, only labels "
             "could show that it helps. See what changed with dfonnx drift, and fine-tune in your own framework."
         )
     if not sites_of(subject):

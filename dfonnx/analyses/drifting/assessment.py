@@ -111,7 +111,7 @@ class Assessment:
     def mixes(self) -> tuple[np.ndarray, np.ndarray]:
         """The classes' shares in the reference and in the data, as the best model at hand sees them."""
         standing, contents = self.reference.standing, self._contents
-        if standing and contents.shape[1] <= MOST_CLASSES:
+        if standing and self.realignment and contents.shape[1] <= MOST_CLASSES:
             return standing.calibration.shares, standing.calibration.for_pool(contents).mix
         return self.reference.sample.contents.mean(axis=0), contents.mean(axis=0)
 
@@ -137,7 +137,7 @@ class Assessment:
     def lacks_estimate(self) -> str | None:
         """Why the accuracy cannot be estimated, if so."""
         if not self.study.task.exclusive:
-            return f"it needs one class an image, which a {self.study.task.kind} task does not have"
+            return f"it needs one class an image, which the {self.study.task.kind} task does not have"
         if self.known.accuracy is None:
             return f"it needs labels for 20 or more random images of {self.reference.name}: add --reference-labels FILE"
         return None

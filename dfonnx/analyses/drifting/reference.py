@@ -68,9 +68,12 @@ class KnownImages:
         if not self.study.task.exclusive:
             return None
         contents, index, labels = self._whole.contents, self._whole.index, self.labels
-        truth = np.where(labels.known[index], labels.values[index], -1) if labels else np.full(len(index), -1)
-        # A selection is mostly mistakes, so it says nothing of the accuracy on other images.
-        if (truth >= 0).sum() < FEWEST_LABELS or self.data.audit is not None or self.data.final_labels:
+        # Ranked picks and saved failures are mostly mistakes, so they say nothing of the accuracy on other images.
+        is_random = not self.data.final_labels if self.data.audit is None else self.data.audit[index]
+        truth = (
+            np.where(labels.known[index] & is_random, labels.values[index], -1) if labels else np.full(len(index), -1)
+        )
+        if (truth >= 0).sum() < FEWEST_LABELS:
             return Standing(Calibration.fit(contents, np.full(len(index), -1)), 0, None)
         right = (contents.argmax(axis=1) == truth)[truth >= 0]
         return Standing(Calibration.fit(contents, truth), len(right), float(right.mean()))

@@ -50,12 +50,12 @@ def require_answerable(study: Study[GateSettings], rules: Mapping[str, Rule]) ->
             task.as_classifier(flag(name))
         if rule.likeness and rule.likeness not in task.likenesses:
             raise SettingsError(
-                f"{flag(name)} compares embeddings, and this is a {task.kind} task. Drop it, or set --task embedding."
+                f"{flag(name)} compares embeddings, and this is the {task.kind} task. Drop it, or set --task embedding."
             )
         if rule.metric and rule.metric not in task.metrics:
             remedy = "Drop it, or set --task, and for a detector --decoder."
             measured = some(metric.title for metric in task.metrics.values())
-            raise SettingsError(f"{flag(name)} does not apply to a {task.kind} task, which has {measured}. {remedy}")
+            raise SettingsError(f"{flag(name)} does not apply to the {task.kind} task, which has {measured}. {remedy}")
         if rule.needs_labels and not study.labels:
             raise DataError(f"{flag(name)} needs labels, and {data.name} has none that fit. Add --labels FILE.")
         if rule.needs_labels and study.labels and not study.labels.known.all():

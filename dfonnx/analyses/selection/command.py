@@ -50,15 +50,16 @@ def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult
         if settings.copy_to:
             handover.copy_images(selected, study.data, Path(settings.copy_to))
         wrong = np.zeros(len(traces.index), bool) if traces.errors is None else traces.errors > 0
+        rated = _with_scored_labels(study)
         return conclude(
             study,
             SelectResult,
             method=ranking.method or method,
             selected=selected,
-            evaluation=_evaluate(study, traces, wrong, order[~np.isin(order, audited)], chosen),
-            pool_accuracy=_pool_accuracy(study, traces, wrong, audited),
+            evaluation=_evaluate(rated, traces, wrong, order[~np.isin(order, audited)], chosen),
+            pool_accuracy=_pool_accuracy(rated, traces, wrong, audited),
             safe_operators=ranking.safe_operators,
-            ranked_accuracy=returning.ranked_accuracy(study, traces, wrong),
+            ranked_accuracy=returning.ranked_accuracy(rated, traces, wrong),
             suspects=find_suspects(study, traces),
         )
 
@@ -93,6 +94,15 @@ def _judged_together(study: Study[SelectSettings], traces: Traces) -> Traces:
     answers = Predictions(traces.answers, traces.finite)[known]
     errors[known] = study.task.errors(answers, study.labels.values[traces.index[known]])
     return replace(traces, errors=errors)
+
+
+def _with_scored_labels(study: Study[SelectSettings]) -> Study[SelectSettings]:
+    """Where an image is judged by the others, one that is alone with its label is neither right nor wrong."""
+    if not (study.task.collective and (labels := study.labels)):
+        return study
+    values, counts = np.unique(labels.values[labels.known], return_counts=True)
+    scored = replace(labels, known=labels.known & np.isin(labels.values, values[counts > 1]))
+    return replace(study, labels=scored if scored.counted.any() else None)
 
 
 def _earlier_picks(study: Study[SelectSettings]) -> set[str]:

@@ -25,7 +25,7 @@ FEWEST_ERRORS = 30
 def rank(profile: Pool) -> Ranking:
     study = profile.study
     if study.task.lacks_scores():
-        return _fall_back(profile, f"A {study.task.kind} task has no wrong classes to learn from")
+        return _fall_back(profile, f"The {study.task.kind} task has no wrong classes to learn from")
     labels, _ = read_labels(study, profile.reference)
     if labels is None:
         raise SettingsError("learned needs labels for its --reference. Add --reference-labels FILE.")

@@ -127,7 +127,7 @@ def _before_and_after(result: FuzzResult, failure: Failure) -> list[Picture]:
 def _failure(result: FuzzResult, failure: Failure, facts: Facts) -> Card:
     pictures = _before_and_after(result, failure)
     caption = [Words(failure.description)]
-    if failure.kind:
+    if failure.kind or (failure.predicted is None and "fault_type" in facts):  # the answers have no short names
         caption.insert(0, Words(f"{facts.get('fault_type', failure.kind)}:", "strong"))
     note = f"input {failure.id}" + (f", {failure.size}" if failure.size else "")
     return Card(pictures, caption, note, facts | {"operators": len(failure.operators), "query": failure.query})

@@ -15,7 +15,8 @@ def scan(result: ScanResult, brief: bool) -> list[Figure]:
     if brief:
         return [_heat(result)]
     # With labels for only some inputs, a cell's accuracy rests on fewer mutants than the count that it would show.
-    is_labelled = (result.accuracy or result.metrics) and result.data.labelled in (0, result.data.count)
+    is_scored = any(score_of(result, each) is not None for each in result.operators.values())
+    is_labelled = is_scored and result.data.labelled in (0, result.data.count)
     return [_heat(result), _examples(result), _flips(result), *([_accuracy(result)] if is_labelled else [])]
 
 

@@ -51,15 +51,20 @@ def gate(result: GateResult, brief: bool) -> list[Figure]:
 
 def _divergence(result: CompareResult) -> Plot:
     least = result.settings.get("min_sqnr") or 0
+    # Heads are numbered after all the blocks, but lie among them, so one line through both would seem to recover.
+    layers = [layer for layer in result.layers if layer.kind != "head"] or result.layers
     lines = [
-        finite_line("worst map", [(layer.layer_index, layer.worst_db) for layer in result.layers]),
-        finite_line("median map", [(layer.layer_index, layer.median_db) for layer in result.layers]),
-        finite_line("damaged below", [(layer.layer_index, least) for layer in result.layers]),
+        finite_line("worst map", [(layer.layer_index, layer.worst_db) for layer in layers]),
+        finite_line("median map", [(layer.layer_index, layer.median_db) for layer in layers]),
     ]
+    if result.origin or all(layer.worst_db >= least for layer in layers):  # otherwise agreement decided, not the maps
+        lines.append(finite_line("damaged below", [(layer.layer_index, least) for layer in layers]))
     levels = [level for line in lines for _, level in line.points]
     return Plot(
         title="The difference, layer by layer",
-        x=Axis("layer", ticks([layer.layer_index for layer in result.layers])),
+        note="Layers of attention heads are left out here, and stand in the tables."
+        * (len(layers) < len(result.layers)),
+        x=Axis("layer", ticks([layer.layer_index for layer in layers])),
         y=Axis("SQNR in dB, higher is closer", ticks(levels), unit="dB"),
         lines=lines,
     )
@@ -115,8 +120,8 @@ def _changes(result: CompareResult) -> Cards:
 
 def _changed(result: CompareResult, entry: Changed) -> Card:
     caption = [Words(f"{name(result, entry.baseline)} →"), Words(name(result, entry.candidate), "strong")]
-    if is_drawn(result.task) and entry.baseline is None and entry.candidate is None:
-        caption = [Words(entry.id, "strong")]  # masks are too large to keep, so only the picture has the answers
+    if entry.baseline is None and entry.candidate is None:
+        caption = [Words(entry.id, "strong")]  # masks and embeddings are too large to keep
     label = "" if entry.label is None else f", labelled {name(result, entry.label)}"
     answers = {"label": entry.label, "baseline": entry.baseline, "candidate": entry.candidate}
     facts = {"id": entry.id} | {whose: class_of(result, answer) for whose, answer in answers.items()}

@@ -17,7 +17,8 @@ def drift(result: DriftResult) -> Summary:
     if result.drifted:
         worst = max(result.layers, key=lambda layer: layer.shift)
         moved = sum(layer.moved for layer in result.layers)
-        details.append(f"{moved:,} of {len(result.maps):,} feature maps moved, most of all in layer {worst.index}.")
+        counted = f"{moved:,} of {len(result.maps):,} feature maps moved, most of all in layer {worst.index}."
+        details.append(counted if moved else "The maps moved together, and no single one stands out.")
     if estimate := result.estimated_accuracy:
         known = result.reference.accuracy
         details.insert(0, _estimate(estimate) + ("" if known is None else f" On the reference it is {percent(known)}."))

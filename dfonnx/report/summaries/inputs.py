@@ -29,10 +29,8 @@ def select(result: SelectResult) -> Summary:
             f" The model gets {percent(judged.fault_detection_rate)} of {picks} wrong, "
             f"against {percent(judged.pool_error_rate)} of {others}."
         )
-        details.append(
-            f"The picks hold {judged.faults:,} errors of {judged.fault_types} fault types. "
-            "The labels played no part in the ranking."
-        )
+        kinds = f" of {judged.fault_types} fault types" if judged.fault_types else ""
+        details.append(f"The picks hold {judged.faults:,} errors{kinds}. The labels played no part in the ranking.")
     if pool := result.pool_accuracy:
         details.append(
             f"{pool.count:,} random inputs put the pool's accuracy at {percent(pool.value)} "
@@ -110,7 +108,7 @@ def fuzz(result: FuzzResult) -> Summary:
             Table("Failures", ("Input", "Mutation", "Expected", "Predicted"), rows, 0, charted=True),
         ],
         "Test a new model on these with dfonnx replay MODEL RUN"
-        + ("." if result.triage.by_kind else ", or train on them with dfonnx repair --failures RUN."),
+        + (", or train on them with dfonnx repair --failures RUN." if is_trainable(result.task) else "."),
     )
 
 

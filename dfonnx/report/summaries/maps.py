@@ -6,6 +6,7 @@ from dfonnx.report.formats import FEWEST, FIGURE, PERCENT, figure, percent
 from dfonnx.report.summaries.parts import Column, Summary, Table
 from dfonnx.report.summaries.setup import metric_title, metrics_text
 from dfonnx.results.maps import AttackResult, CoverageResult, ScanResult, Slice
+from dfonnx.tasks.wording import is_trainable
 
 SCORE_FORMATS = {"fvs": FIGURE, "relative": FIGURE, "impact": PERCENT}
 # What the images do, for each criterion of coverage.
@@ -46,7 +47,8 @@ def scan(result: ScanResult) -> Summary:
         details,
         [_vulnerable_maps(result), Table("Operators", columns, by_operator, None)],
         "To find the images that small changes break, run dfonnx fuzz MODEL DATA."
-        + " To train the model against such changes, use dfonnx repair." * bool(result.accuracy),
+        + " To train the model against such changes, use dfonnx repair."
+        * bool(result.accuracy and is_trainable(result.task)),
     )
 
 

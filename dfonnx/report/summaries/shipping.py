@@ -85,6 +85,8 @@ def _without_origin(result: CompareResult) -> str:
 
 def _agreement(result: CompareResult) -> str:
     share, count = percent(result.agreement), f"{result.data.count:,}"
+    if result.likeness and (limits := result.settings.get("threshold")):
+        return f"The models agree on {share} of {count} inputs, which means a cosine of {limits[0]:g} or more."
     if result.agreement_measure == "accuracy":
         return f"The models agree on {share} of {count} inputs."
     ends = (
