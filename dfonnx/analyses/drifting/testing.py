@@ -53,7 +53,7 @@ def differ(first: np.ndarray, second: np.ndarray, contents: np.ndarray | None = 
         # The classes alone tell the sides apart, so allowing for them would hide any change.
         return Difference(differ(first, second, seed=seed).p_value, controlled=False)
     values = np.clip((values - values.mean(axis=0)) / _scale(values), -OUTLIER, OUTLIER)
-    rows, lengths, _ = np.linalg.svd(values - basis @ (basis.T @ values), full_matrices=False)
+    rows, lengths = _components(values - basis @ (basis.T @ values))
     powers = lengths**2 / len(values)
     terms = sides[:, None] * rows * np.sqrt(powers / (powers + _ridge(powers, len(values))))
     # Without a difference, each image's term is as likely to point one way as the other. A residual is smaller than
@@ -70,8 +70,17 @@ def _basis(contents: np.ndarray) -> np.ndarray:
     constant = np.full((len(contents), 1), len(contents) ** -0.5)
     if not contents.size:
         return constant
-    rows, lengths, _ = np.linalg.svd(contents - contents.mean(axis=0, dtype=np.float64), full_matrices=False)
+    rows, lengths = _components(contents - contents.mean(axis=0, dtype=np.float64))
     return np.hstack([constant, rows[:, lengths > 1e-3][:, : len(contents) // IMAGES_A_CLASS]])
+
+
+def _components(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The left singular vectors and their values, largest first. LAPACK's own SVD fails to converge on some maps."""
+    is_wide = values.shape[1] > len(values)
+    squares, vectors = np.linalg.eigh(values @ values.T if is_wide else values.T @ values)
+    kept = np.flatnonzero(squares > 1e-12 * squares[-1] + 1e-30)[::-1]
+    lengths = np.sqrt(squares[kept])
+    return vectors[:, kept] if is_wide else values @ vectors[:, kept] / lengths, lengths
 
 
 def _scale(values: np.ndarray) -> np.ndarray:
