@@ -77,18 +77,11 @@ def load_model(source: ModelSource) -> Model:
     return Model(proto, digest.hexdigest(), path, weight_files, config, preprocessor)
 
 
-def preprocessor_of(source: object) -> Config | None:
-    """The preprocessor_config.json of a model in any form, which need not be loaded for it."""
+def config_of(source: object, name: str) -> Config | None:
+    """The CONFIG or PREPROCESSOR file of a model in any form, which need not be loaded for it."""
     if isinstance(source, str | os.PathLike):
-        return config_beside(model_file(Path(source)), PREPROCESSOR)
-    return source.preprocessor if isinstance(source, Model) else None
-
-
-def config_of(source: object) -> Config | None:
-    """The same for its config.json."""
-    if isinstance(source, str | os.PathLike):
-        return config_beside(model_file(Path(source)), CONFIG)
-    return source.config if isinstance(source, Model) else None
+        return config_beside(model_file(Path(source)), name)
+    return {CONFIG: source.config, PREPROCESSOR: source.preprocessor}[name] if isinstance(source, Model) else None
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

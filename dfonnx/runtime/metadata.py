@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from dfonnx.errors import ModelError
-from dfonnx.graph.model import Model, config_of, preprocessor_of
+from dfonnx.graph.hugging_face import CONFIG, PREPROCESSOR
+from dfonnx.graph.model import Model, config_of
 from dfonnx.graph.signature import ImageInput, inputs_of
 from dfonnx.runtime.feeding import Feed, make_feed
 from dfonnx.runtime.preprocessor import preprocessor_size, read_preprocessor
@@ -83,8 +84,8 @@ def borrowing(model: Model, other: object) -> Model:
     lacks_one = not (model.preprocessor or _has_metadata(model))
     if not takes_it:
         return model
-    preprocessor = preprocessor_of(other) if lacks_one else model.preprocessor
-    return replace(model, preprocessor=preprocessor, config=model.config or config_of(other))
+    preprocessor = config_of(other, PREPROCESSOR) if lacks_one else model.preprocessor
+    return replace(model, preprocessor=preprocessor, config=model.config or config_of(other, CONFIG))
 
 
 def _has_only_a_preprocessor(model: Model) -> bool:

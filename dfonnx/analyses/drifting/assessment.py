@@ -14,7 +14,7 @@ from dfonnx.analyses.drifting.calibration import MOST_CLASSES, apart
 from dfonnx.analyses.drifting.estimate import estimate
 from dfonnx.analyses.drifting.opinions import Judge, Opinions
 from dfonnx.analyses.drifting.profile_file import load_profile
-from dfonnx.analyses.drifting.realignment import FAMILIAR, FEWEST_OF_CLASS, Realigner, Realignment
+from dfonnx.analyses.drifting.realignment import FEWEST_OF_CLASS, Realigner, Realignment
 from dfonnx.analyses.drifting.reference import KnownImages, Reference
 from dfonnx.analyses.drifting.resemblance import resemblances
 from dfonnx.analyses.drifting.sample import FEWEST_IMAGES, Sample, drawn, take_sample
@@ -110,9 +110,10 @@ class Assessment:
     @cached_property
     def mixes(self) -> tuple[np.ndarray, np.ndarray]:
         """The classes' shares in the reference and in the data, as the best model at hand sees them."""
-        standing, contents = self.reference.standing, self._contents
-        if standing and self.realignment and contents.shape[1] <= MOST_CLASSES:
-            return standing.calibration.shares, standing.calibration.for_pool(contents).mix
+        contents = self._contents
+        if self.realignment and contents.shape[1] <= MOST_CLASSES:
+            calibration = self.realignment.best.calibration
+            return calibration.shares, calibration.mix
         return self.reference.sample.contents.mean(axis=0), contents.mean(axis=0)
 
     @cached_property
@@ -156,7 +157,7 @@ class Assessment:
         found = self.realignment
         if not found or not found.helps or self._is_frozen:
             return False
-        return bool(self.resembles) if found.is_lost or found.strangeness > FAMILIAR else True
+        return bool(self.resembles) if found.is_unfamiliar else True
 
     @cached_property
     def doubt_of_estimate(self) -> str | None:
@@ -166,7 +167,7 @@ class Assessment:
             return f"fewer than {FEWEST_IMAGES} of the images differ from each other"
         if self.drifted and not found:
             return "the images have drifted, and this model cannot be realigned to give a second opinion"
-        if found and (found.is_lost or found.strangeness > FAMILIAR):
+        if found and found.is_unfamiliar:
             return "even after realigning, the model's features are unlike those on the reference"
         if standing and self.judge and len(standing.calibration.shares) <= MOST_CLASSES and self.class_mix_changed:
             rare = standing.calibration.shares * standing.labelled < FEWEST_OF_CLASS

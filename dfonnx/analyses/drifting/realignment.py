@@ -87,6 +87,11 @@ class Realignment:
         return self.unresolved > MOST_UNRESOLVED
 
     @property
+    def is_unfamiliar(self) -> bool:
+        """Whether either sign says that the realigned model may be sure and wrong."""
+        return self.is_lost or self.strangeness > FAMILIAR
+
+    @property
     def surest(self) -> Candidate:
         return max(self.candidates, key=lambda each: each.merit)
 
@@ -116,6 +121,7 @@ class Realigner:
         self.wanted = dict(zip(self.sites, targets.moments, strict=True))
         self.centre = targets.features.mean(axis=0, dtype=np.float64)
         self.anchors = directions(targets.features, self.centre)
+        self.usual_gap = self._gap(self.anchors)
         self.images = Dataset("the images in memory", fitted_images(study, subject, indices))
         count = np.clip(FITTED_BYTES // subject.untouched.program.weight, FEWEST_FITTED, MOST_FITTED)
         self.fitted = np.arange(min(count, len(self.images)))
@@ -173,7 +179,7 @@ class Realigner:
         seen = self.study.executor.run(_see, {MODEL: Source(variant, self.images)})
         calibration = self.known.for_pool(seen.probabilities)
         own = calibration.chances(seen.probabilities)[np.arange(len(seen.finite)), seen.probabilities.argmax(axis=1)]
-        strangeness = self._gap(directions(seen.features, self.centre)) - self._gap(self.anchors)
+        strangeness = self._gap(directions(seen.features, self.centre)) - self.usual_gap
         return Candidate(corrections, seen.probabilities, calibration, float((own * seen.finite).mean()), strangeness)
 
 

@@ -10,7 +10,8 @@ from typing import Any
 from dfonnx import runs
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.errors import DataError, SettingsError
-from dfonnx.graph.model import Model, preprocessor_of
+from dfonnx.graph.hugging_face import PREPROCESSOR
+from dfonnx.graph.model import Model, config_of
 from dfonnx.protocols import ModelFunction
 from dfonnx.settings.commands import FuzzSettings
 from dfonnx.settings.config import override
@@ -41,7 +42,7 @@ def as_saved(settings: FuzzSettings, model: Model | ModelFunction, earlier: dict
     if (
         gives_preprocessing(settings)
         or old.get("preprocess")
-        or not any(map(preprocessor_of, (model, settings.baseline)))
+        or not any(config_of(each, PREPROCESSOR) for each in (model, settings.baseline))
     ):
         return settings
     settings = replace(settings, **{name: old[name] for name in PREPROCESSING if name in old})
