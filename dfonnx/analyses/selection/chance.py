@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dfonnx.analyses.selection.ranking import Pool, Ranking
+from dfonnx.analyses.selection.pool import Pool
+from dfonnx.analyses.selection.ranking import Ranking
 from dfonnx.mutations import keyed
 
 

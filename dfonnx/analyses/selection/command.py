@@ -13,11 +13,12 @@ from dfonnx import runs
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.portraits import PICTURES, portraits
-from dfonnx.analyses.common.profile import Profile, Traces, is_profile
+from dfonnx.analyses.common.profile import Traces, is_profile
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.covering.command import require
 from dfonnx.analyses.selection import exporting, handover, own, returning, second_opinion
 from dfonnx.analyses.selection.diverse import diversify
+from dfonnx.analyses.selection.pool import Pool
 from dfonnx.analyses.selection.ranking import Ranking
 from dfonnx.analyses.selection.suspects import find_suspects
 from dfonnx.errors import DataError, SettingsError
@@ -38,12 +39,12 @@ def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult
         if settings.copy_to:
             handover.check_copy_target(Path(settings.copy_to), study.data)
         exporting.check(study)
-        excluded, profile = _earlier_picks(study), Profile(study)
+        profile = Pool(study)
         ranking, method = _rank(profile)
         traces = _judged_together(study, ranking.traces)
         order = np.lexsort((-np.nan_to_num(ranking.scores, nan=np.inf, posinf=np.inf), traces.finite))
-        order = order[[study.data.id(index) not in excluded for index in traces.index[order].tolist()]]
-        chosen, audited = _spend(study, ranking, order)
+        order = order[profile.available(traces.index[order])]
+        chosen, audited = _spend(profile, ranking, order)
         selected = _describe(study, ranking, chosen, audited)
         study.recorder.attach(runs.SELECTED, handover.table(selected, study.data, bool(study.names)))
         exporting.attach(study, selected, traces.answers[np.concatenate([chosen, audited])])
@@ -64,7 +65,7 @@ def select(model: AnyModel, data: Any, settings: SelectSettings) -> SelectResult
         )
 
 
-def _rank(profile: Profile[SelectSettings]) -> tuple[Ranking, str]:
+def _rank(profile: Pool) -> tuple[Ranking, str]:
     settings = profile.settings
     has_images = settings.reference is not None and not is_profile(settings.reference)
     taught = has_images and not settings.method and profile.reference.labels is not None
@@ -77,7 +78,7 @@ def _rank(profile: Profile[SelectSettings]) -> tuple[Ranking, str]:
     return second_opinion.with_true_chances(drift, ranking) if drift else ranking, name
 
 
-def _rank_by(profile: Profile[SelectSettings], method: str | Selector) -> tuple[Ranking, str]:
+def _rank_by(profile: Pool, method: str | Selector) -> tuple[Ranking, str]:
     study = profile.study
     study.recorder.resolved["method"] = method
     if not isinstance(method, str):
@@ -105,21 +106,10 @@ def _with_scored_labels(study: Study[SelectSettings]) -> Study[SelectSettings]:
     return replace(study, labels=scored if scored.counted.any() else None)
 
 
-def _earlier_picks(study: Study[SelectSettings]) -> set[str]:
-    picks: set[str] = set()
-    for run in study.settings.exclude or ():
-        ids = {entry["id"] for entry in runs.load_run(run, "select")[1]["selected"]}
-        if ids.isdisjoint(map(study.data.id, range(len(study.data)))):
-            study.warn(f"None of the inputs that {run} picked is in {study.data.name}.")
-        picks |= ids
-    return picks
-
-
-def _spend(study: Study[SelectSettings], ranking: Ranking, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _spend(profile: Pool, ranking: Ranking, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The rows that the ranking picks, and those drawn at random for the audit."""
-    settings, pool = study.settings, len(ranking.scores)
-    budget = settings.budget
-    count = budget if isinstance(budget, int) else max(1, math.floor(float(budget[:-1]) * pool / 100 + 0.5))
+    study, settings, pool = profile.study, profile.settings, len(ranking.scores)
+    count = profile.budget(pool)
     if not len(order):
         raise DataError("Every input was picked in an earlier run, so none is left. Drop --exclude, or add data.")
     if settings.audit > count:

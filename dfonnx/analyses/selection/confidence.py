@@ -9,7 +9,8 @@ import numpy as np
 from dfonnx.analyses.common.neighbours import directions, nearest
 from dfonnx.analyses.common.probabilities import Probabilities
 from dfonnx.analyses.common.profile import Traces
-from dfonnx.analyses.selection.ranking import Pool, Ranking
+from dfonnx.analyses.selection.pool import Pool
+from dfonnx.analyses.selection.ranking import Ranking
 
 NEIGHBOURS = 10
 

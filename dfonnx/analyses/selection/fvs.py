@@ -9,7 +9,8 @@ import numpy as np
 
 from dfonnx.analyses.common.opening import open_more_data
 from dfonnx.analyses.common.profile import Traces, traces_of
-from dfonnx.analyses.selection.ranking import Pool, Ranking
+from dfonnx.analyses.selection.pool import Pool
+from dfonnx.analyses.selection.ranking import Ranking
 from dfonnx.errors import DataError
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.batches import MODEL, Batch

@@ -10,7 +10,8 @@ import numpy as np
 
 from dfonnx.analyses.common.profile import Traces, traces_of
 from dfonnx.analyses.covering.units import Items, observe_means
-from dfonnx.analyses.selection.ranking import Pool, Ranking
+from dfonnx.analyses.selection.pool import Pool
+from dfonnx.analyses.selection.ranking import Ranking
 from dfonnx.runtime.batches import Batch
 from dfonnx.settings.techniques import CRITERIA
 

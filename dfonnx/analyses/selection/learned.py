@@ -15,7 +15,8 @@ from sklearn.preprocessing import StandardScaler
 from dfonnx.analyses.common.neighbours import directions, nearest
 from dfonnx.analyses.common.opening import read_labels
 from dfonnx.analyses.selection import ensemble
-from dfonnx.analyses.selection.ranking import Pool, Ranking
+from dfonnx.analyses.selection.pool import Pool
+from dfonnx.analyses.selection.ranking import Ranking
 from dfonnx.analyses.selection.signals import NEIGHBOURS, Signals, choose_views, gather
 from dfonnx.errors import SettingsError
 
@@ -48,7 +49,9 @@ def rank(profile: Pool) -> Ranking:
     votes = _label_votes(pool, reference, truth, usable)
     ranker = make_pipeline(StandardScaler(), LogisticRegression(C=0.1, max_iter=1000))
     rates = _class_error_rates(known.groups[usable], wrong, max(study.task.class_count, 2))
-    biases = _fit_biases(_logits(reference)[usable], truth[usable]) if reference.spread.size else None
+    biases = (
+        _fit_biases(_logits(reference)[usable], truth[usable]) if reference.spread.size and pool.spread.size else None
+    )
     ranker.fit(np.column_stack([_columns(reference, biases)[usable], votes[1], rates[1]]), wrong)
     columns = np.column_stack([_columns(pool, biases), votes[0], rates[0][pool.traces.groups]])
     probability = ranker.predict_proba(columns)[:, 1]
@@ -79,7 +82,7 @@ def _fit_biases(logits: np.ndarray, truth: np.ndarray) -> np.ndarray:
 
 def _columns(signals: Signals, biases: np.ndarray | None) -> np.ndarray:
     views, mirrored = signals.views, signals.mirrored
-    parts = [signals.own, 1 - ensemble.doubt(signals), views[:, ~mirrored].mean(axis=1), views.min(axis=1)]
+    parts = [signals.own, 1 - signals.doubt, views[:, ~mirrored].mean(axis=1), views.min(axis=1)]
     parts += [part.mean(axis=1) for part in (views[:, mirrored], signals.neighbours) if part.size]
     if biases is not None:
         corrected = softmax(biases[0] * _logits(signals) + biases[1:], axis=1)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from dfonnx import protocols
-from dfonnx.analyses.selection.ranking import Pool, Ranking
+from dfonnx.analyses.selection.pool import Pool
+from dfonnx.analyses.selection.ranking import Ranking
 from dfonnx.errors import SettingsError, users_code
 from dfonnx.runtime.feeding import as_array
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dfonnx.analyses.common.profile import Profile, Traces
-from dfonnx.settings.commands import SelectSettings
+from dfonnx.analyses.common.profile import Traces
 
 
 @dataclass(frozen=True)
@@ -21,6 +20,3 @@ class Ranking:
     error_probability: np.ndarray | None = None
     safe_operators: list[str] = field(default_factory=list)
     method: str | None = None  # the method that stood in for the one asked for
-
-
-Pool = Profile[SelectSettings]

@@ -12,7 +12,8 @@ from dfonnx.analyses.common.profile import is_profile
 from dfonnx.analyses.drifting.assessment import Assessment
 from dfonnx.analyses.drifting.opinions import gather_opinions
 from dfonnx.analyses.drifting.sample import FEWEST_IMAGES
-from dfonnx.analyses.selection.ranking import Pool, Ranking
+from dfonnx.analyses.selection.pool import Pool
+from dfonnx.analyses.selection.ranking import Ranking
 
 METHOD = "second opinion"
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dfonnx.analyses.common.neighbours import directions, nearest
 from dfonnx.analyses.common.profile import Traces
-from dfonnx.analyses.selection.ranking import Pool
+from dfonnx.analyses.selection.pool import Pool
 from dfonnx.data.dataset import Dataset
 from dfonnx.mutations import keyed
 from dfonnx.mutations.mutants import Mutants
@@ -18,9 +18,15 @@ from dfonnx.mutations.space import Space
 from dfonnx.runtime.batches import Batch
 
 VIEWS = 12
+# Each stage takes the most doubted share of the pool up to so many views. Shares grow with a budget over USUAL_BUDGET.
+STAGES = ((0.35, 4), (0.2, VIEWS))
+USUAL_BUDGET = 0.1
+FEWEST_MUTATED = 50
 STRENGTH, TRIAL_STRENGTH = 0.2, 0.5  # as shares of a full mutation
 NEIGHBOURS = 10
 TRIAL_INPUTS = 400
+TRIAL_PASSES, SMALL_TRIAL_PASSES = 0.8, 2  # for each input of the pool; the latter, until the trial has
+SMALL_TRIAL = 100  # inputs
 SAFE_SHARE = 0.9  # of confident inputs must keep their class under an operator
 
 
@@ -40,7 +46,8 @@ class Signals:
     """`views` and `neighbours` hold the probability given to the input's own answer."""
 
     traces: Traces
-    views: np.ndarray  # [input, view]: by the model, on each weak mutant
+    views: np.ndarray  # [input, view]: by the model, on each weak mutant. Past those tried, their mean
+    tried: np.ndarray  # how many of its views each input was run on
     mirrored: np.ndarray  # which views are
     neighbours: np.ndarray  # [input, neighbour]: by the model, on its nearest in the pool
     spread: np.ndarray  # [input, class]: the views' mean log probability, or no column where there are many classes
@@ -49,6 +56,12 @@ class Signals:
     @cached_property
     def own(self) -> np.ndarray:
         return self.traces.probabilities.confidence
+
+    @property
+    def doubt(self) -> np.ndarray:
+        """Neighbours only scale it: added in, they promote sure answers that merely lie near another class."""
+        own = 1 - (self.own + 2 * self.views.mean(axis=1)) / 3
+        return np.asarray(own * (1.25 - self.neighbours.mean(axis=1) / 4) if self.neighbours.size else own)
 
 
 @dataclass(frozen=True)
@@ -64,13 +77,12 @@ def choose_views(profile: Pool) -> tuple[list[WeakMutation], list[str]]:
     trials = {name: WeakMutation(space.only([name]), TRIAL_STRENGTH, False) for name in space.operators}
     trials["mirror"] = WeakMutation(space, 0, True)
     confident = np.argsort(-traces.probabilities.confidence, kind="stable")[: -(-len(traces.index) // 2)]
-    # The trial costs at most two passes for each input of the pool.
-    rows = np.sort(
-        keyed.shuffled(space.seed, "trial", confident)[: min(TRIAL_INPUTS, 2 * len(traces.index) // len(trials))]
-    )
+    each = len(traces.index) / len(trials)
+    count = int(np.clip(TRIAL_PASSES * each, min(SMALL_TRIAL_PASSES * each, SMALL_TRIAL), TRIAL_INPUTS))
+    rows = np.sort(keyed.shuffled(space.seed, "trial", confident)[:count])
     safe = list(space.operators)
     if len(rows):
-        job, given = partial(_support, list(trials.values())), {"answer": traces.answers[rows]}
+        job, given = partial(_support, list(trials.values()), 0), {"answer": traces.answers[rows]}
         support = study.executor.run(job, study.sources(), traces.index[rows], given=given, passes=len(trials))
         shares = dict(zip(trials, support.kept.mean(axis=0), strict=True))
         safe = [name for name, share in shares.items() if share >= SAFE_SHARE and (name != "mirror" or len(rows) >= 10)]
@@ -83,24 +95,64 @@ def choose_views(profile: Pool) -> tuple[list[WeakMutation], list[str]]:
 
 
 def gather(profile: Pool, data: Dataset, traces: Traces, views: Sequence[WeakMutation]) -> Signals:
-    study, pool = profile.study, profile.tested
-    job, given = partial(_support, views), {"answer": traces.answers}
-    sources = study.sources(data=data)
-    support = study.executor.run(job, sources, traces.index, given=given, step="Mutating", passes=len(views))
-    near = np.zeros((len(traces.index), 0), int)
+    """Only the inputs that could be picked are mutated: a few mutants rarely overturn a sure answer's rank."""
+    signals, count, pool = _unmutated(profile, traces, views), len(traces.index), len(profile.tested.index)
+    available = traces.finite & (profile.available(traces.index) if traces is profile.tested else True)
+    reach, first = max(1, profile.budget(pool) / pool / USUAL_BUDGET), 0
+    for share, last in STAGES:
+        rows = _most_doubted(signals.doubt, available, max(round(share * reach * count), FEWEST_MUTATED))
+        if len(rows):
+            job, given = partial(_support, views[first:last], first), {"answer": traces.answers[rows]}
+            sources, indices = profile.study.sources(data=data), traces.index[rows]
+            found = profile.study.executor.run(job, sources, indices, given=given, step="Mutating", passes=last - first)
+            signals = _with_support(signals, rows, found)
+        available, first = signals.tried == last, last
+    return signals
+
+
+def _unmutated(profile: Pool, traces: Traces, views: Sequence[WeakMutation]) -> Signals:
+    """As if every mutant got the input's own probabilities."""
+    pool, count = profile.tested, len(traces.index)
+    near = np.zeros((count, 0), int)
     if traces.features.size:
         centre = pool.features.mean(axis=0, dtype=np.float64)
         among = None if traces is pool else directions(pool.features, centre)
         near = nearest(directions(traces.features, centre), NEIGHBOURS, among)
     probable = pool.probabilities.given_to(traces.groups, near)
-    neighbours = study.task.as_classifier("ensemble").backing(traces.answers, pool.answers, near, probable)
-    mirrored = np.array([view.mirror for view in views])
-    return Signals(traces, support.confidence, mirrored, neighbours, support.spread, support.kept)
+    return Signals(
+        traces,
+        views=np.repeat(traces.probabilities.confidence[:, None].astype(float), len(views), axis=1),
+        tried=np.zeros(count, int),
+        mirrored=np.array([view.mirror for view in views]),
+        neighbours=profile.study.task.as_classifier("ensemble").backing(traces.answers, pool.answers, near, probable),
+        spread=np.zeros((count, 0)),
+        kept=np.ones((count, len(views)), bool),
+    )
 
 
-def _support(views: Sequence[WeakMutation], batch: Batch) -> _Support:
+def _most_doubted(doubt: np.ndarray, available: np.ndarray, count: int) -> np.ndarray:
+    """With all that tie for the last place. Where a model is sure of everything, only mutants tell inputs apart."""
+    least = np.sort(doubt[available])[-count:].min(initial=np.inf)
+    return np.flatnonzero(available & (doubt >= least))
+
+
+def _with_support(signals: Signals, rows: np.ndarray, found: _Support) -> Signals:
+    """After the next views of these rows."""
+    first = signals.tried[rows[0]]
+    last = first + found.kept.shape[1]
+    views, kept, tried, spread = signals.views.copy(), signals.kept.copy(), signals.tried.copy(), signals.spread
+    views[rows, first:last], kept[rows, first:last], tried[rows] = found.confidence, found.kept, last
+    views[rows, last:] = views[rows, :last].mean(axis=1, keepdims=True)
+    if found.spread.size:
+        spread = spread.copy() if first else np.log(signals.traces.probabilities.values + 1e-12)
+        spread[rows] = (first * spread[rows] + (last - first) * found.spread) / last
+    return replace(signals, views=views, kept=kept, tried=tried, spread=spread)
+
+
+def _support(views: Sequence[WeakMutation], first: int, batch: Batch) -> _Support:
     task, answer = batch.model.task.as_classifier("ensemble"), batch.given["answer"]
-    mutated = batch.model.observe([view.mutants(batch.indices, draw) for draw, view in enumerate(views)]).predictions
+    mutants = [view.mutants(batch.indices, draw) for draw, view in enumerate(views, first)]
+    mutated = batch.model.observe(mutants).predictions
     return _Support(
         np.stack([task.confidence(each, answer) for each in mutated], axis=1),
         np.stack([task.correct(each, answer) for each in mutated], axis=1),

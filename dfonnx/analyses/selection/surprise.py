@@ -7,7 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from dfonnx.analyses.covering import surprise
-from dfonnx.analyses.selection.ranking import Pool, Ranking
+from dfonnx.analyses.selection.pool import Pool
+from dfonnx.analyses.selection.ranking import Ranking
 
 
 def lsa(profile: Pool) -> Ranking:

@@ -1,0 +1,37 @@
+"""The inputs to select from, and how many of them are wanted."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from dfonnx import runs
+from dfonnx.analyses.common.profile import Profile
+from dfonnx.analyses.common.study import Study
+from dfonnx.settings.commands import SelectSettings
+
+
+class Pool(Profile[SelectSettings]):
+    def __init__(self, study: Study[SelectSettings]) -> None:
+        super().__init__(study)
+        self._excluded = _earlier_picks(study)
+
+    def budget(self, count: int) -> int:
+        """How many inputs to pick, if `count` could be read."""
+        budget = self.settings.budget
+        return budget if isinstance(budget, int) else max(1, math.floor(float(budget[:-1]) * count / 100 + 0.5))
+
+    def available(self, indices: np.ndarray) -> np.ndarray:
+        """Which of these inputs no earlier run has picked."""
+        return np.array([self.study.data.id(index) not in self._excluded for index in indices.tolist()], bool)
+
+
+def _earlier_picks(study: Study[SelectSettings]) -> set[str]:
+    picks: set[str] = set()
+    for run in study.settings.exclude or ():
+        ids = {entry["id"] for entry in runs.load_run(run, "select")[1]["selected"]}
+        if ids.isdisjoint(map(study.data.id, range(len(study.data)))):
+            study.warn(f"None of the inputs that {run} picked is in {study.data.name}.")
+        picks |= ids
+    return picks
