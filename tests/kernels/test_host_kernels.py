@@ -6,7 +6,6 @@ import pytest
 from dfonnx_kernels import totals
 from dfonnx_kernels.nearest import top_columns
 from dfonnx_kernels.statistics import reduce_maps
-from dfonnx_kernels.surrogate import best_candidates
 from tests import reference
 
 
@@ -36,25 +35,3 @@ def test_top_columns_equal_a_sort():
     values, out = np.random.default_rng(0).integers(0, 30, (20, 100)).astype("f4"), np.empty((20, 7), np.int32)
     top_columns(values, out)
     assert np.array_equal(out, np.argsort(-values, axis=1, kind="stable")[:, :7])
-
-
-def test_the_surrogate_equals_gaussian_process_regression():
-    chance, noise, ridge = np.random.default_rng(0), 0.1, 0.4
-    features, shared = chance.normal(size=(30, 5)), chance.normal(size=(2, 30))
-    margins, scales = np.array([1.0, 2.0]), np.array([1.5, 0.7])
-    tried, seen = np.array([3, 8, 9, 20, 4]), chance.normal(size=5)  # three of seed 0, then two of its neighbour
-    log = (np.array([2, 4]), np.array([-1, 0, 1, -1, 3]), tried, seen)
-    choice, urgency = best_candidates(
-        np.array([0]), features, (margins, scales, shared, noise, ridge), log, np.array([[1], [0]], np.int32)
-    )
-
-    expected, theirs, own = shared[0] + shared[1] * margins[:, None], features[tried[3:]], features[tried[:3]]
-    borrowed = np.linalg.solve(
-        theirs.T @ theirs + ridge * np.eye(5), theirs.T @ (seen[3:] - expected[1, tried[3:]]) / scales[1]
-    )
-    mean = expected[0] / scales[0] + features @ borrowed
-    gain = features @ own.T @ np.linalg.inv(own @ own.T + noise * np.eye(3))
-    mean += gain @ (seen[:3] / scales[0] - mean[tried[:3]])
-    deviations = -mean / np.sqrt(np.diag(features @ features.T - gain @ own @ features.T) + noise)
-    deviations[tried[:3]] = -np.inf
-    assert (choice[0], urgency[0]) == (deviations.argmax(), pytest.approx(deviations.max()))

@@ -97,6 +97,11 @@ class Seeds:
     def __len__(self) -> int:
         return len(self.index)
 
+    @property
+    def typical_margin(self) -> float:
+        """A scale for margins, whatever the task measures them in."""
+        return float(np.abs(self.margin).mean()) or 1.0
+
     def pixels(self, seeds: np.ndarray) -> np.ndarray:
         part = self._data[MODEL].take(self._rows[seeds])
         return part.pixels if isinstance(part, Fitted) else np.asarray(part)

@@ -5,22 +5,20 @@ Each round goes to the seeds that are likeliest to break, each at its most promi
 
 from __future__ import annotations
 
-import itertools
-
 import numpy as np
 
 from dfonnx.analyses.common.neighbours import directions, nearest
 from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState, Strategy
+from dfonnx.analyses.fuzzing.surrogate import MOST_BORROWED, MOST_OWN, Belief, Queries, Surrogate
 from dfonnx.mutations import keyed
-from dfonnx.mutations.space import Space
-from dfonnx_kernels.surrogate import best_candidates
 
 MOST_CORNERS = 256
 NEIGHBOURS = 20
-# Prior deviations of a seed's own weights: the constant, a geometric parameter, another one, and a geometric pair.
-CONSTANT, GEOMETRIC, PHOTOMETRIC, PAIR = 1.0, 0.7, 0.5, 0.25
-NOISE = 0.1  # the share of the variance that no weights explain
-RIDGE = 3.0
+SHARED_RIDGE = 4.0
+FIRST_TRUST, FIRST_TRUST_WEIGHT = 0.5, 5.0  # in the neighbours, before their forecasts have been put to the test
+# A seed that has been tried often and still looks weak is found in fewer further queries than a fresh one.
+PERSISTENCE = 0.15
+AT_ONCE = 1024  # seeds
 
 
 class Guided(Strategy):
@@ -30,17 +28,18 @@ class Guided(Strategy):
         super().__init__(state)
         seeds = state.seeds
         self.corners = state.space.corners(MOST_CORNERS)
-        self.features = _features(state.space, self.corners)
+        self.surrogate = Surrogate(state.space, self.corners)
         self.neighbours = np.zeros((len(seeds), 0), np.int32)
         if seeds.features.size:
             self.neighbours = nearest(directions(seeds.features), NEIGHBOURS)
-        self.unit = float(np.mean(seeds.margin)) or 1.0
+        self.unit = seeds.typical_margin
         self.margins = seeds.margin / self.unit
         # The log of queries: each seed's latest, and each query's predecessor, corner and margin.
         self.latest, self.earlier, self.tried = np.full(len(seeds), -1), np.zeros(0, int), np.zeros(0, int)
         self.seen = np.zeros(0)
         # Sums for the shared regression of the margin's change on the features, and on those times the clean margin.
-        self.products = np.zeros((2 * self.features.shape[1] + 1,) * 2)
+        self.products = np.zeros((2 * self.surrogate.features.shape[1] + 1,) * 2)
+        self.evidence = np.zeros((len(seeds), 2, 2))  # see `Belief`
         self.urgency, self.choices = -self.margins, np.zeros(len(seeds), int)
         self.cursor = np.zeros((), int)
 
@@ -66,38 +65,67 @@ class Guided(Strategy):
         self.earlier = np.concatenate([self.earlier, self.latest[logged]])
         self.latest[logged] = len(self.seen) + np.arange(len(logged))
         self.tried, self.seen = np.concatenate([self.tried, corners]), np.concatenate([self.seen, seen])
-        rows, margins = self.features[corners], self.margins[logged, None]
-        terms = np.hstack([rows, rows * margins, seen[:, None] - margins]) / self._scales(margins)
+        rows, margins = self.surrogate.features[corners], self.margins[logged, None]
+        terms = np.hstack([rows, rows * margins, seen[:, None] - margins])
         self.products += terms.T @ terms
         # The seeds just tried get a new choice and urgency, and so do as many of the others, in turn.
         count = len(self.margins)
         waiting = (self.cursor + np.arange(count if first else len(seeds))) % count
         self.cursor = np.array((waiting[-1] + 1) % count)
-        stale = np.union1d(seeds, waiting)
-        stale = stale[~self.state.broken[stale]]
-        self.choices[stale], urgency = self._assess(stale)
-        self.urgency[stale] = np.maximum(urgency, -1e6 - self.state.tries[stale])
+        stale = np.union1d(seeds, waiting[~self.state.broken[waiting]])
+        trust, deviation = self._calibration()
+        for start in range(0, len(stale), AT_ONCE):
+            self._assess(stale[start : start + AT_ONCE], trust, deviation)
 
-    def _scales(self, margins: np.ndarray) -> np.ndarray:
-        """A wide margin also moves more."""
-        return np.asarray(1 + 0.5 * margins)
+    def _assess(self, seeds: np.ndarray, trust: float, deviation: float) -> None:
+        """Choose each seed's corner. Its urgency is how many deviations that corner's margin lies below zero."""
+        margins, belief, tried = self._expect(seeds, trust)
+        danger = -margins / (deviation * np.sqrt(belief.variance))
+        rows, columns = np.nonzero(tried >= 0)
+        danger[rows, tried[rows, columns]] = -np.inf
+        worst, tries = danger.max(axis=1), self.state.tries[seeds]
+        self.choices[seeds] = np.where(worst > -np.inf, danger.argmax(axis=1), -1)
+        self.urgency[seeds] = np.maximum(worst + PERSISTENCE * np.log1p(tries), -1e6 - tries)
+        self.evidence[seeds] = belief.evidence
 
-    def _assess(self, seeds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        gram, moment, size = self.products[:-1, :-1], self.products[:-1, -1], self.features.shape[1]
-        weights = np.linalg.solve(gram + np.eye(len(gram)), moment)
-        variance = max((self.products[-1, -1] - weights @ moment) / len(self.seen), 1e-12)
-        shared = weights.reshape(2, size) @ self.features.T + [[0], [1]]
-        prior = (self.margins, self._scales(self.margins) * np.sqrt(variance), shared, NOISE, RIDGE / size)
-        log = (self.latest, self.earlier, self.tried, self.seen)
-        return tuple(best_candidates(seeds, self.features, prior, log, self.neighbours))
+    def _expect(self, seeds: np.ndarray, trust: float) -> tuple[np.ndarray, Belief, np.ndarray]:
+        """The expected margins as [seed, corner], what is known of them, and each seed's tried corners."""
+        gram, moment = self.products[:-1, :-1], self.products[:-1, -1]
+        weights = np.linalg.solve(gram + SHARED_RIDGE * np.eye(len(gram)), moment)
+        intercepts, slopes = weights.reshape(2, -1) @ self.surrogate.features.T + [[0], [1]]
 
+        def queries(owners: np.ndarray, most: int) -> Queries:
+            numbers = self._history(owners, most)
+            corners = np.append(self.tried, -1)[numbers]
+            shared = intercepts[corners] + slopes[corners] * self.margins[owners, None]
+            return Queries(corners, np.append(self.seen, 0)[numbers] - shared)
 
-def _features(space: Space, corners: np.ndarray) -> np.ndarray:
-    """[corner, feature], with a mean squared length of one."""
-    columns = [np.full(len(corners), CONSTANT), *(corners * np.where(space.geometric, GEOMETRIC, PHOTOMETRIC)).T]
-    if space.together:
-        columns += [PAIR * a * b for a, b in itertools.combinations(corners.T[space.geometric], 2)]
-    else:  # one operator at a time, which may hurt in both directions
-        columns += list(GEOMETRIC * np.abs(corners).T)
-    features = np.column_stack(columns)
-    return np.asarray(features / np.sqrt(np.square(features).sum(axis=1).mean()))
+        own = queries(seeds, len(self.corners))
+        others, places = np.unique(self.neighbours[seeds], return_inverse=True)
+        theirs, places = queries(others, MOST_BORROWED), places.reshape(len(seeds), -1)
+        borrowed = Queries(*(each[places].reshape(len(seeds), -1) for each in (theirs.corners, theirs.surprises)))
+        recent = Queries(own.corners[:, :MOST_OWN], own.surprises[:, :MOST_OWN])
+        belief = self.surrogate.believe(recent, self.surrogate.forecast(borrowed), trust)
+        shared = intercepts.astype("f4") + np.outer(self.margins[seeds].astype("f4"), slopes.astype("f4"))
+        return shared + belief.mean, belief, own.corners
+
+    def _history(self, seeds: np.ndarray, most: int) -> np.ndarray:
+        """[seed, query]: the numbers of each one's latest queries, and then -1."""
+        columns, earlier = [self.latest[seeds]], np.append(self.earlier, -1)
+        while len(columns) < most and (before := earlier[columns[-1]]).max(initial=-1) >= 0:
+            columns.append(before)
+        return np.column_stack(columns)
+
+    def _calibration(self) -> tuple[float, float]:
+        """How far the neighbours' forecasts have come true, and the deviation of what they leave.
+
+        In one model, images with like features break alike. In another, their forecasts are only noise.
+        """
+        sums = self.evidence.sum(axis=0)
+        count = np.minimum(self.state.tries[self.evidence[:, 0, 0] > 0], MOST_OWN).sum()
+        if not count:
+            return FIRST_TRUST, 1.0
+        doubt = FIRST_TRUST_WEIGHT * sums[0, 0] / count
+        trust = float(np.clip((sums[0, 1] + doubt * FIRST_TRUST) / (sums[1, 1] + doubt), 0, 1.5))
+        left = np.array([1, -trust])
+        return trust, float(np.sqrt(max(left @ sums @ left / count, 1e-12)))
