@@ -5,8 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.linear_model import Ridge
 
 import dfonnx
+from dfonnx.analyses.fuzzing import surrogate
+from dfonnx.mutations.space import Space
 from dfonnx.settings.operators import OPERATORS
 from dfonnx.settings.techniques import STRATEGIES
 from tests import graphs, reference
@@ -58,10 +61,60 @@ def test_shrinking_leaves_few_operators_and_is_counted_apart(model, data):
     assert [each.mutation for each in raw.failures] == [each.found_at for each in shrunk.failures]
     assert (raw.queries, raw.shrink_passes) == (shrunk.queries, 0)
     assert shrunk.forward_passes - raw.forward_passes >= shrunk.shrink_passes * 0.9 > 0
+    assert shrunk.shrink_passes <= 15 * len(shrunk.failures)
     assert np.median([len(each.operators) for each in shrunk.failures]) <= 3
     for groups in (shrunk.triage.by_operator, shrunk.triage.by_fault_type):
         assert sorted(n for group in groups for n in group.failures) == list(range(len(shrunk.failures)))
         assert all(len(group.maps) == 3 for group in groups)
+
+
+@pytest.mark.parametrize("operators", ["basic", "all"])
+def test_shrinking_finds_the_one_operator_that_matters(operators):
+    """The model only asks whether the image is bright, so among the basic operators just brightness moves it."""
+    net = graphs.Net()
+    level = net.op("Sub", net.op("ReduceMean", "x", axes=[1, 2, 3]), 0.54)
+    model = net.model(net.op("Flatten", net.op("Mul", level, 100.0)))
+    grey = np.full((8, *graphs.images(1).shape[1:]), 128, np.uint8)
+    failures = dfonnx.fuzz(model, grey, task="binary", operators=operators, queries=200).failures
+    assert len(failures) == 8
+    for failure in failures:
+        assert len(failure.operators) == 1
+        if operators == "basic":
+            assert (failure.operators, 0.54 * 255 / 128 < failure.mutation["brightness"] < 1.1) == (
+                ["brightness"],
+                True,
+            )
+
+
+def test_no_operator_of_a_shrunk_failure_can_go(model, data):
+    failures = dfonnx.fuzz(model, data, limit=60).failures
+    several = [each for each in failures if len(each.operators) > 1]
+    assert len(several) > 5
+    for failure in several:
+        found = {name: value for name, value in failure.found_at.items() if name.split("_")[0] in failure.operators}
+        fewer = [{k: v for k, v in found.items() if not k.startswith(name)} for name in failure.operators]
+        scores = reference.run(
+            model, np.stack([reference.mutate(data[0][failure.index], True, **each) for each in fewer])
+        )
+        # Rounding the parameters moves a margin a little.
+        assert (scores[:, failure.expected] > scores.max(axis=1) - 0.25).all()
+
+
+def test_the_surrogate_equals_gaussian_process_regression():
+    space, chance, trust = Space("mild", ["basic"]), np.random.default_rng(0), 0.7
+    model = surrogate.Surrogate(space, space.corners(256))
+    own, theirs = np.array([[3, 80, 9, 200, 41, -1]]), np.array([[20, -1, 4, 20]])
+    seen, borrowed = chance.normal(size=own.shape), chance.normal(size=theirs.shape)
+    forecast = model.forecast(surrogate.Queries(theirs, borrowed))
+    belief = model.believe(surrogate.Queries(own, seen), forecast, trust)
+
+    rows, tried, covariance = model.features[theirs[theirs >= 0]], own[own >= 0], model._covariance[:-1, :-1]
+    ridge = Ridge(surrogate.RIDGE / rows.shape[1], fit_intercept=False).fit(rows, borrowed[theirs >= 0])
+    prior = trust * ridge.predict(model.features)
+    gain = covariance[:, tried] @ np.linalg.inv(covariance[np.ix_(tried, tried)] + surrogate.NOISE * np.eye(5))
+    np.testing.assert_allclose(belief.mean[0], prior + gain @ (seen[own >= 0] - prior[tried]), atol=1e-4)
+    variance = np.diag(covariance - gain @ covariance[tried]) + surrogate.NOISE
+    np.testing.assert_allclose(belief.variance[0], variance, atol=1e-4)
 
 
 def test_no_failure_of_a_quantized_model_is_a_tie(model, data):

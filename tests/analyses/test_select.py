@@ -63,11 +63,26 @@ def test_fvs_is_the_papers_score(model, data):
 def test_the_default_finds_faults_cheaply_and_knows_that_mirroring_is_unsafe(model, fashion):
     result = dfonnx.select(model, fashion)
     assert result.evaluation.fault_detection_rate > 4 * result.evaluation.pool_error_rate
-    assert result.forward_passes <= 16 * 1000
+    everything = dfonnx.select(model, fashion, budget="100%")  # which mutates every input
+    assert (result.forward_passes <= 6 * 1000, everything.forward_passes >= 13 * 1000) == (True, True)
+    assert len(set(indices(result)) & set(indices(everything)[:100])) >= 98
     assert "mirror" not in result.safe_operators  # the shoes all face one way
     symmetric = graphs.with_weight(graphs.classifier(), "Conv", 0, lambda w: w.__iadd__(w[..., ::-1].copy()))
     symmetric = graphs.with_weight(symmetric, "Conv", 1, lambda w: w.__iadd__(w[..., ::-1].copy()))
     assert "mirror" in dfonnx.select(symmetric, graphs.images(200)).safe_operators
+
+
+def test_a_later_round_mutates_what_the_earlier_one_left(model, data):
+    first = dfonnx.select(model, data, budget="60%", out="one")
+    second = dfonnx.select(model, data, budget=10, exclude="one")
+    scores = {each.index: each.score for each in dfonnx.select(model, data, budget="100%").selected}
+    assert set(indices(first)).isdisjoint(indices(second))
+    assert [each.score for each in second.selected] == pytest.approx([scores[index] for index in indices(second)])
+
+
+def test_a_model_that_is_sure_of_everything_is_ranked_by_its_mutants(model, data):
+    sure = graphs.with_weight(model, "Gemm", 0, lambda weights: weights.__imul__(1e6))
+    assert all("changes under" in each.reason for each in dfonnx.select(sure, data, budget=5).selected)
 
 
 def test_learned_gives_probabilities_or_falls_back(model, fashion, known):

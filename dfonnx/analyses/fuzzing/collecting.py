@@ -54,8 +54,10 @@ def collect(search: Search, *, shrink: bool) -> Collected:
     found = rows = points if crafted else space.mutants(points, seeds.index[broken], draws).rows
     needs, passes = None, study.executor.passes
     if shrink and not crafted:
-        given = {"point": points, "draw": draws}
-        shrunk = seeds.run(partial(shrinking.shrink, space), broken, given=given, step="Shrinking", passes=8)
+        given = {"point": points, "draw": draws, "clean": seeds.margin[broken]}
+        shrunk = seeds.run(
+            partial(shrinking.shrink, space, seeds.typical_margin), broken, given=given, step="Shrinking", passes=8
+        )
         rows, needs = shrunk.rows, shrunk.needs
     shrink_passes = study.executor.passes - passes
     rendered = seeds.run(partial(_render, space, study.names), broken, given={"row": rows})

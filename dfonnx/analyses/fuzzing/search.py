@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from dfonnx.analyses.common.seeds import CLEAR, Judge, Seeds
+from dfonnx.analyses.fuzzing import shrinking
 from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState, Strategy
 from dfonnx.interrupts import uninterrupted
 from dfonnx.mutations.space import Space
@@ -22,7 +23,6 @@ from dfonnx_kernels.statistics import DISTANCE, MEAN
 
 QUERIES_PER_SEED = 5
 SMALLEST_ROUND, LARGEST_ROUND = 16, 512
-SHRINK_PASSES = 30  # about what a failure costs, for leaving time to shrink
 
 
 class Search:
@@ -57,7 +57,7 @@ class Search:
                     settings.progress("Fuzzing", int(self.spent), self.budget)
                 if settings.shrink and not self.strategy.makes_pixels:
                     pace = (time.monotonic() - started) / (self.spent - before)
-                    needed = pace * SHRINK_PASSES * self.broken.sum()
+                    needed = pace * shrinking.most_passes(len(self.space.operators)) * self.broken.sum()
                     executor.deadline = deadline - min(needed, (deadline - started) / 2)
         except OutOfTime:
             pass
@@ -78,6 +78,8 @@ class Search:
                 owner, _, name = key.partition(".")
                 if key == "search.flipped" and key not in saved:  # an earlier release's checkpoint
                     own[...] = saved["search.broken"]
+                elif key == "strategy.evidence" and key not in saved:  # the same; the next rounds gather it again
+                    continue
                 elif owner == "search":
                     own[...] = saved[key]  # in place: the state shares them
                 else:
