@@ -8,6 +8,8 @@ from contextlib import contextmanager
 
 from dfonnx.settings.shared import Progress
 
+COMPILING = "Compiling kernels for this machine, which only a first run does"
+
 
 @contextmanager
 def progress_bar() -> Iterator[Progress | None]:
@@ -16,6 +18,8 @@ def progress_bar() -> Iterator[Progress | None]:
         return
     from rich import progress
     from rich.console import Console
+
+    from dfonnx_kernels import compiling
 
     columns = (progress.SpinnerColumn(), *progress.Progress.get_default_columns())
     with progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bars:
@@ -28,4 +32,6 @@ def progress_bar() -> Iterator[Progress | None]:
                 bars.update(task, visible=name == step)
             bars.update(tasks[step], completed=done, total=total)
 
-        yield show
+        waiting = bars.add_task(COMPILING, total=None, visible=False)
+        with compiling.watch(lambda busy: bars.update(waiting, visible=busy, refresh=True)):
+            yield show

@@ -13,17 +13,29 @@ import numba
 FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
 
 _SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+_OPTIONS = {"nogil": True, "fastmath": FASTMATH, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Without Numba's runtime there is no counting of references, which is much of a small kernel's code.
+_NO_ALLOCATION = {"_nrt": False}
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: bool) -> Any:
     """Compile a CPU kernel on first use, and keep it on disk where some folder is writable."""
     # Numba's cache misses an edit to a callee in another file, but it does file each entry under this name.
     function.__qualname__ += "_" + _SOURCES.hexdigest()[:8]
-    options = {"nogil": True, "fastmath": FASTMATH, "error_model": "numpy"}
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, **_OPTIONS, **options)(function)
     except RuntimeError:
-        return numba.njit(**options)(function)
+        return numba.njit(**_OPTIONS, **options)(function)
+
+
+def lean_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that allocates nothing, and so compiles faster. Those that every run needs are of this kind."""
+    return kernel(function, **_NO_ALLOCATION)
+
+
+def step(function: Callable[..., Any]) -> Any:
+    """A loop that only a lean kernel calls. Python cannot call it, and it is cached as a part of its caller."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS, **_NO_ALLOCATION)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:

@@ -6,51 +6,73 @@ because a pixel's channels travel together in one 32-bit word.
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 from numba import float32, int32, uint32, uint64
 
 from dfonnx_kernels import pixel
-from dfonnx_kernels.jit import inline, kernel
+from dfonnx_kernels.jit import inline, lean_kernel, step
 
 STRIP = 1024  # pixels warped at a time: their scratch arrays stay in the first-level cache
 
 
-@kernel
 def mutate(sources: np.ndarray, rows: np.ndarray, edge: bool, out: np.ndarray) -> None:
-    """Render `sources[i]` (uint8 NHWC, 1 or 3 channels) under `rows[i]` into `out[i]`.
+    """Render `sources[i]` (uint8 NHWC, 1 or 3 channels) under `rows[i]` into `out[i]`, which is contiguous.
 
     What the warp uncovers repeats the edge pixels if `edge`, and is black otherwise.
     """
     count, height, width, channels = sources.shape
-    area, stride = height * width, width + 3
-    packed = np.zeros((height + 3) * stride, np.uint32)
-    lines = max(1, STRIP // width)
-    columns, depths = np.empty(lines * width, np.float32), np.empty(lines * width, np.float32)
-    for line in range(lines):
-        for x in range(width):
-            columns[line * width + x], depths[line * width + x] = x, line
-    cells, weights = np.empty(lines * width, np.uint32), np.empty((2, lines * width), np.float32)
-    corners = np.empty((4, lines * width), np.uint32)
-    planes, across = np.empty((channels, area), np.float32), np.empty(area + 2 * width, np.float32)
-    levels = np.empty((channels, area), np.uint8)
-    for i in range(count):
-        source = sources[i].reshape(-1)
-        gain, offset = pixel.tone_curve(rows[i], _total(source) / source.size)
+    area = height * width
+    scratch = (
+        np.zeros((height + 3) * (width + 3), np.uint32),
+        np.empty((5, _grid(width).shape[1]), np.uint32),
+        np.empty((2, _grid(width).shape[1]), np.float32),
+        np.empty((channels, area), np.float32),
+        np.empty(area + 2 * width, np.float32),
+        np.empty((channels, area), np.uint8),
+    )
+    size = area * channels
+    _mutate(sources.reshape(count, size), rows, edge, _grid(width), scratch, width, out.reshape(count, size))
+
+
+@functools.lru_cache(maxsize=8)
+def _grid(width: int) -> np.ndarray:
+    """The line and the column of each pixel of a strip."""
+    return np.indices((max(1, STRIP // width), width), np.float32).reshape(2, -1)
+
+
+@lean_kernel
+def _mutate(
+    sources: np.ndarray,
+    rows: np.ndarray,
+    edge: bool,
+    grid: np.ndarray,
+    scratch: tuple[np.ndarray, ...],
+    width: int,
+    out: np.ndarray,
+) -> None:
+    packed, corners, weights, planes, across, levels = scratch
+    channels, area = planes.shape
+    height, strip, cells = area // width, grid.shape[1], corners[4]
+    for i in range(len(sources)):
+        source, row = sources[i], rows[i]
+        gain, offset = pixel.tone_curve(row, _total(source) / source.size)
         _pack(source, height, width, edge, packed)
-        a, b, c, d, e, f = pixel.inverse_warp(rows[i], height, width)
-        for top in range(0, height, lines):
-            start, size = top * width, min(lines, height - top) * width
-            warp = (a, b, c + b * float32(top), d, e, f + e * float32(top))
-            _locate(warp, columns, depths, height, width, cells[:size], weights[0], weights[1])
-            _gather(packed, stride, cells[:size], corners)
+        a, b, c, d, e, f = pixel.inverse_warp(row, height, width)
+        for start in range(0, area, strip):
+            top, size = float32(start // width), min(strip, area - start)
+            warp = (a, b, c + b * top, d, e, f + e * top)
+            _locate(warp, grid[1], grid[0], height, width, cells[:size], weights[0], weights[1])
+            _gather(packed, width + 3, cells[:size], corners)
             for channel in range(channels):
                 _blend(corners, weights, 8 * channel, gain, offset, planes[channel, start : start + size])
         for channel in range(channels):
-            _blur(planes[channel], width, float32(rows[i, pixel.BLUR]), across, levels[channel])
-        _interleave(levels, out[i].reshape(-1))
+            _blur(planes[channel], width, float32(row[pixel.BLUR]), across, levels[channel])
+        _interleave(levels, out[i])
 
 
-@kernel
+@step
 def _total(source: np.ndarray) -> int:
     total = 0
     for i in range(source.size):
@@ -58,7 +80,7 @@ def _total(source: np.ndarray) -> int:
     return total
 
 
-@kernel
+@step
 def _pack(source: np.ndarray, height: int, width: int, edge: bool, packed: np.ndarray) -> None:
     """Copy the image into words, inside a border of one pixel before it and two after."""
     stride, channels = width + 3, source.size // (height * width)
@@ -77,7 +99,7 @@ def _pack(source: np.ndarray, height: int, width: int, edge: bool, packed: np.nd
             packed[x], packed[(height + 1) * stride + x] = packed[stride + x], packed[height * stride + x]
 
 
-@kernel
+@step
 def _locate(
     warp: tuple[float, float, float, float, float, float],
     columns: np.ndarray,
@@ -95,7 +117,7 @@ def _locate(
         cells[i], across[i], down[i] = y * int32(width + 3) + x, rightward, downward
 
 
-@kernel
+@step
 def _gather(packed: np.ndarray, stride: int, cells: np.ndarray, corners: np.ndarray) -> None:
     # Unsigned indices spare the test for a negative one.
     one, below = uint64(1), uint64(stride)
@@ -110,7 +132,7 @@ def _channel(word: int, shift: int) -> float:
     return float32(int32((word >> shift) & uint32(255)))
 
 
-@kernel
+@step
 def _blend(corners: np.ndarray, weights: np.ndarray, bits: int, gain: float, offset: float, out: np.ndarray) -> None:
     shift = uint32(bits & 31)
     for i in range(out.size):
@@ -125,7 +147,7 @@ def _blend(corners: np.ndarray, weights: np.ndarray, bits: int, gain: float, off
         out[i] = pixel.tone(value, gain, offset)
 
 
-@kernel
+@step
 def _blur(plane: np.ndarray, width: int, blur: float, across: np.ndarray, out: np.ndarray) -> None:
     area = plane.size
     if blur == 0:
@@ -136,18 +158,18 @@ def _blur(plane: np.ndarray, width: int, blur: float, across: np.ndarray, out: n
     middle, inner, below = across[width:], across[width + 1 :], across[2 * width :]
     for i in range(area - 2):
         inner[i] = pixel.smooth(plane[i], plane[i + 1], plane[i + 2])
-    step = min(1, width - 1)
+    hop = min(1, width - 1)
     for first in range(0, area, width):
         last = first + width - 1
-        middle[first] = pixel.smooth(plane[first], plane[first], plane[first + step])
-        middle[last] = pixel.smooth(plane[last - step], plane[last], plane[last])
+        middle[first] = pixel.smooth(plane[first], plane[first], plane[first + hop])
+        middle[last] = pixel.smooth(plane[last - hop], plane[last], plane[last])
     for x in range(width):
         across[x], middle[area + x] = middle[x], middle[area - width + x]
     for i in range(area):
         out[i] = pixel.finish(plane[i], pixel.smooth(across[i], middle[i], below[i]), blur)
 
 
-@kernel
+@step
 def _interleave(levels: np.ndarray, out: np.ndarray) -> None:
     if len(levels) == 3:
         for i in range(levels.shape[1]):

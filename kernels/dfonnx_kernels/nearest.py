@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import numpy as np
 
-from dfonnx_kernels.jit import kernel
+from dfonnx_kernels.jit import lean_kernel
 
 
-@kernel
 def top_columns(values: np.ndarray, out: np.ndarray) -> None:
     """Fill `out[row]` with the columns of that row's largest values, largest first. The earlier column wins a tie."""
+    out.fill(0)
+    _keep_largest(values, np.full(out.shape, -np.inf, values.dtype), out)
+
+
+@lean_kernel
+def _keep_largest(values: np.ndarray, largest: np.ndarray, out: np.ndarray) -> None:
     count = out.shape[1]
-    best = np.empty(count, values.dtype)
     for row in range(len(values)):
-        best[:], out[row], floor = -np.inf, 0, -np.inf
+        best, floor = largest[row], -np.inf
         for column in range(values.shape[1]):
             value = values[row, column]
             if value > floor:

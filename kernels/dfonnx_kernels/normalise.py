@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from numba import uint64
 
-from dfonnx_kernels.jit import kernel
+from dfonnx_kernels.jit import lean_kernel
 
 
-@kernel
+@lean_kernel
 def normalise(pixels: np.ndarray, table: np.ndarray, planar: bool, bgr: bool, out: np.ndarray) -> None:
     """Write `table[c, level]` for each pixel of the model's channel c, as NCHW if `planar` and otherwise as NHWC.
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import numpy as np
 from numba import uint64
 
-from dfonnx_kernels.jit import inline, kernel
+from dfonnx_kernels.jit import inline, lean_kernel
 from dfonnx_kernels.lanes import APART, LANES, ORIGIN, SQUARES, TOTAL, lane_sums, plane_sums
 
 OFFSET, CHANNELS, POSITIONS, BLOCK, FIRST_MAP = range(5)
@@ -26,78 +26,92 @@ def conclude(origin: float, total: float, squares: float, apart: float, position
     return origin + shift, 0.0 if variance < 0 else variance, apart / positions
 
 
-@kernel
 def reduce_maps(maps: np.ndarray, twins: np.ndarray, layout: np.ndarray, out: np.ndarray) -> None:
-    """Fill `out[input, MEAN | VARIANCE | DISTANCE, map]`. DISTANCE is the mean squared difference from `twins`."""
-    lanes, sums = np.empty((4, LANES), np.float32), np.empty((3, LANES))
-    for layer in layout:
-        if layer[BLOCK] == 1:
-            _reduce_planes(maps, twins, layer, out)
-        elif layer[BLOCK] == 8 or layer[BLOCK] == 16:
-            _reduce_blocks(maps, twins, layer, lanes, sums, out)
+    """Fill `out[input, MEAN | VARIANCE | DISTANCE, map]`. DISTANCE is the mean squared difference from `twins`.
+
+    Each way of storing a layer has a kernel of its own, so that a run compiles only those that its model needs.
+    """
+    for block in set(layout[:, BLOCK].tolist()):
+        if block == 1:
+            _reduce_planes(maps, twins, layout, out)
+        elif block in (8, 16):
+            _reduce_blocks(maps, twins, layout, block, np.empty((4, LANES), np.float32), np.empty((3, LANES)), out)
         else:
-            _reduce_tokens(maps, twins, layer, out)
+            _reduce_tokens(maps, twins, layout, block, np.zeros((3, block), np.float32), np.empty((3, block)), out)
 
 
-@kernel
-def _reduce_planes(maps: np.ndarray, twins: np.ndarray, layer: np.ndarray, out: np.ndarray) -> None:
-    start, size, first = layer[OFFSET], layer[POSITIONS], uint64(layer[FIRST_MAP])
-    for i in range(len(out)):
-        for column in range(first, first + uint64(layer[CHANNELS])):
-            origin, end, total, squares, apart = maps[uint64(start)], start + size, 0.0, 0.0, 0.0
-            while end - start >= LANES:
-                run = end - start if end - start < 2 * RUN else RUN
-                sums = plane_sums(maps, twins, start, run, origin)
-                total, squares, apart, start = (
-                    total + sums[TOTAL],
-                    squares + sums[SQUARES],
-                    apart + sums[APART],
-                    start + run,
-                )
-            while start < end:
-                value, gap = maps[start] - origin, maps[start] - twins[start]
-                total, squares, apart, start = total + value, squares + value * value, apart + gap * gap, start + 1
-            out[i, MEAN, column], out[i, VARIANCE, column], out[i, DISTANCE, column] = conclude(
-                origin, total, squares, apart, size
-            )
-
-
-@kernel
-def _reduce_blocks(
-    maps: np.ndarray, twins: np.ndarray, layer: np.ndarray, lanes: np.ndarray, sums: np.ndarray, out: np.ndarray
-) -> None:
-    start, channels, positions, block = layer[OFFSET], layer[CHANNELS], layer[POSITIONS], layer[BLOCK]
-    for i in range(len(out)):
-        for first in range(0, channels, block):
-            _block_sums(maps, twins, start, positions * block, block, lanes, sums)
-            start += positions * block
-            for lane in range(min(block, channels - first)):
-                column = uint64(layer[FIRST_MAP] + first + lane)
+@lean_kernel
+def _reduce_planes(maps: np.ndarray, twins: np.ndarray, layout: np.ndarray, out: np.ndarray) -> None:
+    for layer in range(len(layout)):
+        start, size, first = layout[layer, OFFSET], layout[layer, POSITIONS], uint64(layout[layer, FIRST_MAP])
+        for i in range(len(out) if layout[layer, BLOCK] == 1 else 0):
+            for column in range(first, first + uint64(layout[layer, CHANNELS])):
+                origin, end, total, squares, apart = maps[uint64(start)], start + size, 0.0, 0.0, 0.0
+                while end - start >= LANES:
+                    run = end - start if end - start < 2 * RUN else RUN
+                    sums = plane_sums(maps, twins, start, run, origin)
+                    total, squares, apart = total + sums[TOTAL], squares + sums[SQUARES], apart + sums[APART]
+                    start += run
+                while start < end:
+                    value, gap = maps[start] - origin, maps[start] - twins[start]
+                    total, squares, apart, start = total + value, squares + value * value, apart + gap * gap, start + 1
                 out[i, MEAN, column], out[i, VARIANCE, column], out[i, DISTANCE, column] = conclude(
-                    lanes[ORIGIN, lane], sums[TOTAL, lane], sums[SQUARES, lane], sums[APART, lane], positions
+                    origin, total, squares, apart, size
                 )
 
 
-@kernel
-def _reduce_tokens(maps: np.ndarray, twins: np.ndarray, layer: np.ndarray, out: np.ndarray) -> None:
-    start, channels, tokens = layer[OFFSET], layer[CHANNELS], layer[POSITIONS]
-    recent, sums = np.zeros((3, channels), np.float32), np.empty((3, channels))
-    for i in range(len(out)):
-        origins = maps[start : start + channels]
-        sums.fill(0)
-        for token in range(1, tokens + 1):
-            _add_token(maps[start : start + channels], twins[start : start + channels], origins, recent)
-            start += channels
-            if token % (RUN // LANES) == 0 or token == tokens:
-                for kind in range(3):
-                    for channel in range(channels):
-                        sums[kind, channel] += recent[kind, channel]
-                recent.fill(0)
-        for channel in range(channels):
-            column = layer[FIRST_MAP] + channel
-            out[i, MEAN, column], out[i, VARIANCE, column], out[i, DISTANCE, column] = conclude(
-                origins[channel], sums[TOTAL, channel], sums[SQUARES, channel], sums[APART, channel], tokens
-            )
+@lean_kernel
+def _reduce_blocks(
+    maps: np.ndarray,
+    twins: np.ndarray,
+    layout: np.ndarray,
+    block: int,
+    lanes: np.ndarray,
+    sums: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for layer in range(len(layout)):
+        start, channels, positions = layout[layer, OFFSET], layout[layer, CHANNELS], layout[layer, POSITIONS]
+        for i in range(len(out) if layout[layer, BLOCK] == block else 0):
+            for first in range(0, channels, block):
+                _block_sums(maps, twins, start, positions * block, block, lanes, sums)
+                start += positions * block
+                for lane in range(min(block, channels - first)):
+                    column = uint64(layout[layer, FIRST_MAP] + first + lane)
+                    out[i, MEAN, column], out[i, VARIANCE, column], out[i, DISTANCE, column] = conclude(
+                        lanes[ORIGIN, lane], sums[TOTAL, lane], sums[SQUARES, lane], sums[APART, lane], positions
+                    )
+
+
+@lean_kernel
+def _reduce_tokens(
+    maps: np.ndarray,
+    twins: np.ndarray,
+    layout: np.ndarray,
+    channels: int,
+    recent: np.ndarray,
+    sums: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    for layer in range(len(layout)):
+        start, tokens = layout[layer, OFFSET], layout[layer, POSITIONS]
+        for i in range(len(out) if layout[layer, BLOCK] == channels else 0):
+            origins = maps[start : start + channels]
+            for channel in range(channels):
+                sums[TOTAL, channel] = sums[SQUARES, channel] = sums[APART, channel] = 0
+            for token in range(1, tokens + 1):
+                _add_token(maps[start : start + channels], twins[start : start + channels], origins, recent)
+                start += channels
+                if token % (RUN // LANES) == 0 or token == tokens:
+                    for kind in range(3):
+                        for channel in range(channels):
+                            sums[kind, channel] += recent[kind, channel]
+                            recent[kind, channel] = 0
+            for channel in range(channels):
+                column = layout[layer, FIRST_MAP] + channel
+                out[i, MEAN, column], out[i, VARIANCE, column], out[i, DISTANCE, column] = conclude(
+                    origins[channel], sums[TOTAL, channel], sums[SQUARES, channel], sums[APART, channel], tokens
+                )
 
 
 @inline

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import numpy as np
 
-from dfonnx_kernels.jit import kernel
+from dfonnx_kernels.jit import lean_kernel
 from dfonnx_kernels.statistics import DISTANCE, MEAN, VARIANCE
 
 
-@kernel
 def sum_moments(statistics: np.ndarray) -> np.ndarray:
     """For each map of [input, statistic, map]: the count, and the sums of the mean, its square and the variance."""
     sums = np.zeros((4, statistics.shape[2]))
+    _add_moments(statistics, sums)
+    return sums
+
+
+@lean_kernel
+def _add_moments(statistics: np.ndarray, sums: np.ndarray) -> None:
     for i in range(len(statistics)):
         for column in range(statistics.shape[2]):
             mean, variance = np.float64(statistics[i, MEAN, column]), statistics[i, VARIANCE, column]
@@ -20,10 +25,9 @@ def sum_moments(statistics: np.ndarray) -> np.ndarray:
             sums[1, column] += mean if usable else 0.0
             sums[2, column] += mean * mean if usable else 0.0
             sums[3, column] += variance if usable else 0.0
-    return sums
 
 
-@kernel
+@lean_kernel
 def sum_distances(statistics: np.ndarray, groups: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> None:
     """Add each input's distances to its group's row of `sums`, and count them there in `counts`."""
     for i in range(len(statistics)):
@@ -34,16 +38,20 @@ def sum_distances(statistics: np.ndarray, groups: np.ndarray, sums: np.ndarray, 
             counted[column] += usable
 
 
-@kernel
 def farthest(statistics: np.ndarray, indices: np.ndarray) -> np.ndarray:
     """For each map, the largest distance's bits above its input's index.
 
     The bits of a float that is not negative sort as it does, so a plain maximum merges two such results.
     """
     best = np.zeros(statistics.shape[2], np.int64)
+    _keep_farthest(statistics.view(np.uint32), indices, best)
+    return best
+
+
+@lean_kernel
+def _keep_farthest(statistics: np.ndarray, indices: np.ndarray, best: np.ndarray) -> None:
     for i in range(len(statistics)):
-        bits = statistics[i, DISTANCE].view(np.uint32)
+        bits = statistics[i, DISTANCE]
         for column in range(len(best)):
             finite = np.int64(bits[column]) if bits[column] < 0x7F800000 else 0
             best[column] = max(best[column], finite << 32 | indices[i])
-    return best

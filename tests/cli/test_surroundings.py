@@ -1,5 +1,6 @@
 """Signals, closed pipes, and folders that shadow a package."""
 
+import io
 import json
 import os
 import signal
@@ -7,10 +8,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import pytest
 
 import dfonnx
 from dfonnx.analyses.fuzzing.search import Search
+from dfonnx.cli.progress import progress_bar
 
 posix = pytest.mark.skipif(os.name != "posix", reason="it needs POSIX signals and pipes")
 
@@ -61,3 +64,17 @@ def test_a_script_runs_beside_something_named_coverage(model, file):
     Path("script.py").write_text(f"import dfonnx; dfonnx.inspect({str(model)!r}); import coverage")
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@posix
+def test_a_terminal_is_told_when_kernels_compile(monkeypatch):
+    terminal = io.StringIO()
+    monkeypatch.setattr(terminal, "isatty", lambda: True)
+    monkeypatch.setattr(sys, "stderr", terminal)
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "200")
+    with progress_bar() as progress:
+        progress("Scanning", 0, 1)
+        assert "Compiling" not in terminal.getvalue()
+        assert numba.njit(lambda: 1)() == 1
+    assert "Compiling kernels" in terminal.getvalue()

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from dfonnx_kernels import totals
+from dfonnx_kernels import statistics, totals
 from dfonnx_kernels.nearest import top_columns
 from dfonnx_kernels.statistics import reduce_maps
 from tests import reference
@@ -35,3 +35,10 @@ def test_top_columns_equal_a_sort():
     values, out = np.random.default_rng(0).integers(0, 30, (20, 100)).astype("f4"), np.empty((20, 7), np.int32)
     top_columns(values, out)
     assert np.array_equal(out, np.argsort(-values, axis=1, kind="stable")[:, :7])
+
+
+def test_only_the_layouts_in_use_are_compiled(monkeypatch):
+    for name in ("_reduce_blocks", "_reduce_tokens"):
+        monkeypatch.setattr(statistics, name, None)
+    maps = np.random.default_rng(0).normal(size=(2, 2, 3, 20)).astype("f4")
+    np.testing.assert_allclose(statistics.reduce_pair(*maps), reference.statistics(*maps), rtol=1e-4, atol=1e-6)
