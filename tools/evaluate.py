@@ -18,7 +18,7 @@ from experiments.common import Subject, writing
 # Each is a module of `experiments`, imported when it is run: some need packages that the others do without.
 EXPERIMENTS = (
     *("selection", "label_errors", "fuzzing", "attack", "repair", "checkpoints", "compare", "detection"),
-    *("quantizers", "requantizing", "drift", "transformers", "embeddings"),
+    *("quantizers", "requantizing", "drift", "transformers", "embeddings", "passes"),
 )
 
 
