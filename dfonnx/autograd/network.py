@@ -13,7 +13,7 @@ from torch import Tensor
 from dfonnx.autograd.interpreter import Interpreter
 from dfonnx.autograd.limits import kind_of
 from dfonnx.autograd.operators import as_tensor
-from dfonnx.graph.editor import Editor
+from dfonnx.graph.editor import SHAPE_READERS, Editor
 from dfonnx.graph.edits import weights as stored
 from dfonnx.graph.taps import Tap
 
@@ -55,9 +55,25 @@ class Network:
     def __call__(self, pixels: Tensor, taps: Sequence[Tap] = (), *, answers: bool = True) -> list[Tensor]:
         """Each tap's maps, and last the flattened answers. `pixels` is float NHWC, from 0 to 255."""
         step, count = self.step or len(pixels), len(pixels)
-        padded = pixels[torch.arange(-(-count // step) * step) % count] if count % step else pixels
-        parts = [self._run(part, taps, answers) for part in padded.split(step)]
+        parts = [self._run(part, taps, answers) for part in _padded(pixels, step).split(step)]
         return parts[0] if count == step else [torch.cat(each)[:count] for each in zip(*parts, strict=True)]
+
+    def slopes_at(self, tap: Tap, pixels: Tensor, score: Callable[[Tensor], Tensor]) -> Tensor:
+        """The gradient at a tap's maps of each image's `score`, which is a function of the flattened answers."""
+        step, count = self.step or len(pixels), len(pixels)
+        parts = _padded(pixels.detach().requires_grad_(), step).split(step)
+        runs = [self.interpreter.run(self._inputs(part), [tap.tensor, *self.answers]) for part in parts]
+        answers = torch.cat([torch.cat([result.reshape(step, -1) for result in run[1:]], 1) for run in runs])
+        slopes = torch.autograd.grad(score(answers[:count]).sum(), [run[0] for run in runs])
+        return torch.cat([each.reshape(tap.view or each.shape).permute(tap.axes) for each in slopes])[:count]
+
+    def bypasses(self, tap: Tap) -> bool:
+        """Whether some of the image reaches the answers without crossing this tap."""
+        reached = {self.spec.name}
+        for node in self.interpreter.needed(self.answers):
+            if node.op_type not in SHAPE_READERS and not reached.isdisjoint(node.input):
+                reached.update(name for name in node.output if name != tap.tensor)
+        return not reached.isdisjoint(self.answers)
 
     def weights(self, original: onnx.ModelProto) -> dict[str, Tensor]:
         """The trainable tensors that `with_weights` can write back. Input normalisation is none of them."""
@@ -76,13 +92,16 @@ class Network:
                     found[name] = tensor
         return found
 
-    def _run(self, pixels: Tensor, taps: Sequence[Tap], answers: bool) -> list[Tensor]:
+    def _inputs(self, pixels: Tensor) -> dict[str, Tensor]:
         spec, count = self.spec, len(pixels)
         values = (pixels.flip(3) if spec.bgr else pixels) * as_tensor(spec.gain) + as_tensor(spec.offset)
         values = values.permute(0, 3, 1, 2) if spec.planar else values
         values = values.reshape(spec.shape(count))
-        inputs = {name: as_tensor(value) for name, value in spec.extras(count).items()} | {spec.name: values}
-        results = self.interpreter.run(inputs, [tap.tensor for tap in taps] + self.answers * answers)
+        return {name: as_tensor(value) for name, value in spec.extras(count).items()} | {spec.name: values}
+
+    def _run(self, pixels: Tensor, taps: Sequence[Tap], answers: bool) -> list[Tensor]:
+        count = len(pixels)
+        results = self.interpreter.run(self._inputs(pixels), [tap.tensor for tap in taps] + self.answers * answers)
         maps = [
             result.reshape(tap.view or result.shape).permute(tap.axes)
             for tap, result in zip(taps, results, strict=False)
@@ -90,6 +109,12 @@ class Network:
         return (
             [*maps, torch.cat([result.reshape(count, -1) for result in results[len(taps) :]], 1)] if answers else maps
         )
+
+
+def _padded(pixels: Tensor, step: int) -> Tensor:
+    """With images repeated up to a whole number of steps."""
+    count = len(pixels)
+    return pixels[torch.arange(-(-count // step) * step) % count] if count % step else pixels
 
 
 def _is_bias(added: Tensor) -> bool:

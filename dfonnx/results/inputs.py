@@ -81,6 +81,7 @@ class Failure:
     class_index: int | None = None  # of that object or region
     size: str | None = None  # small, medium or large
     pictures: list[str] = field(default_factory=list)  # the source and the mutant, with the answers drawn on them
+    baseline_margin: float | None = None  # by which the baseline gives `expected`. Near 0, any two models may differ
 
     @property
     def right_answer(self) -> Answer:
@@ -112,6 +113,45 @@ class Triage:
     by_size: list[Group] = field(default_factory=list)
 
 
+@dataclass(frozen=True)
+class Condition:
+    name: str
+    edges: list[float]  # of its cells. The outer two also hold what lies beyond
+
+
+@dataclass(frozen=True)
+class Occupant:
+    """The mutant with the lowest margin in its cell, as it was found."""
+
+    id: str
+    index: int
+    margin: float
+    failing: bool
+    mutation: dict[str, float]
+    description: str
+    picture: str
+
+
+@dataclass(frozen=True)
+class ConditionCell:
+    row: int  # along the first condition
+    column: int
+    queries: int
+    worst: Occupant | None  # among those queries
+    samples: int  # random mutants, apart from the search
+    failed_samples: int
+    failure_rate: float | None  # among those alone
+
+
+@dataclass(frozen=True)
+class FailureMap:
+    conditions: list[Condition]
+    cells: list[ConditionCell]  # those that any mutant fell into
+    # The mean distance from a cell to the farthest other, in rows plus columns: of the filled cells, and the failing.
+    sparseness: float
+    failure_sparseness: float
+
+
 @dataclass(kw_only=True)
 class FuzzResult(Result):
     main_table = "failures"
@@ -124,6 +164,8 @@ class FuzzResult(Result):
     shrink_passes: int
     triage: Triage
     baseline: ModelFile | None
+    coverage: dict[str, float] = field(default_factory=dict)  # of the mutants, for a strategy that aims at it
+    failure_map: FailureMap | None = None
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from dfonnx.results.base import Result
+from dfonnx.results.base import ModelFile, Result
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,26 @@ class AttackedMap:
     pictures: list[str]  # a source, and the attack on it that changed the answer
 
 
+@dataclass(frozen=True)
+class MapImportance:
+    channel: int
+    importance: float  # its values times their weights for the right answer, summed; the mean over the seed images
+
+
+@dataclass(frozen=True)
+class AttackedLayer:
+    """It is the baseline's layer, if there is a baseline."""
+
+    layer: str
+    layer_index: int
+    at_input: bool  # the maps are those that the layer reads, because its own have a shortcut around them
+    success_rate: float  # on the model
+    noise_success_rate: float
+    baseline_success_rate: float | None
+    maps: list[MapImportance]  # the most important first
+    pictures: list[str]  # a source, and the attack on it that changed the answer
+
+
 @dataclass(kw_only=True)
 class AttackResult(Result):
     main_table = "maps"
@@ -87,3 +107,5 @@ class AttackResult(Result):
     method: str
     seeds: int
     maps: list[AttackedMap]
+    layer: AttackedLayer | None = None  # in the place of `maps`, for an attack on a whole layer
+    baseline: ModelFile | None = None

@@ -83,27 +83,49 @@ class SelectSettings(ReferenceSettings):
 @dataclass(frozen=True, kw_only=True)
 class FuzzSettings(PairSettings):
     strategy: str = one_of("guided", STRATEGIES, "How mutants are chosen.")
-    queries: int | None = option(None, _count, "N", "Mutants to try in all. Default 5 for each seed image.")
+    queries: int | None = option(
+        None,
+        _count,
+        "N",
+        "Mutants to try in all. Default 5 for each seed image, and more for most gradient strategies.",
+    )
     time: float | None = option(None, v.number(0, strictly=True), "SECONDS", "Stop searching after this long.")
     shrink: bool = switch(True, "Reduce each failure to its fewest and weakest operators.")
     resume: bool = switch(False, "Carry on the partial run in --out.")
     baseline: Any = option(
         None, v.source, "MODEL", "Search for inputs on which this model disagrees.", accepts="ModelOrFunction"
     )
-    top: int = option(5, _count, "K", "For fvs and pgd: how many of the last layer's maps to drive.")
-    epsilon: float = option(0.1, v.number(1 / 255, 1), "E", "For pgd: the radius, as a share of the pixel range.")
+    top: int = option(5, _count, "K", "For fvs, pgd and dlfuzz: how many of the last layer's maps to drive.")
+    epsilon: float = option(
+        0.1, v.number(1 / 255, 1), "E", "For the gradient strategies: the radius, as a share of the pixel range."
+    )
+    conditions: Sequence[str] | None = option(
+        None,
+        v.several(v.text),
+        "A,B",
+        "For hyperion: its grid's two axes. Each is an operator's parameter, or the image's lightness or variation.",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
-class AttackSettings(Settings):
-    method: str = one_of("square", ATTACKS, "Black-box, or by gradients.")
+class AttackSettings(PairSettings):
+    method: str = one_of("square", ATTACKS, "square is black-box. pgd follows one map's gradients, and fia a layer's.")
     top: int = option(5, _count, "K", "Attack the K most vulnerable maps.")
     maps: Sequence[str] | None = option(
         None, v.several(v.map_name), "LAYER:CHANNEL", "Attack these maps instead.", repeatable=True
     )
     epsilon: float = option(0.15, v.number(1 / 255, 1), "E", "The radius, as a share of the pixel range.")
-    steps: int | None = option(None, _count, "N", "For each input and map. Default 200 for square, 20 for pgd.")
+    steps: int | None = option(
+        None, _count, "N", "For each input and map. Default 200 for square, 20 for pgd, 10 for fia."
+    )
     seeds: int = option(100, _count, "N", "How many seed images to attack. The random seed is --seed.")
+    baseline: Any = option(
+        None,
+        v.source,
+        "MODEL",
+        "For fia: craft on this float model, and replay on the other.",
+        accepts="ModelOrFunction",
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ class Technique:
     needs_reference: bool = False
     needs_classes: bool = False
     needs_data: bool = False
+    needs_gradients: bool = False
     package: str = "dfonnx.analyses"  # where `target` lies
 
     def load(self) -> Any:
@@ -55,12 +56,18 @@ STRATEGIES = {
     "fvs": Technique("fuzzing.fvs:Climb", needs_maps=True),
     "deephunter": Technique("fuzzing.deephunter:DeepHunter", needs_maps=True),
     "tensorfuzz": Technique("fuzzing.tensorfuzz:TensorFuzz", needs_maps=True),
-    "pgd": Technique("fuzzing.pgd:Gradient", needs_maps=True),
+    "hyperion": Technique("fuzzing.hyperion:Hyperion"),
+    "pgd": Technique("fuzzing.pgd:Gradient", needs_maps=True, needs_gradients=True),
+    "dlfuzz": Technique("fuzzing.dlfuzz:DLFuzz", needs_maps=True, needs_gradients=True),
+    "robot": Technique("fuzzing.robot:RobOT", needs_gradients=True),
+    "concolic": Technique("fuzzing.concolic:Concolic", needs_maps=True, needs_gradients=True),
+    "deepxplore": Technique("fuzzing.deepxplore:DeepXplore", needs_gradients=True),
 }
 
 ATTACKS = {
-    "square": Technique("attacking.square:prepare"),
-    "pgd": Technique("attacking.pgd:prepare"),
+    "square": Technique("attacking.square:attack"),
+    "pgd": Technique("attacking.pgd:attack", needs_gradients=True),
+    "fia": Technique("attacking.fia:attack", needs_gradients=True),
 }
 
 # By the kind of finding that each gives. A check sees the findings of those before it, so that one fault is named once.

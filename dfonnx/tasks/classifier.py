@@ -22,6 +22,9 @@ from dfonnx.tasks.tally import Tally
 from dfonnx.tasks.task import Task
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
+    from dfonnx.tasks.contests import Contest
     from dfonnx.tasks.losses import Losses
 
 TINY = 1e-30
@@ -171,6 +174,12 @@ class Classifier(Task):
         if len(self.distinct(answers)) < 2:  # one answer for all is a finding of its own
             return None
         return misfit.guessing(truth, answers, self.class_count) or misfit.moved_classes(truth, answers, names)
+
+    def contest(self, outputs: Tensor, expected: np.ndarray) -> Contest:
+        """The outputs of the PyTorch view as the expected answer's logit and its rivals'."""
+        from dfonnx.tasks.contests import among_classes
+
+        return among_classes(outputs, expected, self.squashed)
 
     def losses(self) -> Losses:
         from dfonnx.tasks.losses import ClassLosses

@@ -14,6 +14,9 @@ from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.predictions import Predictions
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
+    from dfonnx.tasks.contests import Contest
     from dfonnx.tasks.losses import Losses
 
 
@@ -63,6 +66,11 @@ class Thresholded(Classifier):
     def is_flat(self, predictions: Predictions) -> bool:
         # A lone logit near its threshold has no size to compare with.
         return super().is_flat(predictions) or bool(np.ptp(self.levels(predictions), axis=0).max() < 0.1)
+
+    def contest(self, outputs: Tensor, expected: np.ndarray) -> Contest:
+        from dfonnx.tasks.contests import yes_or_no
+
+        return yes_or_no(outputs, expected, self.squashed, self.thresholds)
 
     def losses(self) -> Losses:
         from dfonnx.tasks.losses import ClassLosses

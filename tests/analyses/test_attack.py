@@ -3,11 +3,10 @@ import pytest
 from PIL import Image
 
 import dfonnx
-from dfonnx.settings.techniques import ATTACKS
 from tests import reference
 
 
-@pytest.mark.parametrize("method", ATTACKS)
+@pytest.mark.parametrize("method", ["square", "pgd"])
 def test_an_attack_beats_noise_within_its_radius(model, data, method):
     if method == "pgd":
         pytest.importorskip("torch")

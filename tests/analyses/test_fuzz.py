@@ -14,7 +14,7 @@ from dfonnx.settings.operators import OPERATORS
 from dfonnx.settings.techniques import STRATEGIES
 from tests import graphs, reference
 
-BLACK_BOX = [name for name in STRATEGIES if name != "pgd"]
+BLACK_BOX = [name for name, technique in STRATEGIES.items() if not technique.needs_gradients]
 
 
 def pictures(result, field="image"):
@@ -29,7 +29,7 @@ def stop_after(queries):
     return progress
 
 
-@pytest.mark.parametrize("strategy", STRATEGIES)
+@pytest.mark.parametrize("strategy", [*BLACK_BOX, "pgd"])
 def test_every_saved_failure_is_real_and_within_the_bounds(model, data, strategy):
     if strategy == "pgd" and not importlib.util.find_spec("torch"):
         pytest.skip("PyTorch is not installed")

@@ -1,91 +1,41 @@
-"""Can one map be driven to break a prediction?"""
+"""Can feature maps be driven to break a prediction?"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from dfonnx.analyses.attacking.ball import Attack, levels, moved, noise
 from dfonnx.analyses.common.concluding import conclude
-from dfonnx.analyses.common.opening import AnyModel, open_study
-from dfonnx.analyses.common.seeds import CLEAR, Judge, Seeds
-from dfonnx.analyses.common.study import Study
-from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
-from dfonnx.data.pictures import thumbnail
-from dfonnx.errors import DataError, SettingsError
-from dfonnx.graph.layers import Layer, pick_layers
-from dfonnx.results.maps import AttackedMap, AttackResult
-from dfonnx.runtime.batches import Batch
+from dfonnx.analyses.common.opening import AnyModel, open_baseline, open_study
+from dfonnx.analyses.common.seeds import Seeds
+from dfonnx.errors import DataError
+from dfonnx.results.maps import AttackedLayer, AttackResult
 from dfonnx.settings.commands import AttackSettings
 from dfonnx.settings.techniques import ATTACKS
-from dfonnx_kernels.statistics import DISTANCE
-
-SCAN_SAMPLE = 2000
-PICTURES = 24
-
-
-@dataclass(frozen=True)
-class _Effects:
-    """On the untouched model. A column for the attack, and one for random noise of its size."""
-
-    broken: np.ndarray
-    distance: np.ndarray
 
 
 def attack(model: AnyModel, data: Any, settings: AttackSettings) -> AttackResult:
-    with open_study("attack", model, data, settings) as study:
-        layers = study.subject.require_layers("an attack")
-        targets = [_named(study, name) for name in settings.maps or ()]
-        seeds = Seeds(study, indices=np.arange(min(len(study.data), 4 * settings.seeds)))
+    with open_study("attack", model, data, settings, baseline=settings.baseline) as study:
+        baseline = (
+            None if settings.baseline is None else open_baseline(study, settings.baseline, settings.baseline_options)
+        )
+        (baseline or study.subject).require_layers("an attack")
+        seeds = Seeds(study, baseline, indices=np.arange(min(len(study.data), 4 * settings.seeds)))
         if not len(seeds):
             raise DataError(
-                f"The model answers none of the first images of {study.data.name} rightly. Try dfonnx init."
+                f"The model answers none of the first images of {study.data.name} rightly"
+                f"{', and as the baseline does' * bool(baseline)}. Try dfonnx init."
             )
-        method: Attack = ATTACKS[settings.method].load()(seeds, settings)
-        if not targets:
-            found = measure_vulnerability(
-                study, layers, np.arange(min(len(study.data), SCAN_SAMPLE)), by_operator=False
-            )
-            targets = [found.maps[column] for column in np.argsort(-found.fvs, kind="stable")[: settings.top]]
-        chosen, maps = np.arange(min(len(seeds), settings.seeds)), list[AttackedMap]()
-        for layer, channel in targets:
-            pixels = method(chosen, layer, channel)
-            job = partial(_confirm, channel, settings.epsilon, settings.seed)
-            effects = seeds.run(job, chosen, [layer], {"attacked": pixels}, passes=5)
-            pictures = []
-            for row in np.flatnonzero(effects.broken[:, 0])[: int(bool(settings.out) and len(maps) < PICTURES)]:
-                for number, image in enumerate((seeds.pixels(chosen[[row]])[0], pixels[row])):
-                    pictures.append(
-                        study.recorder.attach(f"pictures/map-{layer.index}-{channel}-{number}.png", thumbnail(image))
-                    )
-            figures = [*effects.broken.mean(axis=0).tolist(), *effects.distance.mean(axis=0).tolist()]
-            maps.append(
-                AttackedMap(layer.name, layer.index, channel, figures[0], figures[1], figures[2], figures[3], pictures)
-            )
-            if settings.progress:
-                settings.progress("Attacking maps", len(maps), len(targets))
-        return conclude(study, AttackResult, method=settings.method, seeds=len(chosen), maps=maps)
-
-
-def _named(study: Study[AttackSettings], name: str) -> tuple[Layer, int]:
-    pattern, _, channel = name.rpartition(":")
-    layers = pick_layers(study.subject.all_layers, [pattern])
-    if len(layers) > 1:
-        raise SettingsError(f"--maps: '{pattern}' matches {len(layers)} layers. Give one layer's index.")
-    if int(channel) >= layers[0].channels:
-        raise SettingsError(
-            f"--maps: layer {layers[0].index} has the channels 0 to {layers[0].channels - 1}, not {channel}."
+        chosen = np.arange(min(len(seeds), settings.seeds))
+        found = ATTACKS[settings.method].load()(seeds, chosen, settings)
+        maps, layer = ([], found) if isinstance(found, AttackedLayer) else (found, None)
+        return conclude(
+            study,
+            AttackResult,
+            method=settings.method,
+            seeds=len(chosen),
+            maps=maps,
+            layer=layer,
+            baseline=baseline.file if baseline else None,
         )
-    return layers[0], int(channel)
-
-
-def _confirm(channel: int, epsilon: float, seed: int, batch: Batch) -> _Effects:
-    pixels, judge = batch.model.pixels, Judge(batch)
-    signs = np.sign(noise(pixels.shape, "control", (seed, batch.given["input"], 0)))
-    views = [batch.given["attacked"], moved(pixels, levels(epsilon) * signs)]
-    distances = batch.watched.observe([None, *views]).statistics[:, :, DISTANCE, channel]
-    broken = [judge(view).margin < -CLEAR for view in views]
-    return _Effects(np.stack(broken, axis=1), np.nan_to_num(distances.T, posinf=0))

@@ -7,31 +7,36 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dfonnx.analyses.attacking.ball import Attack, Keys, levels, moved, noise
+from dfonnx.analyses.attacking.ball import Attack, Keys, levels, moved, noise, parts
+from dfonnx.analyses.attacking.each_map import attack_each_map
 from dfonnx.analyses.common.gradients import differentiable
 from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.graph.layers import Layer
+from dfonnx.results.maps import AttackedMap
 from dfonnx.settings.commands import AttackSettings
 
 if TYPE_CHECKING:
     from dfonnx.autograd.network import Network
 
 STEPS = 20
-BATCH_PIXELS = 1 << 18
 
 
-def prepare(seeds: Seeds, settings: AttackSettings) -> Attack:
+def attack(seeds: Seeds, chosen: np.ndarray, settings: AttackSettings) -> list[AttackedMap]:
+    return attack_each_map(_prepare, seeds, chosen, settings)
+
+
+def _prepare(seeds: Seeds, settings: AttackSettings) -> Attack:
     network = differentiable(seeds.study.subject)
     steps = seeds.study.recorder.resolved["steps"] = settings.steps or STEPS
 
-    def attack(chosen: np.ndarray, layer: Layer, channel: int) -> np.ndarray:
+    def on_map(chosen: np.ndarray, layer: Layer, channel: int) -> np.ndarray:
         seeds.study.executor.passes += (1 + steps) * len(chosen)
         keys = (settings.seed, seeds.index[chosen], 0)
         return climb(
             network, seeds.pixels(chosen), (layer, [channel]), settings.epsilon, settings.epsilon / 3, steps, keys
         )
 
-    return attack
+    return on_map
 
 
 def climb(
@@ -48,17 +53,13 @@ def climb(
 
     radius, taps, channels = levels(epsilon), [maps[0].tap], list(maps[1])
     changes = radius * noise(pixels.shape, "start", keys)
-    size = max(1, BATCH_PIXELS // (pixels.shape[1] * pixels.shape[2]))
-    for start in range(0, len(pixels), size):
-        source, change = (
-            torch.from_numpy(pixels[start : start + size]).float(),
-            torch.from_numpy(changes[start : start + size]),
-        )
+    for part in parts(len(pixels), pixels.shape[1:]):
+        source, change = torch.from_numpy(pixels[part]).float(), torch.from_numpy(changes[part])
         clean = network(source, taps, answers=False)[0][:, channels]
         for _ in range(steps):
             image = (source + change).clamp(0, 255).requires_grad_()
             distance = (network(image, taps, answers=False)[0][:, channels] - clean).square().sum()
             direction = torch.autograd.grad(distance, image)[0].sign().nan_to_num()
             change = (image.detach() + 255 * stride * direction - source).clamp(-radius, radius)
-        changes[start : start + size] = change.numpy()
+        changes[part] = change.numpy()
     return moved(pixels, changes)

@@ -8,9 +8,11 @@ from functools import partial
 import numpy as np
 
 from dfonnx.analyses.attacking.ball import Attack, levels, moved, noise
+from dfonnx.analyses.attacking.each_map import attack_each_map
 from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.graph.layers import Layer
 from dfonnx.mutations import keyed
+from dfonnx.results.maps import AttackedMap
 from dfonnx.runtime.batches import Batch
 from dfonnx.settings.commands import AttackSettings
 
@@ -18,14 +20,18 @@ STEPS = 200
 HALVINGS = (0.001, 0.005, 0.02, 0.05, 0.1, 0.2, 0.4, 0.6, 0.8)  # the shares of the budget at which the square halves
 
 
-def prepare(seeds: Seeds, settings: AttackSettings) -> Attack:
+def attack(seeds: Seeds, chosen: np.ndarray, settings: AttackSettings) -> list[AttackedMap]:
+    return attack_each_map(_prepare, seeds, chosen, settings)
+
+
+def _prepare(seeds: Seeds, settings: AttackSettings) -> Attack:
     steps = seeds.study.recorder.resolved["steps"] = settings.steps or STEPS
 
-    def attack(chosen: np.ndarray, layer: Layer, channel: int) -> np.ndarray:
+    def on_map(chosen: np.ndarray, layer: Layer, channel: int) -> np.ndarray:
         job = partial(_search, channel, levels(settings.epsilon), steps, settings.seed)
         return seeds.run(job, chosen, [layer], passes=steps)
 
-    return attack
+    return on_map
 
 
 def _search(channel: int, radius: int, steps: int, seed: int, batch: Batch) -> np.ndarray:

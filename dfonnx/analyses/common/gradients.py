@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +18,7 @@ from dfonnx.runtime.subject import Subject
 if TYPE_CHECKING:
     from dfonnx.autograd.network import Network
 
-_BLACK_BOX = "attack --method square and the other fuzzing strategies need no gradients."
+_BLACK_BOX = "attack --method square and fuzz --strategy guided need no gradients."
 
 
 def differentiable(subject: Subject) -> Network:
@@ -66,3 +68,14 @@ def differentiable(subject: Subject) -> Network:
             return network
         problem = f"differs from ONNX Runtime by {error:.3g}"
     raise ModelError(f"The PyTorch view of {name} {problem}, so its gradients cannot be trusted. {_BLACK_BOX}")
+
+
+@contextmanager
+def explaining_failures(subject: Subject, purpose: str) -> Iterator[None]:
+    """A view that runs may still lack a derivative, above all a second one."""
+    try:
+        yield
+    except RuntimeError as cause:
+        raise ModelError(
+            f"PyTorch cannot take the derivatives of {subject.name} that {purpose} needs ({cause}). {_BLACK_BOX}"
+        ) from None

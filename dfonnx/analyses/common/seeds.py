@@ -30,6 +30,7 @@ class Verdicts:
     margin: np.ndarray
     predictions: Predictions
     expected: np.ndarray  # the right answers
+    baseline_margin: np.ndarray | None = None  # by which a baseline gives them
 
 
 class Judge:
@@ -53,7 +54,7 @@ class Judge:
         expected = baseline.task.expected(theirs, None)
         # Where the baseline is tied, or gives NaN, it has no answer to disagree with.
         sure = np.where(theirs.finite, baseline.task.margin(theirs, expected), -1)
-        return Verdicts(np.maximum(self.task.margin(predictions, expected), -sure), predictions, expected)
+        return Verdicts(np.maximum(self.task.margin(predictions, expected), -sure), predictions, expected, sure)
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,10 @@ class Seeds:
     def pixels(self, seeds: np.ndarray) -> np.ndarray:
         part = self._data[MODEL].take(self._rows[seeds])
         return part.pixels if isinstance(part, Fitted) else np.asarray(part)
+
+    def expected(self, seeds: np.ndarray) -> np.ndarray:
+        """Their clean answers, for a task whose answers are not bulky."""
+        return np.asarray(self._expected["expected"][seeds])
 
     def run(
         self,

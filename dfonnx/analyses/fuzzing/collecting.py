@@ -10,6 +10,7 @@ import numpy as np
 from dfonnx.analyses.common.failures import picture_paths
 from dfonnx.analyses.common.seeds import Judge
 from dfonnx.analyses.fuzzing import shrinking
+from dfonnx.analyses.fuzzing.crafting import Crafting
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.data.decode import encode_png
 from dfonnx.data.drawings import side_by_side
@@ -43,6 +44,7 @@ class _Rendered:
     pixels: np.ndarray
     fails: np.ndarray
     evidence: np.ndarray
+    baseline_margins: np.ndarray | None
 
 
 def collect(search: Search, *, shrink: bool) -> Collected:
@@ -64,11 +66,18 @@ def collect(search: Search, *, shrink: bool) -> Collected:
     confirmed = np.flatnonzero(rendered.fails)
     if len(confirmed) < len(broken):
         study.warn(f"{len(broken) - len(confirmed):,} failures did not fail a second time, and are left out.")
+    margins = rendered.baseline_margins
+    if crafted and margins is not None:  # any two models differ on a boundary, so the farthest from it come first
+        confirmed = confirmed[np.argsort(-margins[confirmed], kind="stable")]
     failures, causes, types = [], [], []
     for at in confirmed.tolist():
         index, evidence = int(seeds.index[broken[at]]), rendered.evidence[at]
-        mutants = None if crafted else space.from_rows(np.stack([rows[at], found[at]]))
-        operators = mutants.operators(0) if mutants else ["gradient"]
+        if isinstance(search.strategy, Crafting):
+            cause, description = search.strategy.origin(broken[at])
+            mutants, operators = None, [cause]
+        else:
+            mutants = space.from_rows(np.stack([rows[at], found[at]]))
+            operators, description = mutants.operators(0), mutants.describe(0)
         if needs is not None:
             operators.sort(key=lambda name: -needs[at, space.operators.index(name)])
         causes.append(operators[0] if len(operators) == 1 or (operators and needs is not None) else "several")
@@ -84,7 +93,7 @@ def collect(search: Search, *, shrink: bool) -> Collected:
                 mutation=mutants.parameters(0) if mutants else None,
                 image=image,
                 source=source,
-                description=mutants.describe(0) if mutants else f"gradient steps within {search.settings.epsilon:g}",
+                description=description,
                 operators=operators,
                 query=int(search.found[broken[at]]),
                 found_at=mutants.parameters(1) if mutants else None,
@@ -93,6 +102,7 @@ def collect(search: Search, *, shrink: bool) -> Collected:
                 class_index=breakage.class_index,
                 size=breakage.size,
                 pictures=pictures,
+                baseline_margin=None if margins is None else float(margins[at]),
             )
         )
     return Collected(failures, causes, types, broken[confirmed], rendered.pixels[confirmed], shrink_passes)
@@ -110,4 +120,5 @@ def _render(space: Space, names: list[str], batch: Batch) -> _Rendered:
         pngs = [encode_png(each, fitted=True) for each in (mutant, source)]
         pngs += [side_by_side([each]) for each in breakage.pictures]
         evidence.append(_Evidence(replace(breakage, pictures=()), pngs))
-    return _Rendered(pixels, ~task.correct(verdicts.predictions, verdicts.expected), as_rows(evidence))
+    fails = ~task.correct(verdicts.predictions, verdicts.expected)
+    return _Rendered(pixels, fails, as_rows(evidence), verdicts.baseline_margin)

@@ -16,7 +16,7 @@ from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.fuzzing.triage import triage
 from dfonnx.analyses.health.exam import examine
 from dfonnx.errors import DataError, Interrupted
-from dfonnx.results.inputs import FuzzResult, Triage
+from dfonnx.results.inputs import FailureMap, FuzzResult, Triage
 from dfonnx.settings.commands import FuzzSettings
 from dfonnx.settings.techniques import STRATEGIES
 
@@ -68,11 +68,17 @@ def _finish(study: Study[FuzzSettings], search: Search, *, complete: bool) -> Fu
     unfinished = not (complete and search.finished)
     if unfinished:
         recorder.attach(resuming.CHECKPOINT, search.checkpoint())
-    return _result(study, search, collected, triage(search.seeds, collected, measure=complete), unfinished)
+    groups = triage(search.seeds, collected, measure=complete)
+    return _result(study, search, collected, groups, unfinished, search.strategy.failure_map(sample=complete))
 
 
 def _result(
-    study: Study[FuzzSettings], search: Search, collected: Collected, groups: Triage, unfinished: bool = False
+    study: Study[FuzzSettings],
+    search: Search,
+    collected: Collected,
+    groups: Triage,
+    unfinished: bool = False,
+    failure_map: FailureMap | None = None,
 ) -> FuzzResult:
     baseline = search.seeds.baseline
     return conclude(
@@ -87,4 +93,6 @@ def _result(
         shrink_passes=collected.shrink_passes,
         triage=groups,
         baseline=baseline.file if baseline else None,
+        coverage=search.strategy.coverage(),
+        failure_map=failure_map,
     )

@@ -5,28 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from dfonnx.analyses.attacking.pgd import climb
-from dfonnx.analyses.common.gradients import differentiable
+from dfonnx.analyses.fuzzing.crafting import Crafting
 from dfonnx.analyses.fuzzing.fvs import top_channels
-from dfonnx.analyses.fuzzing.strategy import SearchState, Strategy
-from dfonnx.errors import SettingsError
+from dfonnx.analyses.fuzzing.strategy import SearchState
 
 STEPS = 3
 
 
-class Gradient(Strategy):
-    makes_pixels = True
+class Gradient(Crafting):
     cost = STEPS + 1
 
     def __init__(self, state: SearchState) -> None:
         super().__init__(state)
-        if state.seeds.baseline:
-            raise SettingsError("--strategy pgd cannot take a --baseline. Use guided.")
-        subject = state.seeds.study.subject
-        self.network, self.layer, self.channels = (
-            differentiable(subject),
-            subject.feature_layers[0],
-            top_channels(state),
-        )
+        self.layer, self.channels = self.feature_layer(), top_channels(state)
 
     def propose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         state, seeds = self.state, self.state.fewest_tries(count)

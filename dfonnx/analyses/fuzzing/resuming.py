@@ -21,7 +21,7 @@ from dfonnx.settings.shared import BASELINE_KEYS, PREPROCESSING, gives_preproces
 CHECKPOINT = "checkpoint.npz"
 _DECISIVE = (
     *("strategy", "queries", "seed", "bounds", "operators", "ranges", "top", "epsilon", "layers", "tap", "tap_tensor"),
-    *("task", "tolerance", "nms_iou", "bit_depth"),
+    *("task", "tolerance", "nms_iou", "bit_depth", "conditions"),
     # All that says how a model is fed and read. A preset is saved as the values that it stands for.
     *(name for name in BASELINE_KEYS if name not in ("preset", "channels")),
 )

@@ -21,7 +21,6 @@ from dfonnx.settings.commands import FuzzSettings
 from dfonnx.settings.techniques import STRATEGIES
 from dfonnx_kernels.statistics import DISTANCE, MEAN
 
-QUERIES_PER_SEED = 5
 SMALLEST_ROUND, LARGEST_ROUND = 16, 512
 
 
@@ -29,11 +28,12 @@ class Search:
     def __init__(self, seeds: Seeds, space: Space, settings: FuzzSettings) -> None:
         count = len(seeds)
         self.seeds, self.space, self.settings = seeds, space, settings
-        self.budget = settings.queries or QUERIES_PER_SEED * count
+        kind: type[Strategy] = STRATEGIES[settings.strategy].load()
+        self.budget = settings.queries or kind.allowance() * count
         self.tries, self.broken = np.zeros(count, int), np.zeros(count, bool)
         self.flipped = np.zeros(count, bool)  # also by a tie or a hair, which is a changed answer but no saved failure
         state = SearchState(seeds, space, settings, self.budget, self.tries, self.broken)
-        self.strategy: Strategy = STRATEGIES[settings.strategy].load()(state)
+        self.strategy = kind(state)
         self.spent = np.zeros((), int)
         # For each broken seed: the query that broke it, counted from 1, and what that query was.
         self.found = np.zeros(count, int)
@@ -43,7 +43,7 @@ class Search:
 
     @property
     def finished(self) -> bool:
-        return bool(self.budget - self.spent < self.strategy.cost or self.broken.all())
+        return bool(self.budget - self.spent < self.strategy.cost or self.broken.all() or self.strategy.exhausted)
 
     def run(self) -> None:
         """Until the queries or the time are spent."""

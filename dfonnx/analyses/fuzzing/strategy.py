@@ -11,7 +11,10 @@ from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.graph.layers import Layer
 from dfonnx.mutations import keyed
 from dfonnx.mutations.space import Space
+from dfonnx.results.inputs import FailureMap
 from dfonnx.settings.commands import FuzzSettings
+
+QUERIES_PER_SEED = 5
 
 
 @dataclass(frozen=True)
@@ -29,8 +32,8 @@ class SearchState:
         """The unbroken seeds whose turn it is."""
         return self.best(-self.tries, count)
 
-    def best(self, priority: np.ndarray, count: int) -> np.ndarray:
-        unbroken = np.flatnonzero(~self.broken)
+    def best(self, priority: np.ndarray, count: int, among: np.ndarray | bool = True) -> np.ndarray:
+        unbroken = np.flatnonzero(~self.broken & among)
         return np.sort(unbroken[np.argsort(-priority[unbroken], kind="stable")[:count]])
 
     def weighted(self, weights: np.ndarray, count: int) -> np.ndarray:
@@ -68,9 +71,27 @@ class Strategy:
     def __init__(self, state: SearchState) -> None:
         self.state = state
 
+    @classmethod
+    def allowance(cls) -> int:
+        """The default number of queries for each seed."""
+        return QUERIES_PER_SEED
+
+    @property
+    def exhausted(self) -> bool:
+        """It has nothing left to propose, though some seeds are unbroken."""
+        return False
+
     def propose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Up to `count` different unbroken seeds, and a point for each. It changes nothing: a round may be cut."""
         raise NotImplementedError
 
     def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Feedback) -> None:
         """Called once the round is complete."""
+
+    def coverage(self) -> dict[str, float]:
+        """By criterion: what its mutants cover, with the seed images as the reference."""
+        return {}
+
+    def failure_map(self, *, sample: bool) -> FailureMap | None:
+        """Where it found failures. `sample` allows it further runs of the model, for their rates."""
+        return None

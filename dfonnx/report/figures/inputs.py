@@ -7,6 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from dfonnx.report.figures.conditions import failure_map
 from dfonnx.report.figures.kinds import (
     Axis,
     Card,
@@ -41,10 +42,11 @@ def select(result: SelectResult, brief: bool) -> list[Figure]:
 
 
 def fuzz(result: FuzzResult, brief: bool) -> list[Figure]:
+    mapped = failure_map(result.failure_map) if result.failure_map and not brief else []
     if not result.failures:
-        return []
+        return mapped
     charts = [] if brief else [_discovery(result), _strengths(result)]
-    return [*filter(None, charts), _failures(result)]
+    return [*filter(None, charts), *mapped, _failures(result)]
 
 
 def replay(result: ReplayResult, brief: bool) -> list[Figure]:
@@ -130,6 +132,9 @@ def _failure(result: FuzzResult, failure: Failure, facts: Facts) -> Card:
     if failure.kind or (failure.predicted is None and "fault_type" in facts):  # the answers have no short names
         caption.insert(0, Words(f"{facts.get('fault_type', failure.kind)}:", "strong"))
     note = f"input {failure.id}" + (f", {failure.size}" if failure.size else "")
+    if failure.baseline_margin is not None:
+        facts = facts | {"baseline_margin": failure.baseline_margin}
+        note += f", baseline's margin {failure.baseline_margin:.2g}"
     return Card(pictures, caption, note, facts | {"operators": len(failure.operators), "query": failure.query})
 
 

@@ -21,6 +21,9 @@ def scan(result: ScanResult, brief: bool) -> list[Figure]:
 
 
 def attack(result: AttackResult, brief: bool) -> list[Figure]:
+    if layer := result.layer:
+        card = Card(titled(layer.pictures, ("before", "after")), [Words(f"Layer {layer.layer_index}", "strong")])
+        return [Cards(title="What the attack looks like", layout="pairs", cards=[card] if layer.pictures else [])]
     cards = [
         Card(
             titled(each.pictures, ("before", "after")),

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import statistics
 
-from dfonnx.report.formats import percent
+from dfonnx.report.formats import figure, percent
 from dfonnx.report.summaries.parts import Column, Summary, Table, name
-from dfonnx.results.inputs import Failure, FuzzResult, Group, ReplayResult, SelectResult
+from dfonnx.results.inputs import Failure, FailureMap, FuzzResult, Group, ReplayResult, SelectResult
+from dfonnx.settings.techniques import STRATEGIES
 from dfonnx.tasks.wording import is_trainable
 
 
@@ -72,19 +73,30 @@ def _labelling(result: SelectResult) -> str:
 def fuzz(result: FuzzResult) -> Summary:
     broken, seeds = len(result.failures), f"{result.seeds:,} seed images"
     bounds = result.settings.get("bounds")
-    has_bounds = bounds and result.strategy != "pgd"  # which keeps within --epsilon
-    within = f" within the {bounds} bounds" if has_bounds else ""
-    changes = "Changes" if has_bounds and bounds == "paper" else "Small changes"
-    spent = f"The {result.strategy} search spent {result.queries:,} queries{within}."
+    is_crafted = result.strategy in STRATEGIES and STRATEGIES[result.strategy].needs_gradients
+    within = f" within the {bounds} bounds" if bounds else ""
+    if is_crafted:
+        within = f", and moved no pixel by more than {figure(result.settings.get('epsilon'))} of its range"
+    changes = "Changes" if not is_crafted and bounds == "paper" else "Small changes"
+    details = [f"The {result.strategy} search spent {result.queries:,} queries{within}."]
+    details += [
+        f"With the seed images as the reference, its mutants reach {percent(share)} of {criterion}."
+        for criterion, share in result.coverage.items()
+    ]
+    details += [_mapped(result.failure_map)] if result.failure_map else []
     if not broken:
         return Summary(
             f"None of the {seeds} broke.",
-            [spent],
+            details,
             (),
-            "Search harder with --queries, --operators all or --bounds paper.",
+            f"Search harder with --queries{' or --epsilon' if is_crafted else ', --operators all or --bounds paper'}.",
         )
     verb = "make the two models disagree on" if result.baseline else "break"
-    details = [spent]
+    if margins := [each.baseline_margin for each in result.failures if each.baseline_margin is not None]:
+        details.append(
+            f"On the failures, the baseline's margin has a median of {statistics.median(margins):.2g}, and is at most "
+            f"{max(margins):.2g}. Any two models differ where it is near 0."
+        )
     if result.shrink_passes:
         median = statistics.median(len(each.operators) for each in result.failures)
         details.append(
@@ -109,6 +121,14 @@ def fuzz(result: FuzzResult) -> Summary:
         ],
         "Test a new model on these with dfonnx replay MODEL RUN"
         + (", or train on them with dfonnx repair --failures RUN." if is_trainable(result.task) else "."),
+    )
+
+
+def _mapped(found: FailureMap) -> str:
+    occupants = [cell.worst for cell in found.cells if cell.worst]
+    return (
+        f"On a grid of {' against '.join(each.name for each in found.conditions)}, it filled {len(occupants):,} cells, "
+        f"and found a failure in {sum(each.failing for each in occupants):,} of them."
     )
 
 

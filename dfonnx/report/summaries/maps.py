@@ -5,7 +5,7 @@ from __future__ import annotations
 from dfonnx.report.formats import FEWEST, FIGURE, PERCENT, figure, percent
 from dfonnx.report.summaries.parts import Column, Summary, Table
 from dfonnx.report.summaries.setup import metric_title, metrics_text
-from dfonnx.results.maps import AttackResult, CoverageResult, ScanResult, Slice
+from dfonnx.results.maps import AttackedLayer, AttackResult, CoverageResult, ScanResult, Slice
 from dfonnx.tasks.wording import is_trainable
 
 SCORE_FORMATS = {"fvs": FIGURE, "relative": FIGURE, "impact": PERCENT}
@@ -99,6 +99,8 @@ def coverage(result: CoverageResult) -> Summary:
 
 
 def attack(result: AttackResult) -> Summary:
+    if result.layer:
+        return _layer_attack(result, result.layer)
     top = max(result.maps, key=lambda each: each.success_rate)
     rows = [
         (m.layer_index, m.layer, m.channel, m.success_rate, m.noise_success_rate, m.distance, m.noise_distance)
@@ -111,10 +113,33 @@ def attack(result: AttackResult) -> Summary:
         f"An attack on the map at layer {top.layer_index}, channel {top.channel} "
         f"changes {percent(top.success_rate)} of the answers. "
         f"Random noise of the same size changes {percent(top.noise_success_rate)}.",
-        [
-            f"The {result.method} attack ran on {result.seeds:,} images, and moved no pixel by more than "
-            f"{figure(result.settings.get('epsilon'))} of its range."
-        ],
+        [_extent(result)],
         [Table("Maps", ("Layer", "Name", "Channel", *rates, *distances), rows, note=note)],
         "To see which maps carry ordinary failures, run dfonnx scan MODEL DATA --impact K.",
+    )
+
+
+def _layer_attack(result: AttackResult, layer: AttackedLayer) -> Summary:
+    place = f"{'the input of ' * layer.at_input}layer {layer.layer_index}"
+    rows = [(each.channel, each.importance) for each in layer.maps]
+    note = "A map's importance is how much it adds to the right answer, on copies of the image with pixels dropped."
+    table = Table(f"The maps of {place}", ("Channel", Column("Importance", FIGURE)), rows, 5, note=note)
+    whose, details = "", [_extent(result)]
+    next_step = "To try the same attack on another export, run dfonnx attack OTHER DATA --method fia --baseline MODEL."
+    if layer.baseline_success_rate is not None:
+        whose, next_step = " of the baseline", "To see where the two models differ, use dfonnx compare."
+        details.append(f"It changes {percent(layer.baseline_success_rate)} of the baseline's own answers.")
+    return Summary(
+        f"An attack on {place}{whose} changes {percent(layer.success_rate)} of the model's answers. "
+        f"Random noise of the same size changes {percent(layer.noise_success_rate)}.",
+        details,
+        [table],
+        next_step,
+    )
+
+
+def _extent(result: AttackResult) -> str:
+    return (
+        f"The {result.method} attack ran on {result.seeds:,} images, and moved no pixel by more than "
+        f"{figure(result.settings.get('epsilon'))} of its range."
     )
