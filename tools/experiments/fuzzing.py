@@ -4,6 +4,7 @@ import time
 from argparse import Namespace
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,7 @@ import dfonnx
 from dfonnx.settings.techniques import STRATEGIES
 from experiments.common import Subject, part, spread, table
 
-BLACK_BOX = [name for name in STRATEGIES if name != "pgd"]
+BLACK_BOX = [name for name, technique in STRATEGIES.items() if not technique.needs_gradients]
 QUERIES = 5  # a seed
 LONGER = 5  # the other strategies run on, so that they can be read off at guided's time
 
@@ -44,7 +45,7 @@ def run(subjects: list[Subject], args: Namespace) -> None:
         for seed in range(args.seeds):
             for strategy in BLACK_BOX:
                 queries = None if strategy == "guided" else LONGER * QUERIES * traces["guided"][seed].seeds
-                traces[strategy].append(_trace(subject, strategy, seed, queries))
+                traces[strategy].append(trace(subject, strategy=strategy, seed=seed, queries=queries))
         rows = []
         for strategy, runs in traces.items():
             equal = np.array([each.at("queries", QUERIES * each.seeds) for each in runs]).T
@@ -70,7 +71,7 @@ def run(subjects: list[Subject], args: Namespace) -> None:
         _plot(everything, args.plot)
 
 
-def _trace(subject: Subject, strategy: str, seed: int, queries: int | None) -> Trace:
+def trace(subject: Subject, **options: Any) -> Trace:
     """The clock starts once the seeds are known, so it includes each strategy's own set-up."""
     marks = [(0, 0.0)]
 
@@ -80,8 +81,7 @@ def _trace(subject: Subject, strategy: str, seed: int, queries: int | None) -> T
         elif step == "Fuzzing":
             marks.append((done, time.perf_counter()))
 
-    options = {"strategy": strategy, "seed": seed, "queries": queries, "shrink": False, "progress": watch}
-    result = dfonnx.fuzz(subject.model, subject.data, **options, **subject.options)
+    result = dfonnx.fuzz(subject.model, subject.data, shrink=False, progress=watch, **options, **subject.options)
     failures, clock = sorted(result.failures, key=lambda failure: failure.query), (np.array(marks) - marks[0]).T
     found, pairs = np.array([each.query for each in failures]), [(each.expected, each.predicted) for each in failures]
     firsts = sorted(pairs.index(pair) for pair in set(pairs))

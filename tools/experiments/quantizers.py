@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 import dfonnx
 from experiments.common import Subject, part, table
-from experiments.requantizing import inputs_of, quantize
+from experiments.requantizing import int8_copy
 
 TRIALS, INPUTS, COST = 40, 300, 0.05
 FACTORS = 1.5 ** np.arange(2, 16)
@@ -22,9 +22,7 @@ def run(subjects: list[Subject], args: Namespace) -> None:
 def _row(subject: Subject) -> list[str]:
     data = part(subject.data, slice(INPUTS))
     with tempfile.TemporaryDirectory() as folder:
-        calibration = inputs_of(subject, part(subject.data, slice(-100, None)))[0]
-        quantize(subject.model, f"{folder}/int8.onnx", calibration, per_channel=True, reduce_range=True)
-        healthy = onnx.load(f"{folder}/int8.onnx")
+        healthy = onnx.load(int8_copy(subject, folder))
     start = dfonnx.compare(subject.model, healthy, data, **subject.options)
     chance, named = np.random.default_rng(0), []
     while len(named) < TRIALS:

@@ -20,7 +20,7 @@ from dfonnx.analyses.common.opening import open_study
 from dfonnx.analyses.common.snapshots import take_snapshot
 from dfonnx.graph.integer_share import integer_multiplications
 from dfonnx.settings.shared import Settings
-from experiments.common import Data, Subject, table
+from experiments.common import Data, Subject, part, table
 
 Inputs = list[dict[str, np.ndarray]]
 
@@ -30,6 +30,13 @@ def run(subjects: list[Subject], args: Namespace) -> None:
     for subject in subjects:
         with tempfile.TemporaryDirectory() as folder:
             table(subject.name, header, _rows(subject, folder))
+
+
+def int8_copy(subject: Subject, folder: str) -> str:
+    """A healthy one, calibrated on the last 100 images."""
+    calibration, path = inputs_of(subject, part(subject.data, slice(-100, None)))[0], f"{folder}/int8.onnx"
+    quantize(subject.model, path, calibration, per_channel=True, reduce_range=True)
+    return path
 
 
 def inputs_of(subject: Subject, data: Data | str) -> tuple[Inputs, Data]:
