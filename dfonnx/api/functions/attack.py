@@ -25,6 +25,8 @@ def attack(
     epsilon: float = 0.15,
     steps: int | None = None,
     seeds: int = 100,
+    baseline: ModelOrFunction | None = None,
+    baseline_options: Mapping[str, Any] | None = None,
     labels: LabelSource | None = None,
     class_map: PathLike | Mapping[str, str] | None = None,
     unlabelled: bool = False,
@@ -77,12 +79,17 @@ def attack(
             the input batch to the outputs, given `size` and `channels`. A function has no feature maps.
         data: The images: a path, an array, a pair of images and labels, a list of paths, or a `dfonnx.Dataset`,
             such as a PyTorch or Hugging Face data set.
-        method: Black-box, or by gradients. One of: square, pgd. Default "square".
+        method: square is black-box. pgd follows one map's gradients, and fia a layer's. One of: square, pgd,
+            fia. Default "square".
         top: Attack the K most vulnerable maps. Default 5.
         maps: Attack these maps instead.
         epsilon: The radius, as a share of the pixel range. Default 0.15.
-        steps: For each input and map. Default 200 for square, 20 for pgd.
+        steps: For each input and map. Default 200 for square, 20 for pgd, 10 for fia.
         seeds: How many seed images to attack. The random seed is `seed`. Default 100.
+        baseline: For fia: craft on this float model, and replay on the other.
+        baseline_options: The options that differ for the baseline, like [baseline] in dfonnx.toml. Keys:
+            preset, scale, mean, std, bgr, fit, resize, pad_value, size, interpolation, channels, preprocess,
+            output, input, threshold, decoder, provider, session_option, tap_tensor.
         labels: A table of file and label, an array, or a labelling tool's export.
         class_map: For boxes: a table from the labels' class names to the model's.
         unlabelled: Ignore the data's own labels and folder names.
@@ -137,7 +144,8 @@ def attack(
         progress: Called with a step's name, the work done and the total, as work goes on.
 
     Returns:
-        The `AttackResult`, which adds `method`, `seeds`, `maps` to the fields of every `Result`.
+        The `AttackResult`, which adds `method`, `seeds`, `maps`, `layer`, `baseline` to the fields of every
+        `Result`.
 
     Raises:
         SettingsError: An option or a settings file is wrong.

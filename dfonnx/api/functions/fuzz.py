@@ -27,6 +27,7 @@ def fuzz(
     baseline: ModelOrFunction | None = None,
     top: int = 5,
     epsilon: float = 0.1,
+    conditions: Sequence[str] | None = None,
     baseline_options: Mapping[str, Any] | None = None,
     labels: LabelSource | None = None,
     class_map: PathLike | Mapping[str, str] | None = None,
@@ -80,15 +81,17 @@ def fuzz(
             the input batch to the outputs, given `size` and `channels`. A function has no feature maps.
         data: The images: a path, an array, a pair of images and labels, a list of paths, or a `dfonnx.Dataset`,
             such as a PyTorch or Hugging Face data set.
-        strategy: How mutants are chosen. One of: guided, random, corners, fvs, deephunter, tensorfuzz, pgd.
-            Default "guided".
-        queries: Mutants to try in all. Default 5 for each seed image.
+        strategy: How mutants are chosen. One of: guided, random, corners, fvs, deephunter, tensorfuzz,
+            hyperion, pgd, dlfuzz, robot, concolic, deepxplore. Default "guided".
+        queries: Mutants to try in all. Default 5 for each seed image, and more for most gradient strategies.
         time: Stop searching after this long.
         shrink: Reduce each failure to its fewest and weakest operators. Default True.
         resume: Carry on the partial run in `out`.
         baseline: Search for inputs on which this model disagrees.
-        top: For fvs and pgd: how many of the last layer's maps to drive. Default 5.
-        epsilon: For pgd: the radius, as a share of the pixel range. Default 0.1.
+        top: For fvs, pgd and dlfuzz: how many of the last layer's maps to drive. Default 5.
+        epsilon: For the gradient strategies: the radius, as a share of the pixel range. Default 0.1.
+        conditions: For hyperion: its grid's two axes. Each is an operator's parameter, or the image's lightness
+            or variation.
         baseline_options: The options that differ for the baseline, like [baseline] in dfonnx.toml. Keys:
             preset, scale, mean, std, bgr, fit, resize, pad_value, size, interpolation, channels, preprocess,
             output, input, threshold, decoder, provider, session_option, tap_tensor.
@@ -147,7 +150,7 @@ def fuzz(
 
     Returns:
         The `FuzzResult`, which adds `strategy`, `queries`, `seeds`, `fault_types`, `failures`, `shrink_passes`,
-        `triage`, `baseline` to the fields of every `Result`.
+        `triage`, `baseline`, `coverage`, `failure_map` to the fields of every `Result`.
 
     Raises:
         SettingsError: An option or a settings file is wrong.
