@@ -12,10 +12,12 @@ import numba
 # Reordering sums lets them vectorise. Full fastmath would also assume that there is no NaN, and broken models make NaN.
 FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
 
-_SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
 _OPTIONS = {"nogil": True, "fastmath": FASTMATH, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Without Numba's runtime there is no counting of references, which is much of a small kernel's code.
 _NO_ALLOCATION = {"_nrt": False}
+# No CPU kernel calls into a CUDA file, so an edit there recompiles none of them.
+_FILES = [file for file in sorted(Path(__file__).parent.glob("*.py")) if not file.name.startswith("cuda")]
+_SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in _FILES))
 
 
 def kernel(function: Callable[..., Any], **options: bool) -> Any:
