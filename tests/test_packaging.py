@@ -1,9 +1,33 @@
+import configparser
 import os
 import shutil
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+
+import pytest
+from packaging.requirements import Requirement
+
+
+@pytest.mark.parametrize(
+    "machine", ["linux x86_64", "linux aarch64", "win32 AMD64", "win32 ARM64", "darwin arm64", "darwin x86_64"]
+)
+def test_every_extra_brings_one_build_of_onnx_runtime(root, machine):
+    setup, markers = (
+        configparser.ConfigParser(),
+        dict(zip(("sys_platform", "platform_machine"), machine.split(), strict=True)),
+    )
+    setup.read(root / "setup.cfg")
+    for extra, lines in setup["options.extras_require"].items():
+        listed = map(Requirement, (setup["options"]["install_requires"] + lines).strip().splitlines())
+        builds = [
+            each for each in listed if "onnxruntime" in each.name and (not each.marker or each.marker.evaluate(markers))
+        ]
+        (name,) = {each.name for each in builds}
+        allowed = [v for v in ("1.26.0", "1.27.0", "1.28.0") if all(v in each.specifier for each in builds)]
+        by_cuda = {"cuda": ["1.28.0"], "cuda12": ["1.26.0"]} if name == "onnxruntime-gpu" else {}
+        assert allowed == by_cuda.get(extra, ["1.26.0", "1.28.0"]), extra
 
 
 def test_the_demo_runs_from_a_wheel_with_no_home_and_nowhere_to_cache(root):

@@ -11,27 +11,35 @@ from dfonnx.results.preparation import Diagnosis, Diagnostic
 from dfonnx.version import VERSION
 
 _EXTRAS = {"repair": "torch", "cluster": "distributed", "parquet": "pyarrow"}
-_REINSTALL = "Run pip uninstall onnxruntime onnxruntime-gpu, then pip install onnxruntime-gpu."
 
 
 def doctor() -> Diagnosis:
     others = importlib.metadata.packages_distributions().get("onnxruntime", ())
     builds = dict.fromkeys(["onnxruntime", "onnxruntime-gpu", *(name.replace("_", "-") for name in others)])
-    wheels = [f"{name} {version}" for name in builds if (version := _version(name))]
+    versions = {name: version for name in builds if (version := _version(name))}
+    wheels = [f"{name} {version}" for name, version in versions.items()]
+    # Uninstalling one would delete the other's files. dfonnx's own requirements pick the build that suits the machine.
+    reinstall = (
+        f"Run pip uninstall {' '.join(versions) or 'onnxruntime'}, then install dfonnx again with the extras that you "
+        "use, which brings back one build."
+    )
     findings = [Diagnostic("dfonnx", True, f"{VERSION}, on Python {platform.python_version()}")]
-    clash = f"{' and '.join(wheels)} are both installed, and overwrite each other. {_REINSTALL}"
+    clash = f"{' and '.join(wheels)} are both installed, and overwrite each other. {reinstall}"
     findings.append(Diagnostic("ONNX Runtime", len(wheels) < 2, clash if len(wheels) > 1 else "".join(wheels)))
     try:
         from dfonnx.runtime import devices
     except (ImportError, AttributeError) as cause:
         return Diagnosis(
-            "none", [*findings, Diagnostic("CPU", False, f"ONNX Runtime does not load: {cause}. {_REINSTALL}")]
+            "none", [*findings, Diagnostic("CPU", False, f"ONNX Runtime does not load: {cause}. {reinstall}")]
         )
     findings.append(Diagnostic("CPU", True, f"{devices.usable_cores()} cores of {devices.processor()}"))
+    driver = devices.driver_problem()
+    # Without a driver that works these fail too, and what they would advise does not help.
+    blocked = driver and "not tried, because of the driver."
     problems = {
-        "NVIDIA driver": devices.driver_problem(),
-        "CUDA inference": devices.provider_problem(),
-        "CUDA kernels": devices.kernel_problem(),
+        "NVIDIA driver": driver,
+        "CUDA inference": blocked or devices.provider_problem(),
+        "CUDA kernels": blocked or devices.kernel_problem(),
     }
     findings += [Diagnostic(name, not problem, problem or "works") for name, problem in problems.items()]
     for extra, package in _EXTRAS.items():
