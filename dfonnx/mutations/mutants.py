@@ -35,9 +35,9 @@ class Mutants:
         return replace(self, rows=self.rows[part])
 
     @property
-    def needs_host(self) -> bool:
-        """Camera operators and users' own have no CUDA kernels."""
-        return bool(self.rows[:, self.layout.severities].any())
+    def needs_host(self) -> np.ndarray:
+        """For each row. Camera operators and users' own have no CUDA kernels."""
+        return np.asarray(self.rows[:, self.layout.severities].any(axis=1))
 
     def weakened(self, strength: float) -> Mutants:
         identity = self.layout.identity

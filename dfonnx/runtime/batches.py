@@ -14,6 +14,7 @@ from dfonnx.data.fitting import Frame
 from dfonnx.data.labels import Labels
 from dfonnx.geometry import Fitted
 from dfonnx.runtime.engine import Engine, Observation, View
+from dfonnx.runtime.runners.providers import Place
 from dfonnx.runtime.variants import Variant
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.task import Task
@@ -89,11 +90,16 @@ class Reply(Generic[R]):
     count: int
     problems: Mapping[str, dict[int, str]]  # for each model, by index
     counts: Mapping[str, tuple[int, int]]  # for each model: its passes, and those that gave NaN or infinity
-    places: set[tuple[str, str]]  # where inference ran, and where the kernels did
+    places: set[Place]
+    batch: int  # the most images that a model could take at once
 
 
 def carry_out(request: Request[R], variants: Mapping[str, Variant]) -> Reply[R]:
     engines = {name: variant.engine() for name, variant in variants.items()}
+    # A GPU may round a pixel differently, and models that are compared must see the same mutants.
+    on_host = not all(engine.can_render for engine in engines.values())
+    for engine in engines.values():
+        engine.renders_on_host = on_host
     distinct = {(id(part), frame): part for part, frame in request.parts.values()}
     done = {key: decode(part, key[1]) for key, part in distinct.items()}
     decoded = {name: done[id(part), frame] for name, (part, frame) in request.parts.items()}
@@ -111,8 +117,9 @@ def carry_out(request: Request[R], variants: Mapping[str, Variant]) -> Reply[R]:
         for name, (_, reasons) in decoded.items()
     }
     counts = {name: engine.take_counts() for name, engine in engines.items()}
-    places = {(engine.binding.device, engine.backend.memory) for engine in engines.values()}
-    return Reply(result, len(batch.indices), problems, counts, places)
+    places = {engine.place for engine in engines.values()}
+    capacity = max(engine.maps.capacity for engine in engines.values())
+    return Reply(result, len(batch.indices), problems, counts, places, capacity)
 
 
 def label_rows(labels: Labels | None, rows: Rows) -> Labels | None:

@@ -1,39 +1,55 @@
-"""Where one thread's feature maps lie: two slots, for a batch and for its mutants."""
+"""Where a batch's feature maps lie: in two slots, for the batch and for its mutants."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from itertools import accumulate
 
 import numpy as np
 
-from dfonnx.runtime.backends import Backend
 from dfonnx.runtime.program import MapOutput
+from dfonnx_kernels.statistics import reduce_maps
 
 
-class MapBuffers:
-    def __init__(self, backend: Backend, taps: Sequence[MapOutput], capacity: int) -> None:
-        self.backend, self.taps, self.capacity = backend, taps, capacity
-        self.offsets = np.cumsum([0, *(-(-tap.size * capacity // 16) * 16 for tap in taps)]).tolist()
-        firsts = np.cumsum([0, *(tap.shape[0] for tap in taps)]).tolist()
+class MapLayout:
+    """One slot, for `capacity` images."""
+
+    def __init__(self, taps: Sequence[MapOutput], capacity: int) -> None:
+        self.taps, self.capacity = taps, capacity
+        self.offsets = [0, *accumulate(-(-tap.size * capacity // 16) * 16 for tap in taps)]
+        firsts = [0, *accumulate(tap.shape[0] for tap in taps)]
         self.map_count = firsts[-1]
         rows = [
             (offset, tap.shape[0], math.prod(tap.shape[1:]), tap.block, first)
             for tap, offset, first in zip(taps, self.offsets, firsts, strict=False)
         ]
-        self._layout = backend.upload(np.array(rows)) if taps else None
-        self._slots = [backend.zeros(self.offsets[-1], np.dtype(np.float32)) for _ in range(2)]
+        self.rows = np.array(rows, np.int64)  # as the statistics kernel reads them
+
+
+class MapBuffers(MapLayout):
+    """One thread's slots, on the host."""
+
+    def __init__(self, taps: Sequence[MapOutput], capacity: int) -> None:
+        super().__init__(taps, capacity)
+        self._slots = [aligned_zeros(self.offsets[-1], np.dtype(np.float32)) for _ in range(2)]
 
     def address(self, slot: int, tap: int) -> int:
-        return int(self.backend.address(self._slots[slot]) + 4 * self.offsets[tap])
+        return self._slots[slot].ctypes.data + 4 * self.offsets[tap]
 
     def reduce(self, slot: int, out: np.ndarray) -> None:
         """The statistics of the first slot, and its distance from this one."""
-        self.backend.reduce(self._slots[0], self._slots[slot], self._layout, out)
+        reduce_maps(self._slots[0], self._slots[slot], self.rows, out)
 
     def read(self, slot: int, tap: int, count: int) -> np.ndarray:
         stored = self._slots[slot][self.offsets[tap] : self.offsets[tap] + count * self.taps[tap].size]
-        return unblock(self.backend.download(stored), self.taps[tap])
+        return unblock(stored, self.taps[tap])
+
+
+def aligned_zeros(size: int, dtype: np.dtype) -> np.ndarray:
+    raw = np.zeros(size * dtype.itemsize + 64, np.uint8)
+    start = -raw.ctypes.data % 64  # vector stores that straddle cache lines are slow
+    return raw[start : start + size * dtype.itemsize].view(dtype)
 
 
 def unblock(stored: np.ndarray, tap: MapOutput) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Generic
 from weakref import WeakKeyDictionary
@@ -14,6 +14,8 @@ import distributed
 
 from dfonnx.errors import DfonnxError, PlatformError, is_users
 from dfonnx.runtime.batches import R, Reply, Request, carry_out
+from dfonnx.runtime.gpu.feeder import find_gpu
+from dfonnx.runtime.gpu.sizes import Gpu
 from dfonnx.runtime.variants import Variant
 from dfonnx.version import VERSION
 
@@ -33,6 +35,7 @@ class Cluster:
         self.address = address
         self._names: WeakKeyDictionary[Variant, str] = WeakKeyDictionary()
         self._registered: set[str] = set()
+        self._gpus: dict[int, list[Gpu | None]] = {}
         logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         try:
             self._client = distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -46,6 +49,15 @@ class Cluster:
         except PlatformError:
             self.close()
             raise
+
+    def gpus(self, number: int) -> Sequence[Gpu | None]:
+        """Asked once. A worker that joins later, with less memory, cuts what it is given into batches of its own."""
+        if number not in self._gpus:
+            try:  # a worker whose GPU fails will say why when it is given work
+                self._gpus[number] = list(self._client.run(find_gpu, number, on_error="ignore").values())
+            except Exception as cause:
+                raise self._failure(cause) from cause
+        return self._gpus[number]
 
     def submit(self, request: Request[R], variants: Mapping[str, Variant]) -> Callable[[], Reply[R]]:
         try:

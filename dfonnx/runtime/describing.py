@@ -20,6 +20,7 @@ from dfonnx.graph.layers import find_layers, pick_layers
 from dfonnx.graph.model import Model
 from dfonnx.graph.passes import rebatch
 from dfonnx.graph.passes.flatten import flatten
+from dfonnx.graph.quantizers import quantized_operators
 from dfonnx.protocols import ModelFunction
 from dfonnx.results.base import ModelFile
 from dfonnx.runtime.feeding import Feed, make_feed, sample_images
@@ -56,6 +57,7 @@ def describe(model: Model | ModelFunction, settings: ModelSettings, hints: Hints
 
 def _describe_graph(model: Model, settings: ModelSettings, hints: Hints) -> Subject:
     placement, advice = Placement.of(settings), conversion_advice(model.proto)
+    placement = placement.for_quantized() if quantized_operators(model.proto) else placement
     image, notes = _find_image(model, settings, hints)
     tensors = signature.score_tensors(model.proto)
     declared = [value.name for value in model.proto.graph.output]

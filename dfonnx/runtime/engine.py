@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Protocol
 
 import numpy as np
 
 from dfonnx.errors import ModelError
 from dfonnx.geometry import Fitted, Transform
 from dfonnx.mutations.mutants import Mutants
-from dfonnx.runtime.backends import Array
+from dfonnx.runtime.buffers import MapBuffers, MapLayout
 from dfonnx.runtime.program import Program
-from dfonnx.runtime.runners.runner import Binding
+from dfonnx.runtime.runners.providers import Place
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.task import Task
 
 WAITING_VALUES = 1 << 16
 # What the model sees in the place of some images: their mutants, other pixels of their size, or the images themselves.
 View = Mutants | np.ndarray | None
+Pass = tuple[int, list[np.ndarray]]  # a view's number, and the outputs for the next few of its images
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,29 @@ class Observation:
     maps: list[np.ndarray]  # if they were asked for: each tap as [view, input, channel, ...]
 
 
-class Engine:
-    def __init__(self, program: Program, binding: Binding) -> None:
-        self.program, self.binding, self.maps, self.backend = program, binding, binding.maps, binding.maps.backend
+class Binding(Protocol):
+    """One thread's connection to a runner that reads and writes host memory."""
+
+    maps: MapBuffers
+
+    def run(self, pixels: np.ndarray, size: int, slot: int, feeds: Mapping[str, np.ndarray]) -> Sequence[np.ndarray]:
+        """The outputs that the task reads, for a batch padded to `size`. They may be overwritten by the next call.
+
+        The maps go to `slot`. `feeds` are further inputs, with `size` rows.
+        """
+
+
+class Engine(ABC):
+    can_render = False  # whether a GPU could render its mutants
+    renders_on_host = True
+
+    def __init__(self, program: Program, place: Place) -> None:
+        self.program, self.place = program, place
         self._passes = self._non_finite = 0
+
+    @property
+    @abstractmethod
+    def maps(self) -> MapLayout: ...
 
     def observe(
         self,
@@ -45,28 +67,13 @@ class Engine:
         feeds: Mapping[str, np.ndarray] | None = None,
     ) -> Observation:
         """Run each view of the images. `feeds` are further inputs with a row for each image."""
-        count, backend, buffers = len(images), self.backend, self.maps
+        count, buffers = len(images), self.maps
         statistics = np.empty((max(len(views) - 1, 1), count, 3, buffers.map_count), np.float32)
         kept = [np.empty((len(views), count, *tap.shape), np.float32) for tap in buffers.taps if keep_maps]
         decoders = [_Decoding(self.program.task, images, view) for view in views if self.program.task.outputs]
-        ready = [v.render(images.pixels) if isinstance(v, Mutants) and not backend.mutates(v) else v for v in views]
-        for start in range(0, count, buffers.capacity):
-            part = slice(start, start + buffers.capacity)
-            sources = backend.upload(images.pixels[part])
-            own_feeds = {name: rows[part] for name, rows in feeds.items()} if feeds else {}
-            for number, view in enumerate(ready):
-                if isinstance(view, Mutants):
-                    pixels = backend.mutate(sources, view[part])
-                else:
-                    pixels = sources if view is None else backend.upload(view[part])
-                slot = min(number, 1)
-                outputs = self._run(pixels, slot, own_feeds)
-                if decoders:
-                    decoders[number].add(outputs)
-                if buffers.taps and (number or len(views) == 1):
-                    buffers.reduce(slot, statistics[number - slot, part])
-                for tap, maps in enumerate(kept):
-                    maps[number, part] = buffers.read(slot, tap, pixels.shape[0])
+        for number, outputs in self._run_views(images.pixels, views, feeds or {}, statistics, kept):
+            if decoders:
+                decoders[number].add(outputs)
         predictions = [decoding.finish() for decoding in decoders]
         self._passes += count * len(views)
         self._non_finite += sum(int((~each.finite).sum()) for each in predictions)
@@ -74,27 +81,75 @@ class Engine:
 
     def render(self, pixels: np.ndarray, mutants: Mutants) -> np.ndarray:
         """The very pixels that `observe` runs. A GPU may round one differently from the host."""
-        if not self.backend.mutates(mutants):
-            return mutants.render(pixels)
-        return self.backend.download(self.backend.mutate(self.backend.upload(pixels), mutants))
+        return mutants.render(pixels)
 
     def take_counts(self) -> tuple[int, int]:
         """The forward passes since the last call, and how many of them gave NaN or infinity."""
         counts, self._passes, self._non_finite = (self._passes, self._non_finite), 0, 0
         return counts
 
-    def _run(self, pixels: Array, slot: int, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        count = pixels.shape[0]
-        size = self.program.step or count
+    @abstractmethod
+    def _run_views(
+        self,
+        pixels: np.ndarray,
+        views: Sequence[View],
+        feeds: Mapping[str, np.ndarray],
+        statistics: np.ndarray,
+        kept: Sequence[np.ndarray],
+    ) -> Iterator[Pass]:
+        """Fill `statistics` and `kept`, and give each view's outputs in the images' order."""
+
+
+class HostEngine(Engine):
+    """This thread does all the work, in buffers of its own."""
+
+    def __init__(self, program: Program, place: Place, binding: Binding) -> None:
+        super().__init__(program, place)
+        self.binding = binding
+
+    @property
+    def maps(self) -> MapBuffers:
+        return self.binding.maps
+
+    def _run_views(
+        self,
+        pixels: np.ndarray,
+        views: Sequence[View],
+        feeds: Mapping[str, np.ndarray],
+        statistics: np.ndarray,
+        kept: Sequence[np.ndarray],
+    ) -> Iterator[Pass]:
+        buffers = self.maps
+        # All at once: between two forward passes, the kernel would start with cold caches.
+        ready = [view.render(pixels) if isinstance(view, Mutants) else view for view in views]
+        for start in range(0, len(pixels), buffers.capacity):
+            part = slice(start, start + buffers.capacity)
+            own_feeds = {name: rows[part] for name, rows in feeds.items()}
+            for number, view in enumerate(ready):
+                shown, slot = np.ascontiguousarray((pixels if view is None else view)[part]), min(number, 1)
+                outputs = self._run(shown, slot, own_feeds)
+                if buffers.taps and (number or len(views) == 1):
+                    buffers.reduce(slot, statistics[number - slot, part])
+                for tap, maps in enumerate(kept):
+                    maps[number, part] = buffers.read(slot, tap, len(shown))
+                yield number, outputs
+
+    def _run(self, pixels: np.ndarray, slot: int, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+        size = self.program.step or len(pixels)
         padded = {name: np.resize(rows, (size, *rows.shape[1:])) for name, rows in feeds.items()}
-        values, outputs = self.binding.run(pixels, size, slot, padded), []
-        for output, value in zip(self.program.task.outputs, values, strict=True):
-            rows, rest = divmod(value.size, size * output.size)
-            if rest or (rows != 1 and not output.ragged):
-                raise ModelError(f"The output '{output.name}' changes its size. Choose another with --output.")
-            shape = (size, rows, *output.shape) if output.ragged else (size, *output.shape)
-            outputs.append(value.reshape(shape)[:count].copy())
-        return outputs
+        return real_rows(self.program.task, self.binding.run(pixels, size, slot, padded), size, len(pixels))
+
+
+def real_rows(task: Task, values: Sequence[np.ndarray], size: int, count: int) -> list[np.ndarray]:
+    """Copies of the outputs of a batch of `size`, for the `count` images that are no padding."""
+    outputs = []
+    for output, value in zip(task.outputs, values, strict=True):
+        rows, rest = divmod(value.size, size * output.size)
+        if rest or (rows != 1 and not output.ragged):
+            raise ModelError(f"The output '{output.name}' changes its size. Choose another with --output.")
+        shape = (size, rows, *output.shape) if output.ragged else (size, *output.shape)
+        outputs.append(value.reshape(shape)[:count].copy())
+    return outputs
 
 
 class _Decoding:

@@ -42,8 +42,5 @@ class Program:
     taps: tuple[MapOutput, ...]
     step: int | None  # the only batch size at which it runs right, if there is one
     batch: int  # the size that suits a CPU, or that the user asked for
-    gpu_batch: int
+    gpu_batch: int  # the largest for a GPU, if its memory allows
     weight: int  # the bytes of feature maps that one image makes: a measure of its cost
-
-    def capacity(self, on_gpu: bool) -> int:
-        return self.gpu_batch if on_gpu else self.batch

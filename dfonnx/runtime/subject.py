@@ -33,7 +33,9 @@ from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.task import Task
 
 CACHE_BYTES = 3 << 20  # a CPU batch's feature maps should stay near the core
-GPU_BYTES = 512 << 20
+GPU_BYTES = 8 << 30  # of a GPU batch's feature maps: cuDNN counts a tensor's values in 32 bits
+PINNED_BYTES = 128 << 20  # of what a GPU batch sends up and down
+GRID_IMAGES = 65_535  # the most that a CUDA grid can count
 FUNCTION_BATCH = 32
 KEPT_VARIANTS = 3
 
@@ -176,11 +178,15 @@ class Subject:
         weight = 4 * (maps + math.prod(self.feed.frame.shape) + sum(output.size for output in self.task.outputs))
         most = max(1, int(self.settings.max_memory or 2**62) // (2 * weight))
         asked = self.settings.batch_size or (FUNCTION_BATCH if self.function else None)
-        batch, gpu_batch = (
-            self.step or min(asked or min(max(1, room // weight), cap), most)
-            for room, cap in ((CACHE_BYTES, 128), (GPU_BYTES, 1024))
-        )
+        batch = self.step or min(asked or min(max(1, CACHE_BYTES // weight), 128), most)
+        gpu_batch = self.step or min(asked or self._gpu_batch(weight), most, GRID_IMAGES)
         return Program(key, self.feed, self.task, taps, self.step, batch, gpu_batch, weight)
+
+    def _gpu_batch(self, weight: int) -> int:
+        """A power of two, and the same for all variants."""
+        values = sum(3 * layer.channels for layer in self.all_layers) + sum(each.size for each in self.task.outputs)
+        moved = math.prod(self.feed.frame.shape) + 4 * values
+        return 1 << max(min(GPU_BYTES // weight, PINNED_BYTES // moved, 1024).bit_length() - 1, 0)
 
 
 def probe(model: Model, feed: Feed, proto: onnx.ModelProto, names: list[str]) -> list[np.ndarray]:

@@ -28,6 +28,6 @@ class Variant:
     def engine(self) -> Engine:
         """This thread's."""
         if not hasattr(self._local, "engine"):
-            self._local.engine = Engine(self.program, self.runner.bind(self.program))
+            self._local.engine = self.runner.engine(self.program)
         engine: Engine = self._local.engine
         return engine

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Protocol
 
 from dfonnx.runtime.batches import R, Reply, Request, carry_out
+from dfonnx.runtime.gpu.feeder import find_gpu
+from dfonnx.runtime.gpu.sizes import Gpu
 from dfonnx.runtime.variants import Variant
 
 
 class Workers(Protocol):
     @property
     def count(self) -> int: ...
+
+    def gpus(self, number: int) -> Sequence[Gpu | None]:
+        """Each process's GPU of this number, or None for one that has none."""
 
     def submit(self, request: Request[R], variants: Mapping[str, Variant]) -> Callable[[], Reply[R]]:
         """Start the work, and return a function that waits for it."""
@@ -28,6 +33,9 @@ class Threads:
         self.count = count
         self._pool = ThreadPoolExecutor(count, "dfonnx")
 
+    def gpus(self, number: int) -> Sequence[Gpu | None]:
+        return [find_gpu(number)]
+
     def submit(self, request: Request[R], variants: Mapping[str, Variant]) -> Callable[[], Reply[R]]:
         return self._pool.submit(carry_out, request, variants).result
 
@@ -39,6 +47,9 @@ class CallingThread:
     """For a user's function, which may hold a GPU context or a connection that belongs to the thread that made it."""
 
     count = 1
+
+    def gpus(self, number: int) -> Sequence[Gpu | None]:
+        return [find_gpu(number)]
 
     def submit(self, request: Request[R], variants: Mapping[str, Variant]) -> Callable[[], Reply[R]]:
         return partial(carry_out, request, variants)

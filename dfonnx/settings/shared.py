@@ -43,11 +43,15 @@ class RunSettings(Checked):
     """Where a command runs and writes."""
 
     out: PathLike | None = option(None, v.path, "DIR", "The folder to save the run in.")
-    device: str = one_of("auto", ("auto", "cpu", "cuda"), "Where the model runs.")
+    device: str = one_of(
+        "auto", ("auto", "cpu", "cuda"), "Where the model runs. auto keeps a quantized one on the CPU."
+    )
     threads: int | None = option(
         None, v.integer(1, 4096), "N", "Threads to use. Default: every core that the process may use."
     )
-    batch_size: int | None = option(None, v.integer(1, 65536), "N", "Images in a batch. Default: what fits the cache.")
+    batch_size: int | None = option(
+        None, v.integer(1, 65536), "N", "Images in a batch. Default: what fits the CPU's cache, or the GPU's memory."
+    )
     max_memory: int | str | None = option(None, v.memory, "SIZE", "Bound the batch buffers, such as 512MB.")
     progress: Progress | None = python_only("Called with a step's name, the work done and the total, as work goes on.")
 

@@ -1,63 +1,89 @@
 """CUDA twins of `mutate`, `normalise` and `reduce_maps`. Importing this needs numba-cuda.
 
-The three launchers take the CPU kernels' arguments as device arrays, and do not wait for the device.
+The three launchers take device arrays with room for a whole batch, of which `count` images are real. They queue their
+kernels on `stream`, and do not wait. In every grid, y counts the images.
 """
 
 from __future__ import annotations
 
-import warnings
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-from numba import config, cuda, float32, float64
+import numpy as np
+from numba import config, cuda, float32, float64, int64, uint32
 
 from dfonnx_kernels import pixel
 from dfonnx_kernels import statistics as stats
 
-THREADS = 8 if config.ENABLE_CUDASIM else 128  # the simulator starts a real thread for each
+# A block reduces GROUP maps, with LANES threads on each. Those sum RUN values at a time, which keeps float32 accurate.
+# The simulator starts a real thread for each of the grid's, so there the grids are tiny and the loops do the work.
+GROUP, LANES, RUN, MOST_BLOCKS = (2, 3, 5, 2) if config.ENABLE_CUDASIM else (8, 32, 256, 256)
+THREADS = GROUP * LANES
+# What `plan` works out for an image: the six numbers of its warp, and then these.
+GAIN, OFFSET, BLUR, PLAN_SIZE = range(6, 10)
+# The columns of `group_maps`.
+START, IMAGE_STEP, MAP_STEP, POSITION_STEP, POSITIONS, FIRST_MAP, MAPS = range(7)
+_SUMS = (3, GROUP, LANES + 1)  # the spare lane puts each map's sums in other banks of the shared memory
 Array = Any
+Stream = Any
 
-warnings.filterwarnings("ignore", ".*Grid size .* GPU under-utilization")  # the last batch is often small
+_SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
 
-
-def mutate(sources: Array, rows: Array, edge: bool, out: Array, planes: Array, means: Array) -> None:
-    """`planes` (float32, shaped as `out`) and `means` (float64, one an image) are scratch space."""
-    count, height, width, _ = sources.shape
-    grid = -(-count * height * width // THREADS)
-    average[count, THREADS](sources, means)
-    warp[grid, THREADS](sources, rows, edge, means, planes)
-    blur[grid, THREADS](planes, rows, out)
+# The last batch is often small. A filter for this warning would be lost under pytest, or -W error.
+config.CUDA_LOW_OCCUPANCY_WARNINGS = False
 
 
-def normalise(pixels: Array, table: Array, planar: bool, bgr: bool, out: Array) -> None:
-    count, height, width, _ = pixels.shape
-    look_up[-(-count * height * width // THREADS), THREADS](pixels, table, planar, bgr, out)
+def mutate(
+    sources: Array, rows: Array, edge: bool, out: Array, planes: Array, plans: Array, count: int, stream: Stream
+) -> None:
+    """`planes`, shaped as `out`, and `plans`, with PLAN_SIZE columns, are float32 scratch space."""
+    grid = _blocks(sources), count
+    plan[(1, count), THREADS, stream](sources, rows, plans)
+    warp[grid, THREADS, stream](sources, plans, edge, planes)
+    blur[grid, THREADS, stream](planes, plans, out)
 
 
-def reduce_maps(maps: Array, twins: Array, layout: Array, out: Array) -> None:
-    """Only for NCHW layers: no CUDA convolution writes the blocked layout."""
-    reduce_map[out.shape[0] * out.shape[2], THREADS](maps, twins, layout, out)
+def normalise(pixels: Array, table: Array, planar: bool, bgr: bool, out: Array, count: int, stream: Stream) -> None:
+    """The rest of the batch repeats the real images, so it adds no value that a batch-wide scale could see."""
+    look_up[(_blocks(pixels), pixels.shape[0]), THREADS, stream](pixels, count, table, planar, bgr, out)
+
+
+def reduce_maps(maps: Array, twins: Array, groups: Array, out: Array, count: int, stream: Stream) -> None:
+    reduce_group[(groups.shape[0], count), THREADS, stream](maps, twins, groups, out)
+
+
+def group_maps(layout: np.ndarray) -> np.ndarray:
+    """A row for each block of `reduce_group`, from the CPU kernel's layout. No CUDA layer has padded channels."""
+    groups = []
+    for offset, channels, positions, block, first in layout.tolist():
+        map_step, position_step = (positions, 1) if block == 1 else (1, channels)
+        for channel in range(0, channels, GROUP):
+            steps = (channels * positions, map_step, position_step)
+            maps = min(GROUP, channels - channel)
+            groups.append((offset + channel * map_step, *steps, positions, first + channel, maps))
+    return np.array(groups, np.int64)
+
+
+def _blocks(images: Array) -> int:
+    return int(min(-(-images.shape[1] * images.shape[2] // THREADS), MOST_BLOCKS))
+
+
+def _kernel(function: Callable[..., None]) -> Any:
+    """Compile it on first use, and keep it on disk where some folder is writable."""
+    # Numba's cache misses an edit to a callee in another file, but it does file each entry under this name.
+    function.__qualname__ += "_" + _SOURCES.hexdigest()[:8]
+    try:
+        return cuda.jit(cache=True)(function)
+    except RuntimeError:
+        return cuda.jit(function)
 
 
 @cuda.jit(device=True, inline="always")
-def _block_sum(shared: Array, value: float) -> float:
-    thread = cuda.threadIdx.x
-    shared[thread] = value
-    cuda.syncthreads()
-    step = THREADS // 2
-    while step:
-        if thread < step:
-            shared[thread] += shared[thread + step]
-        cuda.syncthreads()
-        step //= 2
-    total = shared[0]
-    cuda.syncthreads()
-    return total
-
-
-@cuda.jit(device=True, inline="always")
-def _my_pixel(height: int, width: int) -> tuple[int, int, int]:
-    at = cuda.grid(1)
-    return at // (height * width), at // width % height, at % width
+def _place(at: int, width: int) -> tuple[int, int]:
+    y = int64(uint32(at) // uint32(width))  # a GPU divides 64-bit numbers several times slower
+    return y, at - y * width
 
 
 @cuda.jit(device=True, inline="always")
@@ -74,95 +100,122 @@ def _smooth_line(planes: Array, i: int, y: int, x: int, channel: int) -> float:
     return pixel.smooth(planes[i, y, left, channel], planes[i, y, x, channel], planes[i, y, right, channel])
 
 
-@cuda.jit
-def average(sources: Array, means: Array) -> None:
-    """One block for each image."""
-    shared = cuda.shared.array(THREADS, float64)
-    i = cuda.blockIdx.x
+@_kernel
+def plan(sources: Array, rows: Array, plans: Array) -> None:
+    """One block for each image. All of a mutant's float64 work, such as its sines, happens here once."""
+    totals = cuda.shared.array(THREADS, int64)
+    i, thread = cuda.blockIdx.y, cuda.threadIdx.x
     _, height, width, channels = sources.shape
-    total = 0.0
-    for at in range(cuda.threadIdx.x, height * width, THREADS):
+    total = int64(0)
+    for at in range(thread, height * width, THREADS):
+        y, x = _place(at, width)
         for channel in range(channels):
-            total += float64(sources[i, at // width, at % width, channel])
-    total = _block_sum(shared, total)
-    if cuda.threadIdx.x == 0:
-        means[i] = total / (height * width * channels)
-
-
-@cuda.jit
-def warp(sources: Array, rows: Array, edge: bool, means: Array, planes: Array) -> None:
-    count, height, width, channels = sources.shape
-    i, y, x = _my_pixel(height, width)
-    if i >= count:
+            total += int64(sources[i, y, x, channel])
+    totals[thread] = total
+    cuda.syncthreads()
+    if thread != 0:
         return
+    for other in range(1, THREADS):
+        total += totals[other]
     row = (rows[i, 0], rows[i, 1], rows[i, 2], rows[i, 3], rows[i, 4], rows[i, 5], rows[i, 6], rows[i, 7], rows[i, 8])
-    a, b, c, d, e, f = pixel.inverse_warp(row, height, width)
-    gain, offset = pixel.tone_curve(row, means[i])
-    column, across = pixel.locate(a * float32(x) + b * float32(y) + c, width)
-    line, down = pixel.locate(d * float32(x) + e * float32(y) + f, height)
-    for channel in range(channels):
-        value = pixel.bilinear(
-            _fetch(sources, i, line - 1, column - 1, channel, edge),
-            _fetch(sources, i, line - 1, column, channel, edge),
-            _fetch(sources, i, line, column - 1, channel, edge),
-            _fetch(sources, i, line, column, channel, edge),
-            across,
-            down,
-        )
-        planes[i, y, x, channel] = pixel.tone(value, gain, offset)
+    coefficients = pixel.inverse_warp(row, height, width)
+    for number in range(6):
+        plans[i, number] = coefficients[number]
+    plans[i, GAIN], plans[i, OFFSET] = pixel.tone_curve(row, float64(total) / (height * width * channels))
+    plans[i, BLUR] = rows[i, pixel.BLUR]
 
 
-@cuda.jit
-def blur(planes: Array, rows: Array, out: Array) -> None:
-    count, height, width, channels = out.shape
-    i, y, x = _my_pixel(height, width)
-    if i >= count:
+@_kernel
+def warp(sources: Array, plans: Array, edge: bool, planes: Array) -> None:
+    _, height, width, channels = sources.shape
+    i = cuda.blockIdx.y
+    a, b, c, d, e, f = plans[i, 0], plans[i, 1], plans[i, 2], plans[i, 3], plans[i, 4], plans[i, 5]
+    gain, offset = plans[i, GAIN], plans[i, OFFSET]
+    for at in range(cuda.grid(1), height * width, cuda.gridsize(1)):
+        y, x = _place(at, width)
+        column, across = pixel.locate(a * float32(x) + b * float32(y) + c, width)
+        line, down = pixel.locate(d * float32(x) + e * float32(y) + f, height)
+        for channel in range(channels):
+            value = pixel.bilinear(
+                _fetch(sources, i, line - 1, column - 1, channel, edge),
+                _fetch(sources, i, line - 1, column, channel, edge),
+                _fetch(sources, i, line, column - 1, channel, edge),
+                _fetch(sources, i, line, column, channel, edge),
+                across,
+                down,
+            )
+            planes[i, y, x, channel] = pixel.tone(value, gain, offset)
+
+
+@_kernel
+def blur(planes: Array, plans: Array, out: Array) -> None:
+    _, height, width, channels = out.shape
+    i = cuda.blockIdx.y
+    for at in range(cuda.grid(1), height * width, cuda.gridsize(1)):
+        y, x = _place(at, width)
+        for channel in range(channels):
+            blurred = pixel.smooth(
+                _smooth_line(planes, i, max(y - 1, 0), x, channel),
+                _smooth_line(planes, i, y, x, channel),
+                _smooth_line(planes, i, min(y + 1, height - 1), x, channel),
+            )
+            out[i, y, x, channel] = pixel.finish(planes[i, y, x, channel], blurred, plans[i, BLUR])
+
+
+@_kernel
+def look_up(pixels: Array, count: int, table: Array, planar: bool, bgr: bool, out: Array) -> None:
+    _, height, width, channels = pixels.shape
+    area, i = height * width, cuda.blockIdx.y
+    source, first = i % count, i * area * channels
+    for at in range(cuda.grid(1), area, cuda.gridsize(1)):
+        y, x = _place(at, width)
+        for channel in range(channels):
+            level = pixels[source, y, x, channels - 1 - channel if bgr else channel]
+            out[first + (channel * area + at if planar else at * channels + channel)] = table[channel, level]
+
+
+@_kernel
+def reduce_group(maps: Array, twins: Array, groups: Array, out: Array) -> None:
+    """One block, and one barrier, for each group of maps of each input."""
+    sums = cuda.shared.array(_SUMS, float32)
+    group, i, thread = cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x
+    first = groups[group, START] + i * groups[group, IMAGE_STEP]
+    positions, step = groups[group, POSITIONS], groups[group, POSITION_STEP]
+    # Neighbouring threads read neighbouring values: along a plane, or across a token's channels.
+    member, lane = (thread // LANES, thread % LANES) if step == 1 else (thread % GROUP, thread // GROUP)
+    if member < groups[group, MAPS]:
+        start = first + member * groups[group, MAP_STEP]
+        total, squares, apart = _lane_sums(maps, twins, start, step, positions, lane)
+        sums[0, member, lane], sums[1, member, lane], sums[2, member, lane] = total, squares, apart
+    cuda.syncthreads()
+    if thread >= groups[group, MAPS]:
         return
-    for channel in range(channels):
-        blurred = pixel.smooth(
-            _smooth_line(planes, i, max(y - 1, 0), x, channel),
-            _smooth_line(planes, i, y, x, channel),
-            _smooth_line(planes, i, min(y + 1, height - 1), x, channel),
-        )
-        out[i, y, x, channel] = pixel.finish(planes[i, y, x, channel], blurred, float32(rows[i, pixel.BLUR]))
+    total, squares, apart = float32(0), float32(0), float32(0)
+    for other in range(LANES):
+        total += sums[0, thread, other]
+        squares += sums[1, thread, other]
+        apart += sums[2, thread, other]
+    origin, column = maps[first + thread * groups[group, MAP_STEP]], groups[group, FIRST_MAP] + thread
+    mean, variance, distance = stats.conclude(origin, float64(total), float64(squares), float64(apart), positions)
+    out[i, stats.MEAN, column] = mean
+    out[i, stats.VARIANCE, column] = variance
+    out[i, stats.DISTANCE, column] = distance
 
 
-@cuda.jit
-def look_up(pixels: Array, table: Array, planar: bool, bgr: bool, out: Array) -> None:
-    count, height, width, channels = pixels.shape
-    i, y, x = _my_pixel(height, width)
-    if i >= count:
-        return
-    area, at = height * width, y * width + x
-    for channel in range(channels):
-        level = pixels[i, y, x, channels - 1 - channel if bgr else channel]
-        out[i * area * channels + (channel * area + at if planar else at * channels + channel)] = table[channel, level]
-
-
-@cuda.jit
-def reduce_map(maps: Array, twins: Array, layout: Array, out: Array) -> None:
-    """One block for each map of each input."""
-    shared = cuda.shared.array(THREADS, float64)
-    i, column = cuda.blockIdx.x // out.shape[2], cuda.blockIdx.x % out.shape[2]
-    layer = 0
-    while layer + 1 < layout.shape[0] and layout[layer + 1, stats.FIRST_MAP] <= column:
-        layer += 1
-    positions = layout[layer, stats.POSITIONS]
-    plane = i * layout[layer, stats.CHANNELS] + column - layout[layer, stats.FIRST_MAP]
-    block = layout[layer, stats.BLOCK]  # 1, or all the channels: only the CPU pads them to blocks
-    start = layout[layer, stats.OFFSET] + plane // block * block * positions + plane % block
+@cuda.jit(device=True, inline="always")
+def _lane_sums(
+    maps: Array, twins: Array, start: int, step: int, positions: int, lane: int
+) -> tuple[float, float, float]:
+    """Over every LANES-th value of a map, about its first one."""
     origin = maps[start]
     total, squares, apart = float32(0), float32(0), float32(0)
-    for at in range(start + cuda.threadIdx.x * block, start + positions * block, THREADS * block):
-        value, gap = maps[at] - origin, maps[at] - twins[at]
-        total += value
-        squares += value * value
-        apart += gap * gap
-    all_total = _block_sum(shared, float64(total))
-    all_squares = _block_sum(shared, float64(squares))
-    all_apart = _block_sum(shared, float64(apart))
-    if cuda.threadIdx.x == 0:
-        mean, variance, distance = stats.conclude(origin, all_total, all_squares, all_apart, positions)
-        out[i, stats.MEAN, column] = mean
-        out[i, stats.VARIANCE, column] = variance
-        out[i, stats.DISTANCE, column] = distance
+    for run in range(lane, positions, RUN * LANES):
+        run_total, run_squares, run_apart = float32(0), float32(0), float32(0)
+        for position in range(run, min(run + RUN * LANES, positions), LANES):
+            at = start + position * step
+            value, gap = maps[at] - origin, maps[at] - twins[at]
+            run_total += value
+            run_squares += value * value
+            run_apart += gap * gap
+        total, squares, apart = total + run_total, squares + run_squares, apart + run_apart
+    return total, squares, apart

@@ -76,8 +76,8 @@ def test_it_renders_on_the_host_from_a_copy():
     np.testing.assert_array_equal(mutants.render(sources)[:, 0, 0, 0], np.minimum(110 + 40 * severities(mutants), 255))
     assert set(glare.calls) == {("uint8", (6, 9, 3), float)}
     assert (sources == 100).all()
-    assert mutants.needs_host
-    assert not space.only(["rotate"]).random(INDICES).needs_host
+    assert mutants.needs_host.any()
+    assert not space.only(["rotate"]).random(INDICES).needs_host.any()
     assert (space.unchanged(2).render(GREY[:2]) == 100).all()
 
 

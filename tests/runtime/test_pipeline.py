@@ -71,4 +71,12 @@ def test_cuda_without_a_gpu_is_exit_3_and_auto_is_quiet(run, model, npz, monkeyp
 
 def test_doctor_notices_both_wheels(run, monkeypatch):
     monkeypatch.setattr("importlib.metadata.version", lambda name: "1.0")
-    assert "no  ONNX Runtime: onnxruntime 1.0 and onnxruntime-gpu 1.0 are both installed" in run("doctor").stdout
+    said = run("doctor").stdout
+    assert "no  ONNX Runtime: onnxruntime 1.0 and onnxruntime-gpu 1.0 are both installed" in said
+    assert "pip uninstall onnxruntime onnxruntime-gpu, then install dfonnx again" in said
+
+
+@pytest.mark.parametrize("option", ["enable_cuda_graph=1", "user_compute_stream=5", "device_id=first"])
+def test_cuda_options_that_would_break_the_feeder_are_refused(run, model, npz, option):
+    done = run("scan", model, npz, "--provider", "cuda", "--session-option", option)
+    assert (done.returncode, f"--session-option {option.split('=')[0]}" in done.stderr) == (2, True)

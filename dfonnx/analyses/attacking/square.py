@@ -29,7 +29,7 @@ def _prepare(seeds: Seeds, settings: AttackSettings) -> Attack:
 
     def on_map(chosen: np.ndarray, layer: Layer, channel: int) -> np.ndarray:
         job = partial(_search, channel, levels(settings.epsilon), steps, settings.seed)
-        return seeds.run(job, chosen, [layer], passes=steps)
+        return seeds.run(job, chosen, [layer], passes=steps, keeps_maps=True)
 
     return on_map
 

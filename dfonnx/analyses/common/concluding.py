@@ -11,10 +11,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dfonnx.analyses.common.study import Study
-from dfonnx.errors import install_hint, some
+from dfonnx.errors import some
 from dfonnx.graph.hugging_face import config_beside
 from dfonnx.results import base
 from dfonnx.runtime import devices
+from dfonnx.runtime.executor import Executor
 from dfonnx.runtime.runners.function import function_name
 from dfonnx.runtime.runners.sessions import LEVEL
 from dfonnx.runtime.subject import Subject
@@ -47,7 +48,7 @@ def conclude(study: Study[ModelSettings], kind: type[R], **fields: Any) -> R:
         class_names=study.names,
         clean_accuracy=values.get("accuracy"),
         metrics=further_metrics(values),
-        device="+".join(sorted({device for device, _ in executor.places})) or "cpu",
+        device="+".join(sorted({device for place in executor.places for device in place.devices})) or "cpu",
         runtime=base.Runtime(devices.RUNTIME_VERSION, optimisation, devices.processor()),
         seconds=time.perf_counter() - recorder.started,
         forward_passes=executor.passes,
@@ -120,6 +121,7 @@ def _warnings(study: Study[ModelSettings]) -> Iterator[str]:
         )
     for subject in (study.subject, *recorder.baselines):
         yield from subject.notes
+        yield from _on_quantized(subject, study.executor)
     for data in (study.data, *recorder.other_data):
         yield from data.warnings
         if skipped := study.executor.skipped(data):
@@ -130,10 +132,22 @@ def _warnings(study: Study[ModelSettings]) -> Iterator[str]:
     for name in TASK_OPTIONS:
         if name not in task.options and getattr(study.shared, name) not in (None, 0):
             yield f"{flag(name)} has no effect on the {task.kind} task. Drop it, or set --task."
-    if ("cuda", "cpu") in study.executor.places:
+    yield from sorted(note for place in study.executor.places for note in place.notes)
+
+
+def _on_quantized(subject: Subject, executor: Executor) -> Iterator[str]:
+    graph, settings = subject.graph, subject.settings
+    if not (graph and graph.quantized):
+        return
+    if graph.placement.wanted == "cuda":
         yield (
-            "Inference ran on CUDA, but without numba-cuda mutation and statistics ran on the CPU, and every "
-            f"feature map was copied back to it. {install_hint('cuda')}"
+            f"{subject.name} is quantized, and what CUDA runs of it is computed in float, so its answers can differ "
+            "from a CPU's. To test its integer arithmetic, use --device cpu."
+        )
+    elif settings.device == "auto" and not settings.provider and executor.has_gpu:
+        yield (
+            f"{subject.name} is quantized, so it was kept on the CPU: CUDA would compute it in float, and give other "
+            "answers. To run it there anyway, use --device cuda."
         )
 
 

@@ -42,7 +42,7 @@ def measure_impact(study: Study[Settings], found: Vulnerability, columns: np.nda
         sources = {name: Source(variant, study.data) for name, variant in variants.items()}
         job = partial(_restore, study.space, names, [found.maps[column][1] for column in own])
         step = f"Restoring maps of layer {layer.index}"
-        gains = study.run(job, sources, found.flipped[:MOST_FLIPS], step=step, passes=2 + len(own))
+        gains = study.run(job, sources, found.flipped[:MOST_FLIPS], step=step, passes=2 + len(own), keeps_maps=True)
         impact |= dict(zip(own, (gains.returned / (gains.lost or 1)).tolist(), strict=True))
     return impact
 

@@ -12,15 +12,18 @@ import numpy as np
 
 from dfonnx.errors import ModelError, users_code
 from dfonnx.protocols import ModelFunction
-from dfonnx.runtime.backends import Array, Host
 from dfonnx.runtime.buffers import MapBuffers
+from dfonnx.runtime.engine import HostEngine
 from dfonnx.runtime.feeding import as_array
 from dfonnx.runtime.program import Program
+from dfonnx.runtime.runners.providers import Place
 
 INPUT = "image"
 
 
 class FunctionRunner:
+    gpu = None  # it is given host arrays, wherever it computes
+
     def __init__(self, function: ModelFunction, any_thread: bool, lists_rows: bool | None = None) -> None:
         self.function, self.any_thread = function, any_thread
         self.lists_rows = lists_rows  # a list holds each image's row, not each output; the first call settles it
@@ -59,18 +62,16 @@ class FunctionRunner:
             return {"output": result}
         return {name: value for name, value in named.items() if len(getattr(value, "shape", ()))} or named
 
-    def bind(self, program: Program) -> _FunctionBinding:
-        return _FunctionBinding(self, program)
+    def engine(self, program: Program) -> HostEngine:
+        return HostEngine(program, Place(("function",)), _FunctionBinding(self, program))
 
 
 class _FunctionBinding:
-    device = "function"
-
     def __init__(self, runner: FunctionRunner, program: Program) -> None:
         self.runner, self.program = runner, program
-        self.maps = MapBuffers(Host(), (), program.batch)
+        self.maps = MapBuffers((), program.batch)
 
-    def run(self, pixels: Array, size: int, slot: int, feeds: Mapping[str, np.ndarray]) -> Sequence[np.ndarray]:
+    def run(self, pixels: np.ndarray, size: int, slot: int, feeds: Mapping[str, np.ndarray]) -> Sequence[np.ndarray]:
         outputs = self.runner.run(self.program.feed.inputs(pixels))
         return [outputs[output.tensor] for output in self.program.task.outputs]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ import onnxruntime as ort
 from dfonnx.errors import ModelError, PlatformError, SettingsError, some, suggest
 from dfonnx.graph.passes.flatten import is_convolution
 from dfonnx.runtime import devices
-from dfonnx.runtime.runners.sessions import CPU, CUDA, LEVEL, LEVELS, Provider, open_session, running
+from dfonnx.runtime.runners.sessions import CPU, CUDA, LEVEL, LEVELS, STREAM, Provider, Session, open_session, running
 from dfonnx.settings.shared import ModelSettings
 
 _SUFFIX = "ExecutionProvider"
@@ -41,12 +41,23 @@ class Placement:
                 f"--session-option {some(stray)}: a key without a dot is an option of the provider, and the CPU has "
                 "none. Name a --provider, or give a session entry such as session.x64quantprecision=1."
             )
+        if provider == CUDA:
+            _check_cuda_options(options)
         if provider in (CPU, CUDA):
             return cls(short_name(provider), None, options)
         return cls(settings.device, provider, options)
 
     def on_cpu(self) -> Placement:
         return Placement(options={key: value for key, value in self.options.items() if "." in key or key == LEVEL})
+
+    def for_quantized(self) -> Placement:
+        """CUDA would compute it in float, and so give other answers than the file does where it is deployed."""
+        return replace(self, wanted="cpu") if self.wanted == "auto" and not self.provider else self
+
+    @property
+    def gpu(self) -> int | None:
+        """The number of the CUDA device that it would use, on a machine that has one."""
+        return None if self.provider or self.wanted == "cpu" else int(self.options.get("device_id", 0))
 
     def device(self) -> str:
         return short_name(self.provider) if self.provider else devices.choose_device(self.wanted)
@@ -66,6 +77,34 @@ class Fallback:
 
     words: str
     complete: bool  # it runs no node at all
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a model's convolutions really run, and what a result should say about that."""
+
+    devices: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+
+
+def cuda_place(name: str, session: Session) -> Place:
+    """By all its nodes, if it has no convolution. A cluster's workers may each answer differently."""
+    nodes = [
+        (short_name(part.ep_name), node.op_type)
+        for part in session.get_provider_graph_assignment_info()
+        for node in part.get_nodes()
+    ]
+    convolutions = [(device, op) for device, op in nodes if is_convolution(op)]
+    used = {device for device, _ in convolutions} or {"cuda" if "cuda" in dict(nodes) else "cpu"}
+    notes = []
+    if left := sorted({op for device, op in convolutions if device != "cuda"}):
+        notes.append(f"CUDA does not take the {some(left)} nodes of {name}, so those convolutions ran on the CPU.")
+    if problem := devices.kernel_problem():
+        notes.append(
+            "Inference ran on CUDA, but without numba-cuda mutation and statistics ran on the CPU, and every "
+            f"feature map was copied back to it: {problem}"
+        )
+    return Place(tuple(sorted(used)), tuple(notes))
 
 
 def short_name(provider: str) -> str:
@@ -90,6 +129,17 @@ def find_fallback(
     if all(node["provider"] == CPU for node in nodes):
         return Fallback(f"{provider.name} runs no node of {name}, and leaves all the convolutions to the CPU", True)
     return Fallback(f"{provider.name} leaves {left} convolutions of {name} to the CPU", False) if left else None
+
+
+def _check_cuda_options(options: Mapping[str, str]) -> None:
+    if not str(options.get("device_id", 0)).isdecimal():
+        raise SettingsError(f"--session-option device_id={options['device_id']}: give a GPU's number, such as 0.")
+    for key in (STREAM, "enable_cuda_graph"):
+        if str(options.get(key, 0)).lower() not in ("0", "false"):
+            raise SettingsError(
+                f"--session-option {key}: dfonnx runs the model on a stream of its own, with buffers that change "
+                "from batch to batch. Drop it."
+            )
 
 
 def _spelt(name: str) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import io
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,8 +21,21 @@ LEVELS = {
     "extended": ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED,
     "all": ort.GraphOptimizationLevel.ORT_ENABLE_ALL,
 }
+STREAM = "user_compute_stream"
+CUDA_DEFAULTS = {
+    "use_tf32": "0",  # TF32 would move results by about 1e-3
+    "arena_extend_strategy": "kSameAsRequested",  # each session has an arena, and by default it grows by doubling
+    "cudnn_conv_algo_search": "HEURISTIC",  # some releases search again whenever the batch size changes
+}
 Session = Any
 _SILENT = 4
+# How the allocators of ONNX Runtime, CUDA, cuDNN and cuBLAS say it, and how those libraries report other failures.
+_NO_MEMORY = re.compile("allocate memory|bad.alloc|out.of.memory|available memory of|alloc(ation)?_failed", re.I)
+_GPU_FAILURE = re.compile(r"CU(DA|DNN|DNN_FE|BLAS) (failure|error)")
+
+
+class OutOfMemory(PlatformError):
+    """A smaller batch may fit."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +47,7 @@ class Provider:
 
     @property
     def own_options(self) -> dict[str, str]:
-        defaults = {"use_tf32": "0"} if self.name == CUDA else {}  # TF32 would move results by about 1e-3
+        defaults = CUDA_DEFAULTS if self.name == CUDA else {}
         return defaults | {key: value for key, value in self.options.items() if "." not in key and key != LEVEL}
 
 
@@ -54,6 +68,9 @@ def open_session(
     options.enable_profiling, options.profile_file_prefix = bool(profile_to), profile_to
     options.graph_optimization_level = LEVELS[provider.options.get(LEVEL, "all") if optimise else "disable"]
     entries = {"session.intra_op.allow_spinning": "0"}
+    if provider.name == CUDA:
+        options.enable_mem_pattern = False  # it would allocate again at each size's second run, and keep both
+        entries["session.record_ep_graph_assignment_info"] = "1"
     if folder:
         entries["session.model_external_initializers_file_folder_path"] = folder
     for key, value in (entries | {key: value for key, value in provider.options.items() if "." in key}).items():
@@ -73,6 +90,12 @@ def open_session(
     return session
 
 
+def lacks_memory(cause: BaseException) -> bool:
+    if isinstance(cause, DfonnxError):
+        return isinstance(cause, OutOfMemory)
+    return isinstance(cause, MemoryError) or bool(_NO_MEMORY.search(str(cause)))
+
+
 @contextlib.contextmanager
 def running(name: str, remedy: str | None = None) -> Iterator[None]:
     try:
@@ -81,9 +104,11 @@ def running(name: str, remedy: str | None = None) -> Iterator[None]:
         if isinstance(cause, DfonnxError) or is_users(cause):
             raise
         reason = " ".join(str(cause).split())[-600:].rstrip(".") or type(cause).__name__
-        if isinstance(cause, MemoryError) or any(sign in reason for sign in ("allocate memory", "bad_alloc", "CUDA f")):
+        if lacks_memory(cause):
+            raise OutOfMemory(f"{name} ran out of memory: {reason}. Lower --batch-size.") from cause
+        if _GPU_FAILURE.search(str(cause)):
             raise PlatformError(
-                f"{name} ran out of memory, or the device failed: {reason}. Lower --batch-size."
+                f"The GPU failed to run {name}: {reason}. Run dfonnx doctor, or use --device cpu."
             ) from cause
         remedy = remedy or "Check that it runs in plain ONNX Runtime, or export it again."
         raise ModelError(f"ONNX Runtime cannot run {name}: {reason}. {remedy}") from cause
