@@ -2,6 +2,7 @@
 
     python tools/bench.py scan lenet5.onnx resnet20.onnx resnet50.onnx
     python tools/bench.py overhead dinov2/model.onnx
+    python tools/bench.py gpu resnet20.onnx resnet50.onnx
     python tools/bench.py kernels
     python tools/bench.py report
     python tools/bench.py release OTHER_CHECKOUT lenet5.onnx resnet20.onnx
@@ -13,11 +14,12 @@ Every time is a median of interleaved rounds.
 
 import argparse
 
-from benchmarks import detection, kernels, release, report, scaling, scan, variants
+from benchmarks import detection, gpu, kernels, release, report, scaling, scan, variants
 
 BENCHMARKS = {
     "scan": scan.run,
     "overhead": scan.overhead,
+    "gpu": gpu.run,
     "kernels": kernels.run,
     "jpeg": scaling.jpeg,
     "memory": scaling.memory,
