@@ -85,9 +85,10 @@ def inspect(
         tap: Take maps after the layer's own operations, or raw. One of: activation, conv. Default "activation".
         tap_tensor: Also treat the tensors of this name or pattern as layers.
         out: The folder to save the run in.
-        device: Where the model runs. One of: auto, cpu, cuda. Default "auto".
+        device: Where the model runs. auto keeps a quantized one on the CPU. One of: auto, cpu, cuda. Default
+            "auto".
         threads: Threads to use. Default: every core that the process may use.
-        batch_size: Images in a batch. Default: what fits the cache.
+        batch_size: Images in a batch. Default: what fits the CPU's cache, or the GPU's memory.
         max_memory: Bound the batch buffers, such as 512MB.
         progress: Called with a step's name, the work done and the total, as work goes on.
 
