@@ -23,7 +23,13 @@ def normalise(pixels: np.ndarray, table: np.ndarray, planar: bool, bgr: bool, ou
             levels = table[channel]
             read = uint64(i * area * channels + (channels - 1 - channel if bgr else channel))
             write = uint64(i * area * channels + channel * (area if planar else 1))
-            for _ in range(area):
+            # Four lookups before any store. The compiler would not overlap them, in case `out` is `table`.
+            for _ in range(area // 4):
+                first, second = levels[flat[read]], levels[flat[read + hop]]
+                third, fourth = levels[flat[read + hop + hop]], levels[flat[read + hop + hop + hop]]
+                out[write], out[write + step] = first, second
+                out[write + step + step], out[write + step + step + step] = third, fourth
+                read, write = read + uint64(4) * hop, write + uint64(4) * step
+            for _ in range(area % 4):
                 out[write] = levels[flat[read]]
-                read += hop
-                write += step
+                read, write = read + hop, write + step

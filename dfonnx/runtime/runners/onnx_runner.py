@@ -122,7 +122,7 @@ class _OnnxBinding:
         self.copies_input = opened.device != "cpu"
         table = self.feed.table
         bits = np.dtype(f"u{table.itemsize}")
-        self.table = table.view(bits)
+        self.table, self.planar = table.view(bits), self.feed.planar
         self.input = aligned_zeros(0 if self.feed.preprocess else math.prod(self.feed.shape(maps.capacity)), bits)
         self.bindings: dict[tuple[int, int], tuple[Any, object]] = {}
 
@@ -132,7 +132,7 @@ class _OnnxBinding:
             padded = np.resize(pixels, (size, *feed.frame.shape))
             feeds = {**feeds, feed.image.name: feed.image_input(padded)}
         else:  # a fixed batch is padded with earlier images
-            normalise(pixels, self.table, feed.planar, feed.normalisation.bgr, self.input)
+            normalise(pixels, self.table, self.planar, feed.normalisation.bgr, self.input)
         with running(self.name):
             if (slot, size) not in self.bindings:
                 self.bindings[slot, size] = self._bind(slot, size)
@@ -145,7 +145,8 @@ class _OnnxBinding:
             for output in self.outputs if self.ragged else ():
                 binding.bind_output(output.tensor)
             self.session.run_with_iobinding(binding)
-            binding.synchronize_outputs()
+            if self.copies_input:
+                binding.synchronize_outputs()
             results = binding.get_outputs_as_ortvaluevector()
             return [results[number].numpy() for number in range(len(self.outputs))]
 
