@@ -61,6 +61,11 @@ GLOSSARY = {
             "fvs divided by the map's own variance, so that layers can be compared.",
             "^relative|(?<=by )relative|relative score",
         ),
+        Term(
+            "aligned",
+            "The relative score against the clean map moved with the image. A map that only follows a shift scores 0.",
+            "^aligned|(?<=by )aligned|aligned score",
+        ),
         Term("impact", "How much of a changed answer comes back when this one map gets its clean values back."),
     ),
     "Searching and selecting": (
@@ -113,6 +118,8 @@ GLOSSARY = {
         Term("misplaced", "A box of the right class that overlaps its object by 10% to 50%."),
         Term("false", "Pixels wrongly given a class. A mask's errors count in thousandths of an image.", "^false$"),
         Term("checkpoint", "The model's weights at one point of a repair's training."),
+        Term("strength", "How far a mutant goes towards the limit of the bounds, from 0 to 1.", "mean strength"),
+        Term("ramp", "Strengths that rise evenly from 0 to 1 over a repair's training."),
     ),
     "Drift": (
         Term("reference", "Known images, such as the validation set, that new data is compared with."),

@@ -17,6 +17,7 @@ class MapScore:
     dead: bool
     worst_operator: str | None
     impact: float | None = None
+    aligned: float | None = None
 
 
 @dataclass(frozen=True)

@@ -174,6 +174,8 @@ class TargetedMap:
     channel: int
     relative_before: float
     relative_after: float
+    aligned_before: float | None = None  # if that score picked the maps
+    aligned_after: float | None = None
 
 
 @dataclass(frozen=True)
@@ -183,6 +185,22 @@ class Checkpoint:
     clean: float
     mutated: float
     kept: bool
+
+
+@dataclass(frozen=True)
+class Training:
+    """One run of training, and its best checkpoint's validation accuracy if any beat the original within the limit."""
+
+    strengths: str
+    mean_strengths: list[float]  # in each epoch, from 0 to 1
+    best: Accuracy | None
+    kept: bool
+
+
+@dataclass(frozen=True)
+class FailuresUsed:
+    available: int  # saved, and not made from a held-out image
+    used: int
 
 
 @dataclass(kw_only=True)
@@ -197,6 +215,8 @@ class RepairResult(Result):
     maps: list[TargetedMap]
     checkpoints: list[Checkpoint]  # on a validation part of the held-out inputs
     start: Accuracy | None = None  # the original model's, on that part
+    trainings: list[Training] = field(default_factory=list)  # two where the strengths have to beat a rival
+    failures_used: FailuresUsed | None = None
 
     @property
     def failed(self) -> bool:

@@ -10,12 +10,13 @@ from dfonnx.settings import values as v
 from dfonnx.settings.operators import operator_name
 from dfonnx.settings.options import one_of, option, python_only, switch
 from dfonnx.settings.shared import KnownSettings, ModelSettings, PairSettings, PathLike, RunSettings, Settings
-from dfonnx.settings.techniques import ATTACKS, CRITERIA, HEALTH_CHECKS, SELECTORS, STRATEGIES
+from dfonnx.settings.techniques import ATTACKS, CRITERIA, FAILURE_PICKS, HEALTH_CHECKS, SELECTORS, STRATEGIES, STRENGTHS
 
 if TYPE_CHECKING:
     from dfonnx.protocols import GateCheck, Selector
 
 _count = v.integer(1)
+_SCORES = ("fvs", "relative", "aligned", "impact")
 _share = v.number(0, 1)
 _by_operator = v.table(operator_name, _share, bare="all")
 
@@ -35,7 +36,8 @@ class InitSettings(Settings):
 class ScanSettings(Settings):
     mutants: int = option(1, v.integer(1, 1000), "N", "Mutants of each input.")
     impact: int = option(0, v.integer(0), "K", "Measure the causal impact of the K most vulnerable maps.")
-    rank: str = one_of("fvs", ("fvs", "relative", "impact"), "The score that orders the maps.")
+    aligned: bool = switch(False, "Also score each map against the clean one moved with the image.")
+    rank: str = one_of("fvs", _SCORES, "The score that orders the maps.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,9 +229,18 @@ class RepairSettings(Settings):
         repeatable=True,
         accepts="PathLike | Sequence[PathLike]",
     )
+    pick_failures: str | None = one_of(
+        None, FAILURE_PICKS, "Train on only some of the failures: random ones, or RobOT's choice by first-order loss."
+    )
+    failure_budget: int | str = option("10%", v.budget, "N|P%", "For --pick-failures: how many to pick.")
+    strengths: str = one_of(
+        "random",
+        STRENGTHS,
+        "How strong the mutants are. adaaugment also trains with ramp, and must beat it to be kept.",
+    )
     train: str = one_of("all", ("all", "maps"), "Train every weight, or only the targeted maps' filters.")
     top: int = option(5, _count, "K", "How many vulnerable maps to target.")
-    rank: str = one_of("relative", ("fvs", "relative", "impact"), "The score that picks them.")
+    rank: str = one_of("relative", _SCORES, "The score that picks them.")
     stability: float = option(0.5, v.number(0), "W", "The weight of the targeted maps' stability term.")
     consistency: float = option(1.0, v.number(0), "W", "The weight of the clean and mutant outputs' agreement.")
     epochs: int = option(6, _count, "N", "Passes over the training data.")

@@ -70,6 +70,20 @@ ATTACKS = {
     "fia": Technique("attacking.fia:attack", needs_gradients=True),
 }
 
+# Which saved failures repair trains on.
+FAILURE_PICKS = {
+    "random": Technique("repairing.robot:at_random"),
+    "be-st": Technique("repairing.robot:both_ends"),
+    "km-st": Technique("repairing.robot:from_each_range"),
+}
+
+# How strong repair's mutants are.
+STRENGTHS = {
+    "random": Technique("repairing.strengths:Strengths"),
+    "ramp": Technique("repairing.strengths:Ramp"),
+    "adaaugment": Technique("repairing.adaaugment:AdaAugment"),
+}
+
 # By the kind of finding that each gives. A check sees the findings of those before it, so that one fault is named once.
 HEALTH_CHECKS = {
     "training_mode": Technique("health.training_mode:check"),

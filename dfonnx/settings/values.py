@@ -189,6 +189,11 @@ def budget(value: Any) -> int | str:
         raise ValueError(f"expected a count such as 500 or a percentage such as 10%, got {value!r}.") from None
 
 
+def budget_count(budget: int | str, pool: int) -> int:
+    """What a parsed `budget` comes to for a pool of that size."""
+    return budget if isinstance(budget, int) else max(1, math.floor(float(budget[:-1]) * pool / 100 + 0.5))
+
+
 def memory(value: Any) -> int:
     match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])i?)?b?", str(value).strip().lower())
     if not match or float(match[1]) == 0:

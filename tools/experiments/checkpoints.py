@@ -32,8 +32,8 @@ def _repair(subject: Subject, seed: int) -> None:
     unseen = options.pop("unseen", None)
     original, tried = _answers(subject.model, unseen, options) if unseen else None, []
 
-    def tried_too(trainer: Trainer):
-        for epoch, share, model in checkpoints(trainer):
+    def tried_too(trainer: Trainer, strengths: object):
+        for epoch, share, model in checkpoints(trainer, strengths):
             tried.append(_answers(model, unseen, options) if unseen else None)
             yield epoch, share, model
 

@@ -15,6 +15,8 @@ from dfonnx.analyses.common.failures import Saved, load_failures
 from dfonnx.analyses.common.gradients import differentiable
 from dfonnx.analyses.common.opening import described_like, open_study
 from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.repairing.robot import first_order_losses
+from dfonnx.analyses.scanning.aligned import Aligner, measure_aligned
 from dfonnx.analyses.scanning.command import rank_maps
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
 from dfonnx.errors import DataError, SettingsError
@@ -23,11 +25,13 @@ from dfonnx.graph.model import ModelSource, load_model
 from dfonnx.graph.saving import check_target, save_model
 from dfonnx.mutations import keyed
 from dfonnx.results.maps import Accuracy
-from dfonnx.results.shipping import Checkpoint, RepairResult, TargetedMap
+from dfonnx.results.shipping import Checkpoint, FailuresUsed, RepairResult, TargetedMap, Training
 from dfonnx.runtime.batches import MODEL, Batch
 from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.commands import RepairSettings
+from dfonnx.settings.techniques import FAILURE_PICKS, STRENGTHS
+from dfonnx.settings.values import budget_count
 
 if TYPE_CHECKING:
     from dfonnx.analyses.repairing.training import Examples, Trainer
@@ -42,9 +46,20 @@ class _Read:
     pixels: dict[str, np.ndarray]
 
 
+@dataclass(frozen=True)
+class _Run:
+    """One run of training, and the model of its best checkpoint."""
+
+    training: Training
+    checkpoints: list[Checkpoint]
+    model: onnx.ModelProto | None
+
+
 def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairResult:
     if not settings.to:
         raise SettingsError("Name the model to write with -o OUT.onnx.")
+    if settings.pick_failures and not settings.failures:
+        raise SettingsError("--pick-failures has no failures to pick from. Name a fuzz run with --failures RUN.")
     saved, target = [load_failures(run) for run in settings.failures or ()], Path(settings.to)
     with open_study("repair", model, data, settings) as opened:
         # It trains on all of a selection's picks, so what it holds out cannot be the audit alone.
@@ -57,13 +72,15 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
         from dfonnx.analyses.repairing.training import Trainer  # PyTorch is known to be there only now
 
         training, validation, test = _split(study)
-        maps = _targets(study, training)
-        trainer = Trainer(
-            study, network, maps, _examples(study, training), _hard(study, saved, np.union1d(validation, test))
-        )
+        aligner = Aligner.of(subject, subject.layers, study.space) if settings.rank == "aligned" else None
+        maps, hard = _targets(study, training, aligner), _hard(study, saved, np.union1d(validation, test))
+        trainer = Trainer(study, network, maps, _examples(study, training), hard, aligner)
+        if hard and settings.pick_failures:
+            trainer.hard = _picked(trainer, hard, settings.pick_failures)
         # The original is measured first, so that the result's own accuracy is the original's.
         start = _accuracy(study, subject, validation)
-        best, checkpoints = _choose(study, trainer, validation, start)
+        winner, trainings = _compete(trainer, validation, start)
+        best = winner.model
         if best is not None:
             save_model(best, source, target)
         repaired = subject if best is None else described_like(study, load_model(target))
@@ -71,8 +88,13 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
         after = before if best is None else _accuracy(study, repaired, test)
         if after.clean < before.clean - settings.max_accuracy_drop or (best and after.mutated <= before.mutated):
             study.warn("On the other held-out half the gain or the limit does not hold. Check on more data.")
-        was = _relative(study, subject, maps, test)
-        scores = zip(maps, was, was if best is None else _relative(study, repaired, maps, test), strict=True)
+        was = _scores(study, subject, maps, test, aligner)
+        now = was if best is None else _scores(study, repaired, maps, test, aligner)
+        targeted = [
+            TargetedMap(layer.name, layer.index, channel, old[0], new[0], old[1], new[1])
+            for (layer, channel), old, new in zip(maps, was, now, strict=True)
+        ]
+        used = FailuresUsed(*(len(each.index) if each else 0 for each in (hard, trainer.hard)))
         return conclude(
             study,
             RepairResult,
@@ -81,25 +103,35 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
             after=after,
             held_out=len(test),
             written=str(target) if best else None,
-            maps=[TargetedMap(layer.name, layer.index, channel, old, new) for (layer, channel), old, new in scores],
-            checkpoints=checkpoints,
+            maps=targeted,
+            checkpoints=winner.checkpoints,
             start=start,
+            trainings=trainings,
+            failures_used=used if saved else None,
         )
 
 
-def _choose(
-    study: Study[RepairSettings], trainer: Trainer, validation: np.ndarray, start: Accuracy
-) -> tuple[onnx.ModelProto | None, list[Checkpoint]]:
-    """The most robust checkpoint within the limit, if any beats the original, and the figures of all."""
-    best, record, kept, checkpoints = None, 0.0, -1, list[Checkpoint]()
+def _compete(trainer: Trainer, validation: np.ndarray, start: Accuracy) -> tuple[_Run, list[Training]]:
+    """The winning run, and the figures of all. Strengths that have a rival must beat it, and a tie will not do."""
+    asked = trainer.settings.strengths
+    rival = STRENGTHS[asked].load().rival
+    runs = [_train(trainer, name, validation, start) for name in (rival, asked) if name]
+    winner = max(runs, key=lambda run: run.training.best.mutated if run.training.best else 0)
+    return winner, [replace(run.training, kept=run is winner and run.model is not None) for run in runs]
+
+
+def _train(trainer: Trainer, strengths: str, validation: np.ndarray, start: Accuracy) -> _Run:
+    """The best checkpoint is the most robust one within the limit, if any beats the original."""
+    study, best, record, kept, checkpoints = trainer.study, None, None, -1, list[Checkpoint]()
     source = study.subject.require_graph("repair").model
-    for epoch, share, proto in trainer.checkpoints():
+    for epoch, share, proto in trainer.checkpoints(STRENGTHS[strengths].load()(trainer)):
         now = _accuracy(study, described_like(study, replace(source, proto=proto)), validation)
         allowed = start.clean - now.clean <= study.settings.max_accuracy_drop + 1e-12
-        if allowed and now.mutated > max(start.mutated, record):
-            best, record, kept = proto, now.mutated, len(checkpoints)
+        if allowed and now.mutated > (record or start).mutated:
+            best, record, kept = proto, now, len(checkpoints)
         checkpoints.append(Checkpoint(epoch, share, now.clean, now.mutated, False))
-    return best, [replace(each, kept=number == kept) for number, each in enumerate(checkpoints)]
+    marked = [replace(each, kept=number == kept) for number, each in enumerate(checkpoints)]
+    return _Run(Training(strengths, trainer.mean_strengths, record, False), marked, best)
 
 
 def _split(study: Study[RepairSettings]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -115,11 +147,20 @@ def _split(study: Study[RepairSettings]) -> tuple[np.ndarray, np.ndarray, np.nda
     return np.sort(order[2 * half :]), np.sort(order[:half]), np.sort(order[half : 2 * half])
 
 
-def _targets(study: Study[RepairSettings], training: np.ndarray) -> list[tuple[Layer, int]]:
+def _targets(study: Study[RepairSettings], training: np.ndarray, aligner: Aligner | None) -> list[tuple[Layer, int]]:
     if not study.subject.layers:
         return []
-    found = measure_vulnerability(study, study.subject.layers, training[:SCAN_SAMPLE], by_operator=False)
-    return [found.maps[column] for column in rank_maps(study, found, study.settings.rank, 0)[0][: study.settings.top]]
+    sample = training[:SCAN_SAMPLE]
+    found = measure_vulnerability(study, study.subject.layers, sample, by_operator=False)
+    aligned = measure_aligned(study, aligner, found, sample) if aligner else {}
+    columns = rank_maps(study, found, study.settings.rank, 0, aligned)[0].tolist()
+    if aligner:
+        gaps, columns = aligner.explain(found, aligned), columns[: len(aligned)]
+        if not aligned:
+            raise SettingsError(f"--rank aligned finds no map to target. {' '.join(gaps)}")
+        for gap in gaps:
+            study.warn(gap)
+    return [found.maps[column] for column in columns[: study.settings.top]]
 
 
 def _examples(study: Study[RepairSettings], indices: np.ndarray) -> Examples:
@@ -148,6 +189,12 @@ def _hard(study: Study[RepairSettings], saved: list[Saved], held_out: np.ndarray
     return Examples(np.arange(len(pixels)), np.array(pixels), np.array(labels)) if pixels else None
 
 
+def _picked(trainer: Trainer, failures: Examples, method: str) -> Examples:
+    settings, available = trainer.settings, len(failures.index)
+    count = min(budget_count(settings.failure_budget, available), available)
+    return failures[np.sort(FAILURE_PICKS[method].load()(first_order_losses(trainer, failures), count, settings.seed))]
+
+
 def _pixels(batch: Batch) -> _Read:
     return _Read(batch.indices, {name: model.pixels for name, model in batch.models.items()})
 
@@ -157,15 +204,21 @@ def _accuracy(study: Study[RepairSettings], subject: Subject, indices: np.ndarra
     return Accuracy(*(study.task.metrics["accuracy"].compute(rows) or 0.0 for rows in seen.measured["accuracy"]))
 
 
-def _relative(
-    study: Study[RepairSettings], subject: Subject, maps: list[tuple[Layer, int]], indices: np.ndarray
-) -> list[float]:
+def _scores(
+    study: Study[RepairSettings],
+    subject: Subject,
+    maps: list[tuple[Layer, int]],
+    indices: np.ndarray,
+    aligner: Aligner | None,
+) -> list[tuple[float, float | None]]:
+    """Each map's `relative` and `aligned`."""
     if not maps:
         return []
     layers = [subject.all_layers[index] for index in sorted({layer.index for layer, _ in maps})]
     found = measure_vulnerability(study, layers, indices, by_operator=False, subject=subject)
+    aligned = measure_aligned(study, aligner, found, indices, subject=subject) if aligner else {}
     scores = {
-        (layer.index, channel): score
-        for (layer, channel), score in zip(found.maps, found.relative.tolist(), strict=True)
+        (layer.index, channel): (float(found.relative[column]), aligned.get(column))
+        for column, (layer, channel) in enumerate(found.maps)
     }
     return [scores[layer.index, channel] for layer, channel in maps]

@@ -13,10 +13,13 @@ from torch import Tensor
 
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.repairing.stepping import FoundRate, GivenRate
+from dfonnx.analyses.repairing.strengths import Lesson, Strengths
+from dfonnx.analyses.scanning.aligned import Aligner
 from dfonnx.autograd.network import Network, with_weights
 from dfonnx.errors import ModelError
 from dfonnx.graph.layers import Layer
 from dfonnx.mutations import keyed
+from dfonnx.mutations.mutants import Mutants
 from dfonnx.settings.commands import RepairSettings
 
 BATCH, BATCH_BYTES = 128, 256 << 20
@@ -37,6 +40,9 @@ class Examples:
     pixels: np.ndarray
     labels: np.ndarray
 
+    def __getitem__(self, rows: np.ndarray) -> Examples:
+        return Examples(self.index[rows], self.pixels[rows], self.labels[rows])
+
 
 class Trainer:
     def __init__(
@@ -46,7 +52,11 @@ class Trainer:
         maps: Sequence[tuple[Layer, int]],
         data: Examples,
         hard: Examples | None,
+        aligner: Aligner | None = None,
     ) -> None:
+        """With an `aligner`, the targeted maps are to move with the image, and not to stay where they are."""
+        self.aligner = aligner
+        self.mean_strengths: list[float] = []  # in each epoch of the latest run
         self.study, self.settings, self.network, self.data, self.hard = study, study.settings, network, data, hard
         self.targets = {layer: [c for other, c in maps if other is layer] for layer, _ in maps}
         self.losses, self.original = study.task.losses(), study.subject.require_graph("repair").model.proto
@@ -69,12 +79,15 @@ class Trainer:
         for weight in self.weights.values():
             weight.requires_grad_()
 
-    def checkpoints(self) -> Iterator[tuple[int, float, onnx.ModelProto]]:
-        """The epoch, the share of its change to the weights, and the model.
+    def checkpoints(self, strengths: Strengths) -> Iterator[tuple[int, float, onnx.ModelProto]]:
+        """The epoch, the share of its change to the weights, and the model. Each run starts from the original.
 
         After the last epoch come blends with the original weights, which win back clean accuracy (as in WiSE-FT).
         """
         settings, weights = self.settings, list(self.weights.values())
+        self.mean_strengths = []
+        for name, weight in self.weights.items():
+            weight.detach().copy_(self.start[name])
         steps = math.ceil(len(self.trained) / self.batch)
         total = steps * settings.epochs
         limit = HARM + HARM_PER_DROP * settings.max_accuracy_drop
@@ -85,17 +98,25 @@ class Trainer:
         )
         for epoch in range(settings.epochs):
             order = keyed.shuffled(settings.seed, f"epoch {epoch}", self.trained)
+            chosen = []
             for done, rows in enumerate(np.array_split(order, steps), epoch * steps + 1):
                 share = min(1, done / min(WARM_UP, total / 10)) * (1 + math.cos(math.pi * (done - 1) / total)) / 2
-                if self._find_gradients(rows, epoch):
+                lesson = Lesson(self.data[rows], self.study.space, _DRAWS + epoch, done / total)
+                chosen.append(strengths.choose(lesson))
+                if self._find_gradients(rows, lesson.mutants(chosen[-1]), epoch):
                     stepper.step(share)
                 stepper.review(done, ends_epoch=done % steps == 0)
                 if settings.progress:
                     settings.progress("Training", done, total)
+            self.mean_strengths.append(float(np.concatenate(chosen).mean()))
             yield epoch + 1, 1.0, with_weights(self.original, self.weights)
         for share in BLENDS:
             blend = {name: self.start[name].lerp(weight, share) for name, weight in self.weights.items()}
             yield settings.epochs, share, with_weights(self.original, blend)
+
+    def each_loss(self, outputs: Tensor, labels: np.ndarray) -> Tensor:
+        """The task's loss for each image."""
+        return torch.vmap(self.losses.supervised)(outputs[:, None], torch.from_numpy(labels)[:, None])
 
     def _harm(self) -> float:
         """At most how much worse the answers on the watched images have become.
@@ -103,35 +124,31 @@ class Trainer:
         Outputs that have hardly moved are harmless, and so are those that fit the labels as well as they did.
         With few images only the first can be shown, so training then stays near the original.
         """
-        losses, labels = self.losses, torch.from_numpy(self.data.labels[self.watched])
+        labels = self.data.labels[self.watched]
         before, after = self.anchors[self.watched], self._outputs(self.watched)
-        images = list(zip(before.split(1), after.split(1), labels.split(1), strict=True))
-        self.study.executor.passes += len(images)
-        drifts = [float(losses.consistency(old, new)) for old, new, _ in images]
-        rises = [float(losses.supervised(new, label) - losses.supervised(old, label)) for old, new, label in images]
-        return min(_upper_bound(drifts), _upper_bound(rises))
+        self.study.executor.passes += len(labels)
+        drifts = torch.vmap(self.losses.consistency)(before[:, None], after[:, None])
+        rises = self.each_loss(after, labels) - self.each_loss(before, labels)
+        return min(_upper_bound(drifts.tolist()), _upper_bound(rises.tolist()))
 
     @torch.no_grad()
     def _outputs(self, rows: np.ndarray) -> Tensor:
         parts = np.array_split(rows, math.ceil(len(rows) / (2 * self.batch)))
         return torch.cat([self.network(torch.from_numpy(self.data.pixels[part]).float())[-1] for part in parts])
 
-    def _find_gradients(self, rows: np.ndarray, epoch: int) -> bool:
+    def _find_gradients(self, rows: np.ndarray, mutants: Mutants, epoch: int) -> bool:
         """Leaves them on the weights, and says whether they are finite."""
         for weight in self.weights.values():
             weight.grad = None
-        self._loss(rows, epoch).backward()
+        self._loss(rows, mutants, epoch).backward()
         for name, mask in self.masks.items():
             self.weights[name].grad.mul_(mask)
         return bool(torch.nn.utils.clip_grad_norm_(self.weights.values(), 5.0).isfinite())
 
-    def _loss(self, rows: np.ndarray, epoch: int) -> Tensor:
+    def _loss(self, rows: np.ndarray, mutants: Mutants, epoch: int) -> Tensor:
         losses, settings, data, count = self.losses, self.settings, self.data, len(rows)
         pixels, labels = data.pixels[rows], data.labels[rows]
-        images, answers = (
-            [pixels, self.study.space.random(data.index[rows], _DRAWS + epoch).render(pixels)],
-            [labels, labels],
-        )
+        images, answers = [pixels, mutants.render(pixels)], [labels, labels]
         if self.hard:
             chance = keyed.uniform(settings.seed, "hard", rows[: -(-count // 8)], _DRAWS + epoch)[:, 0]
             picks = (chance * len(self.hard.index)).astype(int)
@@ -147,11 +164,11 @@ class Trainer:
         loss = loss + losses.supervised(outputs[rest], wanted[rest])
         loss = loss + settings.consistency * losses.consistency(outputs[clean], outputs[mutated])
         if settings.stability and maps:
-            picked = [each[:, channels] for each, channels in zip(maps, self.targets.values(), strict=True)]
-            loss = (
-                loss
-                + settings.stability * torch.cat([_instability(each[clean], each[mutated]) for each in picked]).mean()
-            )
+            scores = []
+            for each, (layer, channels) in zip(maps, self.targets.items(), strict=True):
+                picked, sources = each[:, channels], self.aligner.sources(layer, mutants) if self.aligner else None
+                scores.append(_instability(picked[clean], picked[mutated], sources))
+            loss = loss + settings.stability * torch.cat(scores).mean()
         return loss
 
     def _filter_masks(self) -> dict[str, Tensor]:
@@ -170,11 +187,24 @@ def _upper_bound(values: Sequence[float]) -> float:
     return float(np.mean(values) + 2 * np.std(values) / math.sqrt(max(1, len(values) - 1)))
 
 
-def _instability(clean: Tensor, mutated: Tensor) -> Tensor:
-    """Like the `relative` score of each map on this batch. Shrinking a map's values does not lower it.
+def _instability(clean: Tensor, mutated: Tensor, sources: tuple[np.ndarray, np.ndarray] | None = None) -> Tensor:
+    """Like the `relative` score of each map on this batch, or with `Aligner.sources` like its `aligned` score.
 
-    The variance is that of the clean and the mutated values together, which keeps the score under 4. Over the clean
-    variance alone, a map that only mutants wake scores millions, and training would give up everything else for it.
+    Shrinking a map's values does not lower it. The variance is that of the clean and the mutated values together,
+    which keeps `relative` under 4. Over the clean variance alone, a map that only mutants wake scores millions, and
+    training would give up everything else for it.
     """
     axes = [0, *range(2, clean.ndim)]
-    return (clean - mutated).square().mean(axes) / (torch.cat([clean, mutated]).var(axes) + 1e-6)
+    distance = _moved_distance(clean, mutated, *sources) if sources else (clean - mutated).square().mean(axes)
+    return distance / (torch.cat([clean, mutated]).var(axes) + 1e-6)
+
+
+def _moved_distance(clean: Tensor, mutated: Tensor, positions: np.ndarray, weights: np.ndarray) -> Tensor:
+    """The mean of the kernel `moved_distances` over the inputs, in a form that can be differentiated."""
+    clean, mutated = (maps.reshape(*maps.shape[:2], -1) for maps in (clean, mutated))
+    corners = torch.from_numpy(positions.astype(np.int64)).flatten(1)[:, None].expand(-1, clean.shape[1], -1)
+    shares = torch.from_numpy(weights)[:, None]
+    moved = (clean.gather(2, corners).unflatten(2, (-1, 4)) * shares).sum(3)
+    in_view = shares.sum(3) > 0
+    distances = ((moved - mutated).square() * in_view).sum(2) / in_view.sum(2).clamp_min(1)
+    return distances.sum(0) / in_view.any(2).sum().clamp_min(1)

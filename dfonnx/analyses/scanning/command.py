@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from dfonnx.analyses.common.concluding import conclude, further_metrics
 from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.scanning.aligned import Aligner, measure_aligned
 from dfonnx.analyses.scanning.effects import Effects
 from dfonnx.analyses.scanning.examples import draw_examples
 from dfonnx.analyses.scanning.impact import measure_impact
@@ -23,14 +25,15 @@ DEFAULT_IMPACT = 32
 def scan(model: AnyModel, data: Any, settings: ScanSettings) -> ScanResult:
     with open_study("scan", model, data, settings) as study:
         found = measure_vulnerability(study, study.subject.require_layers("a scan"), mutants=settings.mutants)
-        order, impact = rank_maps(study, found, settings.rank, settings.impact)
+        aligned = _aligned(study, found)
+        order, impact = rank_maps(study, found, settings.rank, settings.impact, aligned)
         fvs, relative, dead, worst = (a.tolist() for a in (found.fvs, found.relative, found.dead, found.worst_operator))
         maps = []
         for column in order.tolist():
             layer, channel = found.maps[column]
             operator = study.space.operators[worst[column]] if fvs[column] else None
             score = (fvs[column], relative[column], dead[column], operator, impact.get(column))
-            maps.append(MapScore(layer.name, layer.index, channel, *score))
+            maps.append(MapScore(layer.name, layer.index, channel, *score, aligned.get(column)))
         overall, clean, operators = _slice(found.overall), found.clean.accuracy, {}
         for number, name in enumerate(study.space.operators):
             parts = [found.slices.get((number, severity), Effects()) for severity in range(SEVERITIES)]
@@ -52,14 +55,30 @@ def scan(model: AnyModel, data: Any, settings: ScanSettings) -> ScanResult:
         )
 
 
-def rank_maps(study: Study[Any], found: Vulnerability, rank: str, count: int) -> tuple[np.ndarray, dict[int, float]]:
+def rank_maps(
+    study: Study[Any], found: Vulnerability, rank: str, count: int, aligned: Mapping[int, float]
+) -> tuple[np.ndarray, dict[int, float]]:
     """The columns of `found`, most vulnerable first, and the impact of the first `count` by their scores."""
     order = np.argsort(-(found.fvs if rank == "fvs" else found.relative), kind="stable")
+    if rank == "aligned":
+        order = _measured_first(order, aligned)
     count = count or DEFAULT_IMPACT * (rank == "impact")
     impact = measure_impact(study, found, order[:count]) if count else {}
-    if rank == "impact":
-        order = np.array(sorted(order.tolist(), key=lambda column: -impact.get(column, -np.inf)))
-    return order, impact
+    return _measured_first(order, impact) if rank == "impact" else order, impact
+
+
+def _measured_first(order: np.ndarray, scores: Mapping[int, float]) -> np.ndarray:
+    return np.array(sorted(order.tolist(), key=lambda column: -scores.get(column, -np.inf)))
+
+
+def _aligned(study: Study[ScanSettings], found: Vulnerability) -> dict[int, float]:
+    if not (study.settings.aligned or study.settings.rank == "aligned"):
+        return {}
+    aligner = Aligner.of(study.subject, found.layers, study.space)
+    scores = measure_aligned(study, aligner, found, mutants=study.settings.mutants)
+    for gap in aligner.explain(found, scores):
+        study.warn(gap)
+    return scores
 
 
 def _slice(effects: Effects) -> Slice:

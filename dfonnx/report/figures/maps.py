@@ -54,7 +54,7 @@ def _heat(result: ScanResult) -> Heat:
         measure=score,
         format=SCORE_FORMATS[score],
         marked=(top.layer_index, top.channel),
-        blank="not measured" if score == "impact" else "dead",
+        blank={"impact": "not measured", "aligned": "dead or not measured"}.get(score, "dead"),
     )
 
 

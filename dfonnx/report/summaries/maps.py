@@ -8,7 +8,7 @@ from dfonnx.report.summaries.setup import metric_title, metrics_text
 from dfonnx.results.maps import AttackedLayer, AttackResult, CoverageResult, ScanResult, Slice
 from dfonnx.tasks.wording import is_trainable
 
-SCORE_FORMATS = {"fvs": FIGURE, "relative": FIGURE, "impact": PERCENT}
+SCORE_FORMATS = {"fvs": FIGURE, "relative": FIGURE, "aligned": FIGURE, "impact": PERCENT}
 # What the images do, for each criterion of coverage.
 _COVERING = {
     "nac": "strongly activate {share} of {maps}",
@@ -55,7 +55,7 @@ def scan(result: ScanResult) -> Summary:
 def ranking_score(result: ScanResult) -> str:
     """The score that orders the maps. The headline and every chart of maps go by it."""
     score = str(result.settings.get("rank") or "fvs")
-    return "relative" if score == "impact" and result.maps[0].impact is None else score
+    return "relative" if getattr(result.maps[0], score) is None else score
 
 
 def score_title(result: ScanResult) -> str:
@@ -69,9 +69,8 @@ def score_of(result: ScanResult, part: Slice) -> float | None:
 
 def _vulnerable_maps(result: ScanResult) -> Table:
     leading = ranking_score(result)
-    scores = [leading, *(name for name in ("fvs", "relative") if name != leading)]
-    if leading != "impact" and any(each.impact is not None for each in result.maps):
-        scores.append("impact")
+    measured = [name for name in SCORE_FORMATS if any(getattr(each, name) is not None for each in result.maps)]
+    scores = [leading, *(name for name in measured if name != leading)]
     columns = [Column(name, SCORE_FORMATS[name]) for name in scores]
     rows = [
         (rank, m.layer_index, m.channel, *(getattr(m, name) for name in scores), m.worst_operator, m.layer)
