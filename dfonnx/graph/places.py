@@ -286,6 +286,7 @@ _RULES: dict[str, Callable[[_Step], np.ndarray]] = {
     **dict.fromkeys((*CONVOLUTIONS, "MaxPool", "AveragePool", "LpPool", "QLinearAveragePool", "NhwcMaxPool"), _window),
     **dict.fromkeys((*MATRIX_PRODUCTS, *FUSED_ATTENTIONS), _product),
     **dict.fromkeys(("ReduceMean", "ReduceMax", "ReduceSum", "ReduceL2"), _reduce),
+    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "QLinearGlobalAveragePool"), _reduce),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     **dict.fromkeys(("Concat", "QLinearConcat"), _concat),
     **dict.fromkeys(RESHAPING, lambda step: step.whole.reshape(step.after)),
