@@ -3,6 +3,7 @@
 import tempfile
 from argparse import Namespace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -11,26 +12,34 @@ from experiments.common import Data, Subject, mutants, part, spread, table
 
 FUZZED, SCANNED = 2000, 10_000
 POOL, BUDGET = 20_000, 2000
+REPAIRS_OWN = ("holdout", "max_accuracy_drop", "epochs")  # options that the first table gives to repair alone
 VARIANTS = {
     "default": {},
     "no stability term": {"stability": 0},
     "plain augmentation": {"stability": 0, "consistency": 0},
     "`--rank impact`": {"rank": "impact"},
-    "with `--failures`": {"failures": True},
+    "`--rank aligned`": {"rank": "aligned"},
+    **{f"`--pick-failures {name}`": {"pick_failures": name} for name in ("random", "be-st", "km-st")},
+    "`--strengths ramp`": {"strengths": "ramp"},
+    "AdaAugment, kept even if it loses": {"strengths": "adaaugment"},
     "`--train maps`": {"train": "maps"},
 }
 
 
 def run(subjects: list[Subject], args: Namespace) -> None:
+    from dfonnx.analyses.repairing.adaaugment import AdaAugment  # the other experiments need no PyTorch
+
     for subject in subjects:
         if subject.train is None:
             raise SystemExit(f"{subject.name} needs train=FILE, the data to fine-tune on.")
-        with tempfile.TemporaryDirectory() as folder:
+        train = part(subject.train, slice(int(subject.options.pop("train_limit", 0)) or None))
+        own = {key: subject.options.pop(key) for key in REPAIRS_OWN if key in subject.options}
+        with tempfile.TemporaryDirectory() as folder, mock.patch.object(AdaAugment, "rival", None):
             seeds, target = range(args.seeds), Path(folder, "repaired.onnx")
-            measured = {"none": [[*_test(subject, subject.model, seed), 1, 0] for seed in seeds]}
+            measured = {"none": [[*_test(subject, subject.model, seed), 1] for seed in seeds]}
             for name, options in VARIANTS.items():
-                measured[name] = [_repair(subject, subject.train, target, seed, options) for seed in seeds]
-            _print(f"{subject.name}, {len(subject.train[0]):,} training images", measured)
+                measured[name] = [_repair(subject, train, target, seed, options | own) for seed in seeds]
+            _print(f"{subject.name}, {len(train[0]):,} training images", measured)
             methods = ("random", "fvs", "gini", "ensemble")
             measured = {
                 f"`{m}`": [_repair(subject, _picked(subject, m, s), target, s, {}) for s in seeds] for m in methods
@@ -47,12 +56,18 @@ def _picked(subject: Subject, method: str, seed: int) -> Data:
 
 
 def _repair(subject: Subject, data: Data, target: Path, seed: int, options: dict) -> list[float]:
-    if options.get("failures"):
-        options = {"failures": target.parent / "fuzz"}
-        dfonnx.fuzz(subject.model, data, limit=SCANNED, shrink=False, out=options["failures"], **subject.options)
-    result = dfonnx.repair(subject.model, data, to=target, seed=seed, **options, **subject.options)
-    steadied = sum(each.relative_after for each in result.maps) / sum(each.relative_before for each in result.maps)
-    return [*_test(subject, target if result.helped else subject.model, seed), steadied, result.seconds]
+    given = subject.options | {"seed": seed}
+    failures = target.parent / f"fuzz-{seed}" if "pick_failures" in options else None
+    if failures and not failures.exists():
+        dfonnx.fuzz(subject.model, data, limit=SCANNED, shrink=False, out=failures, **given)
+    result = dfonnx.repair(subject.model, data, to=target, failures=failures, **options, **given)
+    score = "aligned" if options.get("rank") == "aligned" else "relative"
+    before, after = (sum(getattr(each, f"{score}_{when}") for each in result.maps) for when in ("before", "after"))
+    figures = [*_test(subject, target if result.helped else subject.model, seed), after / before]
+    kept = [each for each in result.checkpoints if each.kept]
+    print(f"{options}, seed {seed}: {np.round(figures, 4)}", *kept, result.failures_used or "")
+    print("    mean strengths", np.round(result.trainings[0].mean_strengths, 2), flush=True)
+    return figures
 
 
 def _test(subject: Subject, model: str | Path, seed: int) -> list[float]:
@@ -62,17 +77,7 @@ def _test(subject: Subject, model: str | Path, seed: int) -> list[float]:
 
 
 def _print(title: str, measured: dict[str, list[list[float]]]) -> None:
-    header = [
-        "Training",
-        "Clean error, %",
-        "Mutated error, %",
-        "Seed images broken, %",
-        "Targets' `relative`, × before",
-        "Seconds",
-    ]
+    header = ["Training", "Clean error, %", "Mutated error, %", "Seed images broken, %", "Targets' score, × before"]
     columns = {name: np.array(rows).T for name, rows in measured.items()}
-    rows = [
-        [name, *(spread(c, 100) for c in each[:3]), f"{each[3].mean():.2f}", f"{each[4].mean():.0f}"]
-        for name, each in columns.items()
-    ]
+    rows = [[name, *(spread(c, 100) for c in each[:3]), f"{each[3].mean():.2f}"] for name, each in columns.items()]
     table(title, header, rows)
