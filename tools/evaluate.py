@@ -4,7 +4,7 @@
 
 A subject is NAME MODEL DATA, then any KEY=VALUE options of dfonnx. DATA is an .npz file of images and labels,
 or for `detection` and `requantizing` any data with labels.
-`train=FILE` names the training data that the repair experiment needs.
+`train=FILE` names the training data that the repair experiment needs, and `train_limit=N` how much of it to use.
 `--write docs/results` also saves each table there as a CSV file, and replaces the one of the same name.
 """
 
@@ -19,7 +19,7 @@ from experiments.common import Subject, writing
 EXPERIMENTS = (
     *("selection", "label_errors", "fuzzing", "attack", "repair", "checkpoints", "compare", "detection"),
     *("quantizers", "requantizing", "drift", "transformers", "embeddings", "passes"),
-    *("fuzzers", "transfer"),
+    *("fuzzers", "transfer", "aligned"),
 )
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
 from dfonnx import runs
 from dfonnx.analyses.common.profile import Profile
 from dfonnx.analyses.common.study import Study
 from dfonnx.settings.commands import SelectSettings
+from dfonnx.settings.values import budget_count
 
 
 class Pool(Profile[SelectSettings]):
@@ -19,8 +18,7 @@ class Pool(Profile[SelectSettings]):
 
     def budget(self, count: int) -> int:
         """How many inputs to pick, if `count` could be read."""
-        budget = self.settings.budget
-        return budget if isinstance(budget, int) else max(1, math.floor(float(budget[:-1]) * count / 100 + 0.5))
+        return budget_count(self.settings.budget, count)
 
     def available(self, indices: np.ndarray) -> np.ndarray:
         """Which of these inputs no earlier run has picked."""

@@ -21,6 +21,9 @@ def repair(
     *,
     to: PathLike | None = None,
     failures: PathLike | Sequence[PathLike] | None = None,
+    pick_failures: str | None = None,
+    failure_budget: int | str = "10%",
+    strengths: str = "random",
     train: str = "all",
     top: int = 5,
     rank: str = "relative",
@@ -83,9 +86,13 @@ def repair(
             such as a PyTorch or Hugging Face data set.
         to: Where to write the repaired model.
         failures: Also train on this run's saved failures.
+        pick_failures: Train on only some of the failures: random ones, or RobOT's choice by first-order loss.
+        failure_budget: For `pick_failures`: how many to pick. Default "10%".
+        strengths: How strong the mutants are. adaaugment also trains with ramp, and must beat it to be kept.
+            One of: random, ramp, adaaugment. Default "random".
         train: Train every weight, or only the targeted maps' filters. One of: all, maps. Default "all".
         top: How many vulnerable maps to target. Default 5.
-        rank: The score that picks them. One of: fvs, relative, impact. Default "relative".
+        rank: The score that picks them. One of: fvs, relative, aligned, impact. Default "relative".
         stability: The weight of the targeted maps' stability term. Default 0.5.
         consistency: The weight of the clean and mutant outputs' agreement. Default 1.0.
         epochs: Passes over the training data. Default 6.
@@ -149,7 +156,7 @@ def repair(
 
     Returns:
         The `RepairResult`, which adds `helped`, `before`, `after`, `held_out`, `written`, `maps`,
-        `checkpoints`, `start` to the fields of every `Result`.
+        `checkpoints`, `start`, `trainings`, `failures_used` to the fields of every `Result`.
 
     Raises:
         SettingsError: An option or a settings file is wrong.

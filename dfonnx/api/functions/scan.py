@@ -21,6 +21,7 @@ def scan(
     *,
     mutants: int = 1,
     impact: int = 0,
+    aligned: bool = False,
     rank: str = "fvs",
     labels: LabelSource | None = None,
     class_map: PathLike | Mapping[str, str] | None = None,
@@ -76,7 +77,8 @@ def scan(
             such as a PyTorch or Hugging Face data set.
         mutants: Mutants of each input. Default 1.
         impact: Measure the causal impact of the K most vulnerable maps.
-        rank: The score that orders the maps. One of: fvs, relative, impact. Default "fvs".
+        aligned: Also score each map against the clean one moved with the image.
+        rank: The score that orders the maps. One of: fvs, relative, aligned, impact. Default "fvs".
         labels: A table of file and label, an array, or a labelling tool's export.
         class_map: For boxes: a table from the labels' class names to the model's.
         unlabelled: Ignore the data's own labels and folder names.
