@@ -92,6 +92,22 @@ class Network:
                     found[name] = tensor
         return found
 
+    def relevance(self, pixels: Tensor, taps: Sequence[Tap], logits: str, direction: Tensor) -> Tensor:
+        """[input, map]: each map's values times the gradient of the logits along `direction`, summed over the map."""
+        step, count, parts = self.step or len(pixels), len(pixels), []
+        for rows in (torch.arange(-(-count // step) * step) % count).split(step):
+            inputs = self._inputs(pixels[rows].requires_grad_())
+            *maps, scores = self.interpreter.run(inputs, [*(tap.tensor for tap in taps), logits])
+            total = (scores.reshape(step, -1) * direction[rows]).sum()
+            gradients = torch.autograd.grad(total, maps, allow_unused=True, materialize_grads=True)
+            products = [values.detach() * gradient for values, gradient in zip(maps, gradients, strict=True)]
+            sums = [
+                each.reshape(tap.view or each.shape).permute(tap.axes).reshape(step, tap.shape[0], -1).sum(2)
+                for tap, each in zip(taps, products, strict=True)
+            ]
+            parts.append(torch.cat(sums, 1))
+        return torch.cat(parts)[:count].detach()
+
     def _inputs(self, pixels: Tensor) -> dict[str, Tensor]:
         spec, count = self.spec, len(pixels)
         values = (pixels.flip(3) if spec.bgr else pixels) * as_tensor(spec.gain) + as_tensor(spec.offset)

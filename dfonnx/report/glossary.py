@@ -145,6 +145,22 @@ GLOSSARY = {
         Term("snac", "Strong neuron activation coverage: the share of maps driven above their usual range."),
         Term("lsc", "Likelihood-based surprise coverage: how many levels of unlikeliness the images reach."),
         Term("dsc", "Distance-based surprise coverage: how many levels of nearness to another class they reach."),
+        Term("idc", "Importance-driven coverage: the share of the combinations of six key maps' levels that occur."),
+        Term(
+            "path",
+            "In each layer, the few maps that do most for an image's answer.",
+            "(?<=reference's )paths|(?<=its )paths",
+        ),
+        Term("snpc", "Structure-based path coverage: how many degrees of likeness to the usual paths are reached."),
+        Term("anpc", "Activation-based path coverage: how many distances from images with a like path are reached."),
+        Term(
+            "mcdc",
+            "Modified condition/decision coverage: how often two images show that one map alone changes another. It "
+            "is the mean of four pairings of a change in sign (s) or in value (v).",
+        ),
+        Term("damaged model", "A copy of the model with one map or layer changed on purpose: a mutant of the model."),
+        Term("mutation score", "The share of the pairs of a damaged model and a class in which the class notices it."),
+        Term("survivor", "A damaged model that gets right every image that the original does."),
     ),
 }
 

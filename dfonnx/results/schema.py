@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from dfonnx.results import drift, inputs, maps, mending, preparation, shipping
+from dfonnx.results import adequacy, drift, inputs, maps, mending, preparation, shipping
 from dfonnx.results.base import Result, stored_fields
 from dfonnx.version import FORMAT
 
@@ -17,6 +17,7 @@ RESULTS: dict[str, type[Result]] = {
     "init": preparation.InitResult,
     "scan": maps.ScanResult,
     "coverage": maps.CoverageResult,
+    "adequacy": adequacy.AdequacyResult,
     "attack": maps.AttackResult,
     "select": inputs.SelectResult,
     "fuzz": inputs.FuzzResult,

@@ -10,7 +10,7 @@ from dfonnx.settings import values as v
 from dfonnx.settings.operators import operator_name
 from dfonnx.settings.options import one_of, option, python_only, switch
 from dfonnx.settings.shared import KnownSettings, ModelSettings, PairSettings, PathLike, RunSettings, Settings
-from dfonnx.settings.techniques import ATTACKS, CRITERIA, FAILURE_PICKS, HEALTH_CHECKS, SELECTORS, STRATEGIES, STRENGTHS
+from dfonnx.settings.techniques import ATTACKS, CRITERIA, FAILURE_PICKS, HEALTH_CHECKS, MODEL_OPERATORS, SELECTORS, STRATEGIES, STRENGTHS
 
 if TYPE_CHECKING:
     from dfonnx.protocols import GateCheck, Selector
@@ -53,7 +53,19 @@ class CoverageSettings(ReferenceSettings):
         None,
         v.several(v.choice(CRITERIA)),
         "LIST",
-        f"What to measure, of {', '.join(CRITERIA)}. Default: all that can be measured.",
+        f"What to measure, of {', '.join(CRITERIA)}. Default: all that can be measured, except "
+        f"{', '.join(name for name, each in CRITERIA.items() if each.only_when_named)}.",
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdequacySettings(KnownSettings):
+    mutants: int = option(200, v.integer(1, 100_000), "N", "How many damaged copies of the model to try.")
+    model_operators: Sequence[str] | None = option(
+        None,
+        v.several(v.choice(MODEL_OPERATORS)),
+        "LIST",
+        f"The kinds of damage, of {', '.join(MODEL_OPERATORS)}. Default: all that the graph allows.",
     )
 
 
@@ -324,6 +336,13 @@ ANALYSES = {
     "select": Command(FIND, "Which inputs should I label first?", "selection.command:select", SelectSettings),
     "coverage": Command(
         FIND, "How much of the model does my test set exercise?", "covering.command:coverage", CoverageSettings
+    ),
+    "adequacy": Command(
+        FIND,
+        "Would my test set notice a damaged model?",
+        "adequacy.command:adequacy",
+        AdequacySettings,
+        needs_graph=True,
     ),
     "fuzz": Command(FIND, "Which small, harmless changes break it?", "fuzzing.command:fuzz", FuzzSettings),
     "replay": Command(

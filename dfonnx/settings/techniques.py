@@ -15,6 +15,8 @@ class Technique:
     needs_classes: bool = False
     needs_data: bool = False
     needs_gradients: bool = False
+    needs_one_class: bool = False  # for each image, whose logit it follows back through the model
+    only_when_named: bool = False  # it is no part of a command's default
     package: str = "dfonnx.analyses"  # where `target` lies
 
     def load(self) -> Any:
@@ -47,6 +49,22 @@ CRITERIA = {
     "tknc": Technique("covering.units:tknc"),
     "lsc": Technique("covering.surprise:lsc", needs_reference=True, needs_classes=True),
     "dsc": Technique("covering.surprise:dsc", needs_reference=True, needs_classes=True),
+    "idc": Technique("covering.importance:idc", needs_reference=True, needs_one_class=True, only_when_named=True),
+    "snpc": Technique("covering.paths:snpc", needs_reference=True, needs_one_class=True, only_when_named=True),
+    "anpc": Technique("covering.paths:anpc", needs_reference=True, needs_one_class=True, only_when_named=True),
+    "mcdc": Technique("covering.decisions:mcdc", needs_reference=True, only_when_named=True),
+}
+
+# The ways in which `adequacy` damages a model, by DeepMutation's names. graph/edits/damaging.py makes them.
+MODEL_OPERATORS = {
+    "GF": "adds noise to a map's weights",
+    "WS": "shuffles a map's weights",
+    "NEB": "silences a map",
+    "NAI": "negates a map",
+    "NS": "swaps two maps",
+    "LD": "removes a layer",
+    "LA": "repeats a layer",
+    "AFR": "removes a layer's activation",
 }
 
 STRATEGIES = {

@@ -69,7 +69,7 @@ def text(value: Any) -> str:
 def choice(names: Collection[str]) -> Parser:
     def parse(value: Any) -> str:
         name = text(value).strip().lower().replace("-", "_")
-        spelt = {each.replace("-", "_"): each for each in names}
+        spelt = {each.lower().replace("-", "_"): each for each in names}
         if name not in spelt:
             raise ValueError(f"{value!r} is unknown. {suggest(name, names)}")
         return spelt[name]

@@ -38,6 +38,7 @@ def results(tmp_path_factory, model, data):
         "inspect": ((model,), {}),
         "expose": ((model,), {"to": home / "exposed.onnx"}),
         "replay": ((model, home / "fuzz"), {}),
+        "adequacy": ((model, data), {"mutants": 12}),
         "attack": ((model, data), {"steps": 5, "seeds": 30}),
         "compare": ((model, worse, data), {}),
         "requantize": ((model, miscalibrated, data), {"to": home / "mended.onnx"}),

@@ -21,14 +21,15 @@ if TYPE_CHECKING:
 _BLACK_BOX = "attack --method square and fuzz --strategy guided need no gradients."
 
 
-def differentiable(subject: Subject) -> Network:
+def differentiable(subject: Subject, remedy: str = _BLACK_BOX) -> Network:
+    """`remedy` tells the user what needs no gradients."""
     name, feed, native = subject.name, subject.feed, subject.feed.image.batch or 1
     graph = subject.require_graph("gradients")
     if feed.preprocess:
-        raise SettingsError(f"dfonnx cannot differentiate preprocess. Use scale, mean and std; {_BLACK_BOX}")
+        raise SettingsError(f"dfonnx cannot differentiate preprocess. Use scale, mean and std; {remedy}")
     if operators := quantized_operators(graph.model.proto):
         raise ModelError(
-            f"{name} is quantized ({some(operators)}), so it has no gradients. Give the float model; {_BLACK_BOX}"
+            f"{name} is quantized ({some(operators)}), so it has no gradients. Give the float model; {remedy}"
         )
     try:
         import torch
@@ -50,9 +51,9 @@ def differentiable(subject: Subject) -> Network:
     flat = rebatch(graph.flat, feed.image.name, native) if graph.rebatched else graph.flat
     network = Network(flat, graph.model.folder, spec, [output.tensor for output in subject.task.outputs])
     if missing := network.interpreter.unsupported(network.answers):
-        raise ModelError(f"{name} uses {some(missing, 20)}, which dfonnx cannot differentiate. {_BLACK_BOX}")
+        raise ModelError(f"{name} uses {some(missing, 20)}, which dfonnx cannot differentiate. {remedy}")
     if any(output.ragged for output in subject.task.outputs):
-        raise ModelError(f"{name} gives a varying number of rows, which dfonnx cannot differentiate. {_BLACK_BOX}")
+        raise ModelError(f"{name} gives a varying number of rows, which dfonnx cannot differentiate. {remedy}")
     pixels = sample_images(feed, 2 * native)
     expected = np.concatenate([subject.clues.values(output) for output in subject.task.outputs], axis=1)
     slack = (2e-2 if feed.image.dtype == "float16" else 2e-3) * max(np.abs(expected).max(), 1e-3)
@@ -67,7 +68,7 @@ def differentiable(subject: Subject) -> Network:
         if error <= slack:
             return network
         problem = f"differs from ONNX Runtime by {error:.3g}"
-    raise ModelError(f"The PyTorch view of {name} {problem}, so its gradients cannot be trusted. {_BLACK_BOX}")
+    raise ModelError(f"The PyTorch view of {name} {problem}, so its gradients cannot be trusted. {remedy}")
 
 
 @contextmanager

@@ -11,12 +11,13 @@ import numpy as np
 
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.opening import AnyModel, open_study
-from dfonnx.analyses.common.profile import Profile
 from dfonnx.analyses.common.study import Study, Tallied, tally
+from dfonnx.analyses.covering.measures import Measure
+from dfonnx.analyses.covering.observing import UnitProfile
 from dfonnx.analyses.covering.units import Items, observe_means
 from dfonnx.errors import SettingsError
 from dfonnx.results.maps import CoverageResult
-from dfonnx.runtime.batches import Batch
+from dfonnx.runtime.batches import EVERY, Batch
 from dfonnx.runtime.merging import add_each, total
 from dfonnx.settings.commands import CoverageSettings, ReferenceSettings
 from dfonnx.settings.techniques import CRITERIA, Technique
@@ -29,14 +30,14 @@ class _Covered(Tallied):
 
 def coverage(model: AnyModel, data: Any, settings: CoverageSettings) -> CoverageResult:
     with open_study("coverage", model, data, settings) as study:
-        names = settings.criteria or [name for name, criterion in CRITERIA.items() if not _lacks(study, criterion)]
-        if left_out := [name for name in CRITERIA if name not in names and not settings.criteria]:
+        usual = [name for name, criterion in CRITERIA.items() if not criterion.only_when_named]
+        names = settings.criteria or [name for name in usual if not _lacks(study, CRITERIA[name])]
+        if left_out := [name for name in usual if name not in names and not settings.criteria]:
             study.warn(f"Not measured: {', '.join(left_out)}. They need {_lacks(study, CRITERIA[left_out[0]])}.")
         study.recorder.resolved["criteria"] = list(names)
-        criteria = measure_coverage(study, names)
-        return conclude(
-            study, CoverageResult, criteria=criteria, units=sum(layer.channels for layer in study.subject.layers)
-        )
+        criteria, details = measure_coverage(study, names)
+        units = sum(layer.channels for layer in study.subject.layers)
+        return conclude(study, CoverageResult, criteria=criteria, units=units, **details)
 
 
 def require(study: Study[ReferenceSettings], name: str, technique: Technique) -> None:
@@ -46,21 +47,33 @@ def require(study: Study[ReferenceSettings], name: str, technique: Technique) ->
         raise SettingsError(f"{name} needs {lack}.")
 
 
-def measure_coverage(study: Study[ReferenceSettings], names: Sequence[str]) -> dict[str, float]:
+def measure_coverage(study: Study[ReferenceSettings], names: Sequence[str]) -> tuple[dict[str, float], dict[str, Any]]:
+    """Each criterion's value, and what further fields of the result they give."""
     for name in names:
         require(study, name, CRITERIA[name])
-    profile = Profile(study)
-    built = {name: CRITERIA[name].load()(profile) for name in names}
+    profile = UnitProfile(study)
+    built: dict[str, Items | Measure] = {name: CRITERIA[name].load()(profile) for name in names}
     by_unit = {name: items for name, items in built.items() if isinstance(items, Items)}
     if by_unit:
         covered = study.run(partial(_cover, by_unit), study.sources(profile.layers), step="Measuring coverage")
-        built |= {name: items.mean() for name, items in covered.items.items()}
-    return {name: float(value) for name, value in built.items()}
+    values: dict[str, float] = {}
+    details: dict[str, Any] = {}
+    for name, criterion in built.items():
+        if isinstance(criterion, Measure):
+            values |= criterion.values(EVERY)
+            details |= criterion.details
+        else:
+            values[name] = float(covered.items[name].mean())
+    return values, details
 
 
 def _lacks(study: Study[ReferenceSettings], technique: Technique) -> str | None:
     if technique.needs_reference and study.settings.reference is None:
         return "known data to compare with, such as part of the training set: add --reference DATA"
+    if technique.needs_one_class and not study.task.exclusive:
+        return (
+            f"one predicted class for each image, which the {study.task.kind} task lacks: choose another, or set --task"
+        )
     return study.task.lacks_scores() if technique.needs_classes else None
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy.special import logsumexp
 
 from dfonnx.analyses.common.profile import Profile
+from dfonnx.analyses.covering.measures import Measure, share_of_cells
 from dfonnx.settings.commands import ReferenceSettings
 
 BUCKETS = 1000
@@ -46,22 +47,24 @@ def dsa(known: np.ndarray, known_groups: np.ndarray, points: np.ndarray, groups:
     return scores
 
 
-def lsc(profile: Profile[ReferenceSettings]) -> float:
+def lsc(profile: Profile[ReferenceSettings]) -> Measure:
     """The buckets span what one half of the reference scores against the other."""
     features, groups, tested = profile.known.features, profile.known.groups, profile.tested
     usual = lsa(features[::2], groups[::2], features[1::2], groups[1::2])
     usual = usual[np.isfinite(usual)]
     span = tuple(np.quantile(usual, (0, 0.99))) if len(usual) else (0, 1)
-    return _share_hit(lsa(features[::2], groups[::2], tested.features, tested.groups), span)
+    return _bucketed("lsc", lsa(features[::2], groups[::2], tested.features, tested.groups), span)
 
 
-def dsc(profile: Profile[ReferenceSettings]) -> float:
+def dsc(profile: Profile[ReferenceSettings]) -> Measure:
     known, tested = profile.known, profile.tested
-    return _share_hit(dsa(known.features, known.groups, tested.features, tested.groups), DSC_RANGE)
+    return _bucketed("dsc", dsa(known.features, known.groups, tested.features, tested.groups), DSC_RANGE)
 
 
-def _share_hit(scores: np.ndarray, span: tuple[float, ...]) -> float:
-    return float(np.mean(np.histogram(scores[np.isfinite(scores)], BUCKETS, (span[0], span[1]))[0] > 0))
+def _bucketed(name: str, scores: np.ndarray, span: tuple[float, ...]) -> Measure:
+    edges = np.histogram_bin_edges([], BUCKETS, (span[0], span[1]))
+    buckets = np.minimum(np.searchsorted(edges, scores, side="right") - 1, BUCKETS - 1)
+    return share_of_cells(name, np.where(scores <= edges[-1], buckets, -1), BUCKETS)
 
 
 def _closest(points: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -53,4 +53,4 @@ class Evidence:
 
     @cached_property
     def coverage(self) -> dict[str, float]:
-        return measure_coverage(self.study, list(self.settings.min_coverage or ()))
+        return measure_coverage(self.study, list(self.settings.min_coverage or ()))[0]

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dfonnx.report.figures import drift, inputs, maps, shipping
+from dfonnx.report.figures import adequacy, drift, inputs, maps, shipping
 from dfonnx.report.figures.kinds import Figure
 from dfonnx.results.base import Result
 
 _FIGURES: dict[str, Callable[[Any, bool], list[Figure]]] = {
     "scan": maps.scan,
+    "adequacy": adequacy.adequacy,
     "attack": maps.attack,
     "select": inputs.select,
     "fuzz": inputs.fuzz,

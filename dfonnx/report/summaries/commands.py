@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from dfonnx.report.summaries import drift, inputs, maps, mending, preparation, shipping
+from dfonnx.report.summaries import adequacy, drift, inputs, maps, mending, preparation, shipping
 from dfonnx.report.summaries.parts import Summary
 from dfonnx.results.base import Result
 
@@ -16,6 +16,7 @@ _SUMMARIES: dict[str, Callable[[Any], Summary]] = {
     "expose": preparation.inspect,
     "scan": maps.scan,
     "coverage": maps.coverage,
+    "adequacy": adequacy.adequacy,
     "attack": maps.attack,
     "select": inputs.select,
     "fuzz": inputs.fuzz,

@@ -6,6 +6,7 @@ from dfonnx.report.formats import FEWEST, FIGURE, PERCENT, figure, percent
 from dfonnx.report.summaries.parts import Column, Summary, Table
 from dfonnx.report.summaries.setup import metric_title, metrics_text
 from dfonnx.results.maps import AttackedLayer, AttackResult, CoverageResult, ScanResult, Slice
+from dfonnx.settings.techniques import CRITERIA
 from dfonnx.tasks.wording import is_trainable
 
 SCORE_FORMATS = {"fvs": FIGURE, "relative": FIGURE, "aligned": FIGURE, "impact": PERCENT}
@@ -18,6 +19,10 @@ _COVERING = {
     "snac": "drive {share} of {maps} higher than the reference does",
     "lsc": "reach {share} of the levels of surprise, by likelihood",
     "dsc": "reach {share} of the levels of surprise, by distance",
+    "idc": "reach {share} of the combinations of the most relevant maps' levels",
+    "snpc": "reach {share} of the degrees of likeness to the reference's paths",
+    "anpc": "reach {share} of the distances from the reference, along its paths",
+    "mcdc": "show {share} of the ways in which one map can affect another by itself",
 }
 
 
@@ -87,13 +92,28 @@ def coverage(result: CoverageResult) -> Summary:
         words = _COVERING.get(name, "cover {share}").format(share=percent(result.criteria[name]), maps=maps)
         return f"{words} ({name})."
 
-    first, *others = result.criteria
+    first, *others = (name for name in result.criteria if name in CRITERIA)  # only the table has a criterion's parts
+    glance = None if len(result.criteria) > 1 + len(others) else 0
     leading = deed(first, f"the model's {result.units:,} feature maps")
     return Summary(
         f"These {result.data.count:,} images {leading}",
         [*(f"They {deed(name, 'the maps')}" for name in others), "A map's activation is its mean over the image."],
-        [Table("Coverage", ("Criterion", Column("Covered", PERCENT)), list(result.criteria.items()), 0)],
+        [
+            Table("Coverage", ("Criterion", Column("Covered", PERCENT)), list(result.criteria.items()), glance),
+            *_missing_combinations(result),
+        ],
         "To hold a test set to a level, use dfonnx gate --min-coverage CRITERION=VALUE.",
+    )
+
+
+def _missing_combinations(result: CoverageResult) -> list[Table]:
+    maps = ", ".join(f"{each.layer_index}:{each.channel}" for each in result.important_maps)
+    rows = [
+        (" ".join(map(str, each.levels)), each.reference_images, each.example) for each in result.missing_combinations
+    ]
+    note = f"The reference has these, and the images lack them. They are levels of the maps {maps}, where 0 is lowest."
+    return (
+        [Table("Missing combinations", ("Levels", "Reference images", "Such as"), rows, 3, note=note)] if rows else []
     )
 
 

@@ -1,0 +1,1 @@
+"""Would this test set notice a damaged model?"""

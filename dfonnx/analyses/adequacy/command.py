@@ -1,0 +1,124 @@
+"""Would this test set notice a damaged model?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dfonnx.analyses.adequacy.killing import Tests, find_tests, measure_kills
+from dfonnx.analyses.adequacy.mutants import ModelMutant, Mutator
+from dfonnx.analyses.adequacy.subset import fewest_tests
+from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.opening import AnyModel, open_study, read_labels
+from dfonnx.analyses.common.profile import Profile
+from dfonnx.analyses.common.study import Study
+from dfonnx.errors import DataError, some
+from dfonnx.mutations import keyed
+from dfonnx.results.adequacy import AdequacyResult, ClassKills, Damage, Kills, LayerKills, NeededTest
+from dfonnx.settings.commands import AdequacySettings
+from dfonnx.settings.techniques import MODEL_OPERATORS
+from dfonnx.tasks.task import Task
+
+MOST_ERROR = 0.2  # on the reference. Any test set kills a mutant that is worse, so it says nothing
+REFERENCE_IMAGES = 1000
+
+
+def adequacy(model: AnyModel, data: Any, settings: AdequacySettings) -> AdequacyResult:
+    with open_study("adequacy", model, data, settings) as study:
+        mutator = Mutator(study.subject)
+        operators = [name for name in MODEL_OPERATORS if name in (settings.model_operators or MODEL_OPERATORS)]
+        drawn = mutator.draw(operators, settings.mutants, settings.seed)
+        _warn_of_gaps(study, mutator, operators)
+        tests, known = find_tests(study, study.data, study.labels), _reference_tests(study)
+        kills, *on_reference = measure_kills(study, mutator, drawn, [tests, *filter(None, [known])])
+        errors = on_reference[0].mean(axis=0).tolist() if known else [None] * len(drawn)
+        kept = np.array([error is None or round(error, 9) <= MOST_ERROR for error in errors])
+        if not kept.any():
+            raise DataError(
+                f"Every mutant gets over {MOST_ERROR:.0%} of the reference wrong, so none is left to score. "
+                "Raise --mutants, or drop --reference."
+            )
+        damages = np.array([_damage(mutant, error) for mutant, error in zip(drawn, errors, strict=True)])
+        classes, count = classes_of(study.task, tests)
+        by_class = [kills[classes == number][:, kept] for number in range(count)]
+        killed = np.stack([each.sum(axis=0) > 0 for each in by_class], axis=1)  # [mutant, class]
+        covers = [fewest_tests(each) for each in by_class]
+        needed = sorted(
+            (int(tests.index[classes == number][row]), number, int(by_class[number][[row]].sum()))
+            for number, (rows, _) in enumerate(covers)
+            for row in rows
+        )
+        has_classes = study.task.exclusive
+        return conclude(
+            study,
+            AdequacyResult,
+            score=float(killed.mean()),
+            mutants=int(kept.sum()),
+            possible_mutants=mutator.count(operators),
+            tests=len(tests.index),
+            survivors=damages[kept][~killed.any(axis=1)].tolist(),
+            discarded=damages[~kept].tolist(),
+            operators=_by_operator(damages[kept], killed),
+            layers=_by_layer(damages[kept], killed, has_classes),
+            classes=[
+                ClassKills(number, int((classes == number).sum()), int((~column).sum()), float(column.mean()))
+                for number, column in enumerate(killed.T)
+                if has_classes
+            ],
+            subset=[
+                NeededTest(study.data.id(index), index, number if has_classes else None, kills)
+                for index, number, kills in needed
+            ],
+            subset_is_smallest=all(proved for _, proved in covers),
+        )
+
+
+def classes_of(task: Task, tests: Tests) -> tuple[np.ndarray, int]:
+    """Each test's class, and how many the model has. Where an image has no one class, all tests are in one."""
+    if task.exclusive and tests.expected is not None:
+        return tests.expected, task.class_count
+    return np.zeros(len(tests.index), int), 1
+
+
+def _reference_tests(study: Study[AdequacySettings]) -> Tests | None:
+    if study.settings.reference is None:
+        return None
+    data = Profile(study).reference
+    indices = np.sort(keyed.shuffled(study.settings.seed, "reference", np.arange(len(data)))[:REFERENCE_IMAGES])
+    return find_tests(study, data, read_labels(study, data)[0], indices)
+
+
+def _warn_of_gaps(study: Study[AdequacySettings], mutator: Mutator, operators: Sequence[str]) -> None:
+    if fixed := [layer.index for layer in mutator.layers if "NEB" not in mutator.edits[layer.index]]:
+        study.warn(
+            f"No map is damaged in layers {some(fixed)}: their numbers are computed, or quantized in a way that "
+            "cannot be edited. To include them, give a float export."
+        )
+    if study.settings.model_operators and (unused := [name for name in operators if not mutator.count([name])]):
+        study.warn(f"No layer allows {', '.join(unused)}, so there is no such mutant.")
+    if study.task.exclusive and not study.labels:
+        study.warn("The images have no labels, so the model's own answers count as right, its mistakes included.")
+
+
+def _damage(mutant: ModelMutant, error: float | None) -> Damage:
+    return Damage(mutant.operator, mutant.layer.name, mutant.layer.index, mutant.channel, mutant.partner, error)
+
+
+def _count(killed: np.ndarray) -> tuple[int, int, float]:
+    """The mutants, the survivors and the score."""
+    return len(killed), int((~killed.any(axis=1)).sum()), float(killed.mean())
+
+
+def _by_operator(damages: np.ndarray, killed: np.ndarray) -> dict[str, Kills]:
+    operators = np.array([each.operator for each in damages])
+    return {name: Kills(*_count(killed[operators == name])) for name in MODEL_OPERATORS if name in operators}
+
+
+def _by_layer(damages: np.ndarray, killed: np.ndarray, has_classes: bool) -> list[LayerKills]:
+    indices, layers = np.array([each.layer_index for each in damages]), []
+    for index, name in sorted({(each.layer_index, each.layer) for each in damages}):
+        own = killed[indices == index]
+        layers.append(LayerKills(*_count(own), name, index, (~own).sum(axis=0).tolist() if has_classes else []))
+    return layers

@@ -1,0 +1,77 @@
+"""The summary of adequacy."""
+
+from __future__ import annotations
+
+from dfonnx.report.formats import PERCENT, percent
+from dfonnx.report.summaries.parts import Column, Summary, Table, name
+from dfonnx.results.adequacy import AdequacyResult, Damage
+from dfonnx.settings.techniques import MODEL_OPERATORS
+
+_SCORE = Column("Score", PERCENT)
+
+
+def adequacy(result: AdequacyResult) -> Summary:
+    killed = result.mutants - len(result.survivors)
+    headline = f"These {result.data.count:,} images notice {killed:,} of {result.mutants:,} damaged models."
+    headline += f" The mutation score is {percent(result.score)}"
+    headline += ": that share of the classes notices the average one." if result.classes else "."
+    details = [
+        f"The damaged models were drawn from {result.possible_mutants:,}. Of the images, {result.tests:,} count as "
+        "right on the original, and such an image kills a damaged model that gets it wrong."
+    ]
+    if result.discarded:
+        details.append(f"{len(result.discarded):,} more were discarded: they get over 20% of the reference wrong.")
+    if result.subset:
+        proof = "No fewer do." if result.subset_is_smallest else "The search for fewer ran out of time."
+        details.append(f"A subset of {len(result.subset):,} reaches the same score. {proof}")
+    weakest = min(result.classes, key=lambda each: each.score, default=None)
+    wanted = f"images of class {name(result, weakest.label)}" if weakest else "images"
+    step = f"To raise the score, add {wanted} that the model is unsure of. dfonnx select MODEL POOL finds such images."
+    if result.score == 1:
+        step = "To try more kinds of damage, raise --mutants."
+    return Summary(headline, details, [table for table in _tables(result) if table.rows], step)
+
+
+def _tables(result: AdequacyResult) -> list[Table]:
+    classes = sorted(result.classes, key=lambda each: each.score)
+    counts = ("Damaged models", "Survivors", _SCORE)
+    return [
+        Table(
+            "Classes, weakest first",
+            ("Class", "Images", "Unnoticed", _SCORE),
+            [(name(result, each.label), each.tests, each.survivors, each.score) for each in classes],
+            5,
+            note="A damaged model goes unnoticed by a class if no image of that class kills it.",
+        ),
+        Table(
+            "Kinds of damage",
+            ("Damage", "What it does", *counts),
+            [
+                (key, MODEL_OPERATORS[key], each.mutants, each.survivors, each.score)
+                for key, each in result.operators.items()
+            ],
+            None,
+        ),
+        Table(
+            "Layers",
+            ("Layer", "Name", *counts),
+            [(each.layer_index, each.layer, each.mutants, each.survivors, each.score) for each in result.layers],
+            0,
+        ),
+        _damages("Survivors", result.survivors, 5, "Some damage changes nothing, such as silencing a dead map."),
+        Table(
+            "Images that reach the same score",
+            ("Input", "Class", "Kills"),
+            [(each.id, None if each.label is None else name(result, each.label), each.kills) for each in result.subset],
+            0,
+            note="They were chosen for these damaged models, and will notice other damage less well than all do.",
+        ),
+        _damages("Discarded", result.discarded, 0, "Almost any test set would kill these."),
+    ]
+
+
+def _damages(title: str, damages: list[Damage], glance: int, note: str) -> Table:
+    columns = ("Damage", "Layer", "Channel", "Swapped with", Column("Error on the reference", PERCENT))
+    rows = [(each.operator, each.layer_index, each.channel, each.partner, each.reference_error) for each in damages]
+    width = len(columns) - all(each.reference_error is None for each in damages)
+    return Table(title, columns[:width], [row[:width] for row in rows], glance, note=note)
