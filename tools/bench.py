@@ -7,6 +7,7 @@
     python tools/bench.py report
     python tools/bench.py release OTHER_CHECKOUT lenet5.onnx resnet20.onnx
     python tools/bench.py detector yolov8n.onnx instances.json
+    python tools/bench.py adequacy resnet20.onnx cifar10_test.npz mean=0.485,0.456,0.406 std=0.229,0.224,0.225
 
 Unless data is given, models are float NCHW classifiers, and the images are generated.
 Every time is a median of interleaved rounds.
@@ -14,7 +15,7 @@ Every time is a median of interleaved rounds.
 
 import argparse
 
-from benchmarks import detection, gpu, kernels, release, report, scaling, scan, variants
+from benchmarks import adequacy, detection, gpu, kernels, release, report, scaling, scan, variants
 
 BENCHMARKS = {
     "scan": scan.run,
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "report": report.run,
     "variants": variants.run,
     "release": release.run,
+    "adequacy": adequacy.run,
 }
 
 
