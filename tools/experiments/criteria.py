@@ -85,8 +85,7 @@ def _correlations(subject: Subject, seed: int) -> dict[tuple[str, str], float]:
             own = [each[name] for each in measured]
             # A criterion that gives every set the same value predicts nothing.
             correlations[name, question] = spearmanr(own, wanted).statistic if np.ptp(own) else 0.0
-            if question == QUESTIONS[0]:
-                print(f"    {name} is {min(own):.4f} to {max(own):.4f}")
+            print(f"    {name}, {min(own):.4f} to {max(own):.4f}: {correlations[name, question]:.2f}", flush=True)
     return correlations
 
 
