@@ -12,6 +12,7 @@ from dfonnx.version import VERSION as __version__
 
 __all__ = [
     "AdaptResult",
+    "AdequacyResult",
     "Answers",
     "AttackResult",
     "Check",
@@ -45,6 +46,7 @@ __all__ = [
     "SettingsError",
     "__version__",
     "adapt",
+    "adequacy",
     "attack",
     "compare",
     "coverage",
@@ -66,6 +68,7 @@ __all__ = [
 
 _HOMES = {
     "AdaptResult": "dfonnx.results.drift",
+    "AdequacyResult": "dfonnx.results.adequacy",
     "Answers": "dfonnx.protocols",
     "AttackResult": "dfonnx.results.maps",
     "Check": "dfonnx.results.shipping",
@@ -92,6 +95,7 @@ _HOMES = {
     "SelectResult": "dfonnx.results.inputs",
     "Selector": "dfonnx.protocols",
     "adapt": "dfonnx.api.functions.adapt",
+    "adequacy": "dfonnx.api.functions.adequacy",
     "attack": "dfonnx.api.functions.attack",
     "compare": "dfonnx.api.functions.compare",
     "coverage": "dfonnx.api.functions.coverage",
@@ -114,6 +118,7 @@ _HOMES = {
 if TYPE_CHECKING:
     from dfonnx.api.diagnosing import doctor
     from dfonnx.api.functions.adapt import adapt
+    from dfonnx.api.functions.adequacy import adequacy
     from dfonnx.api.functions.attack import attack
     from dfonnx.api.functions.compare import compare
     from dfonnx.api.functions.coverage import coverage
@@ -131,6 +136,7 @@ if TYPE_CHECKING:
     from dfonnx.api.functions.select import select
     from dfonnx.api.loading import render
     from dfonnx.protocols import Answers, Dataset, GateCheck, Operator, Pool, Selector
+    from dfonnx.results.adequacy import AdequacyResult
     from dfonnx.results.base import Finding, Result
     from dfonnx.results.drift import AdaptResult, DriftResult
     from dfonnx.results.inputs import Failure, FuzzResult, ReplayResult, SelectResult

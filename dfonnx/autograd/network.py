@@ -60,12 +60,12 @@ class Network:
 
     def slopes_at(self, tap: Tap, pixels: Tensor, score: Callable[[Tensor], Tensor]) -> Tensor:
         """The gradient at a tap's maps of each image's `score`, which is a function of the flattened answers."""
-        step, count = self.step or len(pixels), len(pixels)
-        parts = _padded(pixels.detach().requires_grad_(), step).split(step)
-        runs = [self.interpreter.run(self._inputs(part), [tap.tensor, *self.answers]) for part in parts]
-        answers = torch.cat([torch.cat([result.reshape(step, -1) for result in run[1:]], 1) for run in runs])
-        slopes = torch.autograd.grad(score(answers[:count]).sum(), [run[0] for run in runs])
-        return torch.cat([each.reshape(tap.view or each.shape).permute(tap.axes) for each in slopes])[:count]
+        return self._maps_and_slopes(pixels, [tap], self.answers, score)[0][1]
+
+    def relevance(self, pixels: Tensor, taps: Sequence[Tap], logits: str, direction: Tensor) -> Tensor:
+        """[input, map]: each map's values times the gradient of the logits along `direction`, summed over the map."""
+        pairs = self._maps_and_slopes(pixels, taps, [logits], lambda scores: scores * direction)
+        return torch.cat([(maps * slopes).reshape(*maps.shape[:2], -1).sum(2) for maps, slopes in pairs], 1)
 
     def bypasses(self, tap: Tap) -> bool:
         """Whether some of the image reaches the answers without crossing this tap."""
@@ -92,21 +92,22 @@ class Network:
                     found[name] = tensor
         return found
 
-    def relevance(self, pixels: Tensor, taps: Sequence[Tap], logits: str, direction: Tensor) -> Tensor:
-        """[input, map]: each map's values times the gradient of the logits along `direction`, summed over the map."""
-        step, count, parts = self.step or len(pixels), len(pixels), []
-        for rows in (torch.arange(-(-count // step) * step) % count).split(step):
-            inputs = self._inputs(pixels[rows].requires_grad_())
-            *maps, scores = self.interpreter.run(inputs, [*(tap.tensor for tap in taps), logits])
-            total = (scores.reshape(step, -1) * direction[rows]).sum()
-            gradients = torch.autograd.grad(total, maps, allow_unused=True, materialize_grads=True)
-            products = [values.detach() * gradient for values, gradient in zip(maps, gradients, strict=True)]
-            sums = [
-                each.reshape(tap.view or each.shape).permute(tap.axes).reshape(step, tap.shape[0], -1).sum(2)
-                for tap, each in zip(taps, products, strict=True)
-            ]
-            parts.append(torch.cat(sums, 1))
-        return torch.cat(parts)[:count].detach()
+    def _maps_and_slopes(
+        self, pixels: Tensor, taps: Sequence[Tap], outputs: Sequence[str], score: Callable[[Tensor], Tensor]
+    ) -> list[tuple[Tensor, Tensor]]:
+        """For each tap its maps, and the gradient there of the summed `score` of the flattened `outputs`."""
+        step, count, names = self.step or len(pixels), len(pixels), [*(tap.tensor for tap in taps), *outputs]
+        parts = _padded(pixels.detach().requires_grad_(), step).split(step)
+        runs = [self.interpreter.run(self._inputs(part), names) for part in parts]
+        answers = torch.cat([torch.cat([result.reshape(step, -1) for result in run[len(taps) :]], 1) for run in runs])
+        stored = [result for run in runs for result in run[: len(taps)]]
+        slopes = torch.autograd.grad(score(answers[:count]).sum(), stored, allow_unused=True, materialize_grads=True)
+
+        def joined(tensors: Sequence[Tensor], number: int) -> Tensor:
+            parts = [_as_maps(each, taps[number]) for each in tensors[number :: len(taps)]]
+            return (parts[0] if len(parts) == 1 else torch.cat(parts))[:count].detach()
+
+        return [(joined(stored, number), joined(slopes, number)) for number in range(len(taps))]
 
     def _inputs(self, pixels: Tensor) -> dict[str, Tensor]:
         spec, count = self.spec, len(pixels)
@@ -118,13 +119,14 @@ class Network:
     def _run(self, pixels: Tensor, taps: Sequence[Tap], answers: bool) -> list[Tensor]:
         count = len(pixels)
         results = self.interpreter.run(self._inputs(pixels), [tap.tensor for tap in taps] + self.answers * answers)
-        maps = [
-            result.reshape(tap.view or result.shape).permute(tap.axes)
-            for tap, result in zip(taps, results, strict=False)
-        ]
+        maps = [_as_maps(result, tap) for tap, result in zip(taps, results, strict=False)]
         return (
             [*maps, torch.cat([result.reshape(count, -1) for result in results[len(taps) :]], 1)] if answers else maps
         )
+
+
+def _as_maps(stored: Tensor, tap: Tap) -> Tensor:
+    return stored.reshape(tap.view or stored.shape).permute(tap.axes)
 
 
 def _padded(pixels: Tensor, step: int) -> Tensor:

@@ -10,7 +10,16 @@ from dfonnx.settings import values as v
 from dfonnx.settings.operators import operator_name
 from dfonnx.settings.options import one_of, option, python_only, switch
 from dfonnx.settings.shared import KnownSettings, ModelSettings, PairSettings, PathLike, RunSettings, Settings
-from dfonnx.settings.techniques import ATTACKS, CRITERIA, FAILURE_PICKS, HEALTH_CHECKS, MODEL_OPERATORS, SELECTORS, STRATEGIES, STRENGTHS
+from dfonnx.settings.techniques import (
+    ATTACKS,
+    CRITERIA,
+    FAILURE_PICKS,
+    HEALTH_CHECKS,
+    MODEL_OPERATORS,
+    SELECTORS,
+    STRATEGIES,
+    STRENGTHS,
+)
 
 if TYPE_CHECKING:
     from dfonnx.protocols import GateCheck, Selector

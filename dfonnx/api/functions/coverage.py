@@ -77,7 +77,8 @@ def coverage(
             the input batch to the outputs, given `size` and `channels`. A function has no feature maps.
         data: The images: a path, an array, a pair of images and labels, a list of paths, or a `dfonnx.Dataset`,
             such as a PyTorch or Hugging Face data set.
-        criteria: What to measure, of nac, kmnc, nbc, snac, tknc, lsc, dsc. Default: all that can be measured.
+        criteria: What to measure, of nac, kmnc, nbc, snac, tknc, lsc, dsc, idc, snpc, anpc, mcdc. Default: all
+            that can be measured, except idc, snpc, anpc, mcdc.
         nac_threshold: NAC's activation threshold. Default 0.75.
         kmnc_bins: KMNC's bins for each unit. Default 100.
         tknc_top: TKNC's units for each layer. Default 3.
@@ -139,7 +140,8 @@ def coverage(
         progress: Called with a step's name, the work done and the total, as work goes on.
 
     Returns:
-        The `CoverageResult`, which adds `criteria`, `units` to the fields of every `Result`.
+        The `CoverageResult`, which adds `criteria`, `units`, `important_maps`, `missing_combinations` to the
+        fields of every `Result`.
 
     Raises:
         SettingsError: An option or a settings file is wrong.

@@ -1,0 +1,148 @@
+# tools/make_docs.py writes this file. Change dfonnx/settings or tools/generating, and run it again.
+"""The function `dfonnx.adequacy`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from dfonnx.analyses.adequacy.command import adequacy as analysis
+from dfonnx.api.running import public, run_analysis
+from dfonnx.api.sources import DataSource, LabelSource, ModelSource, Preprocess
+from dfonnx.protocols import Operator
+from dfonnx.results.adequacy import AdequacyResult
+from dfonnx.settings.shared import PathLike, Progress
+
+
+@public
+def adequacy(
+    model: ModelSource,
+    data: DataSource,
+    *,
+    mutants: int = 200,
+    model_operators: Sequence[str] | None = None,
+    reference: DataSource | None = None,
+    reference_labels: LabelSource | None = None,
+    labels: LabelSource | None = None,
+    class_map: PathLike | Mapping[str, str] | None = None,
+    unlabelled: bool = False,
+    label_offset: int = 0,
+    limit: int | None = None,
+    sample: int | None = None,
+    bit_depth: int | None = None,
+    strict: bool = False,
+    seed: int = 0,
+    bounds: str | None = None,
+    operators: Sequence[str | Operator] | None = None,
+    ranges: Mapping[str, Sequence[float]] | None = None,
+    scheduler: str | None = None,
+    classes: PathLike | Sequence[str] | None = None,
+    scale: float | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    bgr: bool | None = None,
+    preset: str | None = None,
+    fit: str | None = None,
+    resize: int | None = None,
+    pad_value: int = 0,
+    size: int | str | Sequence[int] | None = None,
+    channels: int | None = None,
+    interpolation: str | None = None,
+    preprocess: Preprocess | None = None,
+    provider: str | None = None,
+    session_option: Mapping[str, str] | None = None,
+    input: Mapping[str, Any] | None = None,
+    task: str | None = None,
+    output: str | None = None,
+    threshold: float | Sequence[float] | None = None,
+    decoder: str | Callable[..., Any] | None = None,
+    nms_iou: float | None = None,
+    tolerance: float | Sequence[float] | None = None,
+    layers: str | Sequence[int | str] | None = None,
+    tap: str = "activation",
+    tap_tensor: Sequence[str] | None = None,
+    out: PathLike | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    batch_size: int | None = None,
+    max_memory: int | str | None = None,
+    progress: Progress | None = None,
+) -> AdequacyResult:
+    """Would my test set notice a damaged model?
+
+    Args:
+        model: The model: an ONNX file's path, its bytes or an `onnx.ModelProto`.
+        data: The images: a path, an array, a pair of images and labels, a list of paths, or a `dfonnx.Dataset`,
+            such as a PyTorch or Hugging Face data set.
+        mutants: How many damaged copies of the model to try. Default 200.
+        model_operators: The kinds of damage, of GF, WS, NEB, NAI, NS, LD, LA, AFR. Default: all that the graph
+            allows.
+        reference: Known data, apart from `data`, to compare with or to learn from. For drift, a saved profile
+            will do.
+        reference_labels: The reference's labels, where it has none of its own.
+        labels: A table of file and label, an array, or a labelling tool's export.
+        class_map: For boxes: a table from the labels' class names to the model's.
+        unlabelled: Ignore the data's own labels and folder names.
+        label_offset: Added to each label.
+        limit: Use the first N inputs.
+        sample: Use N inputs, drawn at random and spread over the classes.
+        bit_depth: The bits that 16-bit or float images really use.
+        strict: Stop at an unreadable image, instead of skipping it.
+        seed: The random seed, which fixes every random choice of a run.
+        bounds: Mutation ranges. Default mild for fuzz and gate, otherwise paper. One of: paper, mild.
+        operators: Mutation operators (shift, rotate, shear, scale, contrast, brightness, blur, elastic,
+            occlusion, fog, rain, defocus_blur, motion_blur, shot_noise, gaussian_noise, impulse_noise,
+            saturation, gamma, pixelate, jpeg) or groups (basic, photometric, camera, all). Your own
+            `dfonnx.Operator` may stand in place of a name.
+        ranges: One operator's range. A dictionary by operator, of (low, high).
+        scheduler: Send the work to this Dask scheduler.
+        classes: Class names, in output order.
+        scale: Input is (pixel * scale - mean) / std. Default 1/255, or 1 for an integer input.
+        mean: Subtracted after scaling, in the model's channel order.
+        std: Divided by after the mean, in the model's channel order.
+        bgr: The model takes blue, green, red.
+        preset: Resize to 256 and crop, with ImageNet's mean and std. One of: imagenet.
+        fit: How images meet the input. Default stretch. One of: stretch, crop, letterbox, letterbox-corner.
+        resize: The shorter side before the centre crop.
+        pad_value: The letterbox's grey level.
+        size: The input size, where the model leaves it open.
+        channels: The input's channels, where the model leaves them open.
+        interpolation: The resize filter. Default bilinear. One of: bilinear, bicubic, nearest.
+        preprocess: A function from a uint8 NHWC batch at the input's size, after mutation, to the model's
+            input. It takes the place of `scale`, `mean`, `std` and `bgr`.
+        provider: The ONNX Runtime execution provider, such as OpenVINO.
+        session_option: An ONNX Runtime session entry (a key with a dot), or an option of the provider. A
+            dictionary by key.
+        input: Fix an extra input to a number, a list or a .npy file. A dictionary by name.
+        task: What counts as a changed answer; inferred by default. One of: embedding, detection, segmentation,
+            binary, regression, multilabel, classification, tensor.
+        output: The output that holds the answer.
+        threshold: The probability to cross, or one a class: default 0.5. For detection, the score that counts:
+            default 0.25. For an embedding, the cosine under which it has changed: default 0.9.
+        decoder: How a detector's outputs become boxes: yolo, yolov5, yolox, nanodet, detr, rows, boxes-scores,
+            nms, or FILE.py:FUNCTION. Inferred by default.
+        nms_iou: The overlap that suppresses a box. Default 0.65.
+        tolerance: How far a regression (absolute) or a tensor (relative) may move.
+        layers: Layers by index, range (2-5) or name pattern.
+        tap: Take maps after the layer's own operations, or raw. One of: activation, conv. Default "activation".
+        tap_tensor: Also treat the tensors of this name or pattern as layers.
+        out: The folder to save the run in.
+        device: Where the model runs. auto keeps a quantized one on the CPU. One of: auto, cpu, cuda. Default
+            "auto".
+        threads: Threads to use. Default: every core that the process may use.
+        batch_size: Images in a batch. Default: what fits the CPU's cache, or the GPU's memory.
+        max_memory: Bound the batch buffers, such as 512MB.
+        progress: Called with a step's name, the work done and the total, as work goes on.
+
+    Returns:
+        The `AdequacyResult`, which adds `score`, `mutants`, `possible_mutants`, `tests`, `survivors`,
+        `discarded`, `operators`, `layers`, `classes`, `subset`, `subset_is_smallest` to the fields of every
+        `Result`.
+
+    Raises:
+        SettingsError: An option or a settings file is wrong.
+        ModelError: The model cannot be read, run or used for what was asked.
+        DataError: The images, labels, class names or saved run cannot be read, or do not fit the model.
+        PlatformError: The environment failed: the GPU, the cluster or the disk.
+    """
+    return run_analysis("adequacy", analysis, locals())
