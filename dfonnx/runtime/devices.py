@@ -91,6 +91,8 @@ def _driver_cuda() -> tuple[int, int]:
 
 
 def _extra_hint() -> str:
+    if (platform.system(), platform.machine()) not in (("Linux", "x86_64"), ("Windows", "AMD64")):
+        return "The CUDA extras cover only Linux x86-64 and Windows. Install numba-cuda and onnxruntime-gpu by hand."
     return install_hint("cuda12" if RUNTIME_CUDA == 12 else "cuda")
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -71,9 +72,10 @@ class Engine(ABC):
         statistics = np.empty((max(len(views) - 1, 1), count, 3, buffers.map_count), np.float32)
         kept = [np.empty((len(views), count, *tap.shape), np.float32) for tap in buffers.taps if keep_maps]
         decoders = [_Decoding(self.program.task, images, view) for view in views if self.program.task.outputs]
-        for number, outputs in self._run_views(images.pixels, views, feeds or {}, statistics, kept):
-            if decoders:
-                decoders[number].add(outputs)
+        with closing(self._run_views(images.pixels, views, feeds or {}, statistics, kept)) as passes:
+            for number, outputs in passes:
+                if decoders:
+                    decoders[number].add(outputs)
         predictions = [decoding.finish() for decoding in decoders]
         self._passes += count * len(views)
         self._non_finite += sum(int((~each.finite).sum()) for each in predictions)
@@ -96,7 +98,7 @@ class Engine(ABC):
         feeds: Mapping[str, np.ndarray],
         statistics: np.ndarray,
         kept: Sequence[np.ndarray],
-    ) -> Iterator[Pass]:
+    ) -> Generator[Pass]:
         """Fill `statistics` and `kept`, and give each view's outputs in the images' order."""
 
 
@@ -118,7 +120,7 @@ class HostEngine(Engine):
         feeds: Mapping[str, np.ndarray],
         statistics: np.ndarray,
         kept: Sequence[np.ndarray],
-    ) -> Iterator[Pass]:
+    ) -> Generator[Pass]:
         buffers = self.maps
         # All at once: between two forward passes, the kernel would start with cold caches.
         ready = [view.render(pixels) if isinstance(view, Mutants) else view for view in views]

@@ -2,17 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from numba.core import event
 
+_OWN_EVENT = "dfonnx:compile"
 
-def watch(tell: Callable[[bool], None]) -> AbstractContextManager[Any]:
-    """Meanwhile, `tell` hears when compiling starts and stops, on any thread. Loading from the cache is not told."""
-    watching: AbstractContextManager[Any] = event.install_listener("numba:compile", _Listener(tell))
-    return watching
+
+@contextmanager
+def watch(tell: Callable[[bool], None]) -> Iterator[None]:
+    """Meanwhile, `tell` hears when compiling starts and stops, on any thread."""
+    listener = _Listener(tell)
+    with event.install_listener("numba:compile", listener), event.install_listener(_OWN_EVENT, listener):
+        yield
+
+
+def announced(compile_kernel: Callable[..., Any]) -> Callable[..., Any]:
+    """For numba-cuda, which has no event of its own. A load from its cache is told too, for the moment it takes."""
+
+    def compile_aloud(*arguments: Any) -> Any:
+        with event.trigger_event(_OWN_EVENT):
+            return compile_kernel(*arguments)
+
+    return compile_aloud
 
 
 class _Listener(event.Listener):  # type: ignore[misc]

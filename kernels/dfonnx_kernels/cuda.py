@@ -6,9 +6,7 @@ kernels on `stream`, and do not wait. In every grid, y counts the images.
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +14,8 @@ from numba import config, cuda, float32, float64, int64, uint32
 
 from dfonnx_kernels import pixel
 from dfonnx_kernels import statistics as stats
+from dfonnx_kernels.compiling import announced
+from dfonnx_kernels.jit import cached
 
 # A block reduces GROUP maps, with LANES threads on each. Those sum RUN values at a time, which keeps float32 accurate.
 # The simulator starts a real thread for each of the grid's, so there the grids are tiny and the loops do the work.
@@ -28,8 +28,6 @@ START, IMAGE_STEP, MAP_STEP, POSITION_STEP, POSITIONS, FIRST_MAP, MAPS = range(7
 _SUMS = (3, GROUP, LANES + 1)  # the spare lane puts each map's sums in other banks of the shared memory
 Array = Any
 Stream = Any
-
-_SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
 
 # The last batch is often small. A filter for this warning would be lost under pytest, or -W error.
 config.CUDA_LOW_OCCUPANCY_WARNINGS = False
@@ -71,13 +69,10 @@ def _blocks(images: Array) -> int:
 
 
 def _kernel(function: Callable[..., None]) -> Any:
-    """Compile it on first use, and keep it on disk where some folder is writable."""
-    # Numba's cache misses an edit to a callee in another file, but it does file each entry under this name.
-    function.__qualname__ += "_" + _SOURCES.hexdigest()[:8]
-    try:
-        return cuda.jit(cache=True)(function)
-    except RuntimeError:
-        return cuda.jit(function)
+    dispatcher = cached(cuda.jit, function, on_cuda=True)
+    if not config.ENABLE_CUDASIM:
+        dispatcher.compile = announced(dispatcher.compile)
+    return dispatcher
 
 
 @cuda.jit(device=True, inline="always")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +16,28 @@ FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
 _OPTIONS = {"nogil": True, "fastmath": FASTMATH, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Without Numba's runtime there is no counting of references, which is much of a small kernel's code.
 _NO_ALLOCATION = {"_nrt": False}
-# No CPU kernel calls into a CUDA file, so an edit there recompiles none of them.
-_FILES = [file for file in sorted(Path(__file__).parent.glob("*.py")) if not file.name.startswith("cuda")]
-_SOURCES = hashlib.sha256(b"".join(file.read_bytes() for file in _FILES))
 
 
 def kernel(function: Callable[..., Any], **options: bool) -> Any:
-    """Compile a CPU kernel on first use, and keep it on disk where some folder is writable."""
+    """Compile a CPU kernel on first use."""
+    return cached(partial(numba.njit, **_OPTIONS, **options), function, on_cuda=False)
+
+
+def cached(jit: Callable[..., Any], function: Callable[..., Any], *, on_cuda: bool) -> Any:
+    """Keep what `jit` compiles on disk, where some folder is writable."""
     # Numba's cache misses an edit to a callee in another file, but it does file each entry under this name.
-    function.__qualname__ += "_" + _SOURCES.hexdigest()[:8]
+    function.__qualname__ += "_" + _digest(on_cuda)
     try:
-        return numba.njit(cache=True, **_OPTIONS, **options)(function)
+        return jit(cache=True)(function)
     except RuntimeError:
-        return numba.njit(**_OPTIONS, **options)(function)
+        return jit()(function)
+
+
+@cache
+def _digest(on_cuda: bool) -> str:
+    """No CPU kernel calls into a CUDA file, so an edit there recompiles none of them."""
+    files = [file for file in sorted(Path(__file__).parent.glob("*.py")) if on_cuda or file.stem != "cuda"]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:8]
 
 
 def lean_kernel(function: Callable[..., Any]) -> Any:

@@ -8,8 +8,12 @@ from PIL import Image
 from sklearn.linear_model import Ridge
 
 import dfonnx
+from dfonnx.analyses.common.opening import open_study
+from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.analyses.fuzzing import surrogate
+from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.mutations.space import Space
+from dfonnx.settings.commands import FuzzSettings
 from dfonnx.settings.operators import OPERATORS
 from dfonnx.settings.techniques import STRATEGIES
 from tests import graphs, reference
@@ -159,6 +163,16 @@ def test_a_resumed_run_equals_an_unbroken_one(model, data, strategy):
         dfonnx.fuzz(model, data, strategy=strategy, out="run", resume=True, seed=1)
     resumed = dfonnx.fuzz(model, data, strategy=strategy, out="run", resume=True, threads=1, batch_size=5)
     assert (resumed.failures, resumed.partial) == (dfonnx.fuzz(model, data, strategy=strategy).failures, False)
+
+
+def test_the_first_releases_sums_are_made_again_from_its_log(model, data):
+    with open_study("fuzz", model, data, FuzzSettings(queries=300), bounds="mild") as study:
+        seeds = Seeds(study, features=True)
+        ended, resumed = (Search(seeds, study.space, study.settings) for _ in range(2))
+        ended.run()
+    saved = vars(ended.strategy) | {"products": np.ones_like(ended.strategy.products)}
+    resumed.strategy.restore({name: values for name, values in saved.items() if name != "evidence"})
+    np.testing.assert_allclose(resumed.strategy.products, ended.strategy.products, atol=1e-6)
 
 
 def test_an_interrupted_run_never_replaces_a_complete_one(model, data):

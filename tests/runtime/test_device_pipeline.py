@@ -1,8 +1,10 @@
 """The feeder's arithmetic and ordering, on a pretend GPU. test_cuda.py runs one scan under the simulator."""
 
 import gc
+import itertools
 import os
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -54,6 +56,30 @@ def test_no_order_of_the_streams_changes_a_scan(pretend_cuda, eager):
     device = pretend_cuda(eager=eager)
     assert_same_scan(mutants=3, operators=["basic", "contrast", "jpeg"], batch_size=16, threads=3)
     assert set(device.sizes) <= {16, 2, 1}
+
+
+def test_a_failed_job_leaves_nothing_on_the_feeder(pretend_cuda):
+    device, calls, raised, finished = pretend_cuda(), itertools.count(), threading.Event(), []
+
+    class Faulty:
+        name = "faulty"
+
+        def apply(self, image, severity, rng):
+            if device.streams and threading.current_thread() is not threading.main_thread() and next(calls) > 17:
+                raised.set()
+                raise ValueError("bad image")
+            return image
+
+    def slowly(size):
+        if size == 16:
+            raised.wait(5)
+            time.sleep(0.2)  # in which a job that did not wait would end
+            finished.append(size)
+
+    device.before_run = slowly
+    with pytest.raises(Exception, match="bad image"):
+        dfonnx.scan(MODEL, PIXELS, operators=[Faulty()], batch_size=16, threads=1, device="cuda")
+    assert len(finished) >= 2  # the first batch's images and their mutants
 
 
 def test_an_input_that_a_cpu_node_reads_is_never_stale(pretend_cuda):

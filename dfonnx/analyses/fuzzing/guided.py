@@ -5,6 +5,8 @@ Each round goes to the seeds that are likeliest to break, each at its most promi
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from dfonnx.analyses.common.neighbours import directions, nearest
@@ -65,19 +67,33 @@ class Guided(Strategy):
         self.earlier = np.concatenate([self.earlier, self.latest[logged]])
         self.latest[logged] = len(self.seen) + np.arange(len(logged))
         self.tried, self.seen = np.concatenate([self.tried, corners]), np.concatenate([self.seen, seen])
-        rows, margins = self.surrogate.features[corners], self.margins[logged, None]
-        terms = np.hstack([rows, rows * margins, seen[:, None] - margins])
-        self.products += terms.T @ terms
+        self.products += self._products(logged, corners, seen)
         # The seeds just tried get a new choice and urgency, and so do as many of the others, in turn.
         count = len(self.margins)
         waiting = (self.cursor + np.arange(count if first else len(seeds))) % count
         self.cursor = np.array((waiting[-1] + 1) % count)
-        stale = np.union1d(seeds, waiting[~self.state.broken[waiting]])
-        trust, deviation = self._calibration()
-        for start in range(0, len(stale), AT_ONCE):
-            self._assess(stale[start : start + AT_ONCE], trust, deviation)
+        self._assess(np.union1d(seeds, waiting[~self.state.broken[waiting]]))
 
-    def _assess(self, seeds: np.ndarray, trust: float, deviation: float) -> None:
+    def restore(self, saved: Mapping[str, np.ndarray]) -> None:
+        super().restore({"evidence": self.evidence, **saved})
+        if "evidence" not in saved:  # the first release's checkpoint, whose sums are weighted differently
+            numbers = self._history(np.arange(len(self.margins)), len(self.corners))
+            seeds, made = np.nonzero(numbers >= 0)[0], numbers[numbers >= 0]
+            self.products = self._products(seeds, self.tried[made], self.seen[made])
+            if len(made):
+                self._assess(np.arange(len(self.margins)))
+
+    def _products(self, seeds: np.ndarray, corners: np.ndarray, seen: np.ndarray) -> np.ndarray:
+        rows, margins = self.surrogate.features[corners], self.margins[seeds, None]
+        terms = np.hstack([rows, rows * margins, seen[:, None] - margins])
+        return np.asarray(terms.T @ terms)
+
+    def _assess(self, seeds: np.ndarray) -> None:
+        trust, deviation = self._calibration()
+        for start in range(0, len(seeds), AT_ONCE):
+            self._choose(seeds[start : start + AT_ONCE], trust, deviation)
+
+    def _choose(self, seeds: np.ndarray, trust: float, deviation: float) -> None:
         """Choose each seed's corner. Its urgency is how many deviations that corner's margin lies below zero."""
         margins, belief, tried = self._expect(seeds, trust)
         danger = -margins / (deviation * np.sqrt(belief.variance))

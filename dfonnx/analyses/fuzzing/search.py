@@ -74,16 +74,12 @@ class Search:
         with np.load(io.BytesIO(checkpoint), allow_pickle=False) as saved:
             if saved["fingerprint"] != self._fingerprint():
                 return False
-            for key, own in self._arrays().items():
-                owner, _, name = key.partition(".")
-                if key == "search.flipped" and key not in saved:  # an earlier release's checkpoint
-                    own[...] = saved["search.broken"]
-                elif key == "strategy.evidence" and key not in saved:  # the same; the next rounds gather it again
-                    continue
-                elif owner == "search":
-                    own[...] = saved[key]  # in place: the state shares them
-                else:
-                    setattr(self.strategy, name, saved[key])
+            arrays = dict(saved)
+        arrays.setdefault("search.flipped", arrays["search.broken"])  # the first release did not save it
+        for key, own in self._arrays().items():
+            if key.startswith("search."):
+                own[...] = arrays[key]  # in place: the state shares them
+        self.strategy.restore({key.removeprefix("strategy."): values for key, values in arrays.items()})
         return True
 
     def _round(self) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -87,6 +87,12 @@ class Strategy:
 
     def learn(self, seeds: np.ndarray, points: np.ndarray, reply: Feedback) -> None:
         """Called once the round is complete."""
+
+    def restore(self, saved: Mapping[str, np.ndarray]) -> None:
+        """From a checkpoint's arrays, by their attributes' names."""
+        for name, own in vars(self).copy().items():
+            if isinstance(own, np.ndarray):
+                setattr(self, name, saved[name])
 
     def coverage(self) -> dict[str, float]:
         """By criterion: what its mutants cover, with the seed images as the reference."""

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from dfonnx.errors import PlatformError
+
 Array = Any  # on the device
 Stream = Any
 Event = Any
@@ -22,6 +24,11 @@ class Device:
         from dfonnx_kernels import cuda as kernels
 
         self.number, self.kernels, self.cuda = number, kernels, kernels.cuda
+        if not 0 <= number < (count := len(self.cuda.gpus)):
+            raise PlatformError(
+                f"There is no GPU {number}: this process sees {count}, numbered from 0. Change device_id, or "
+                "CUDA_VISIBLE_DEVICES."
+            )
         self.cuda.select_device(number)
 
     def stream(self) -> Stream:

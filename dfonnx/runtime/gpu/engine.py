@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, wait
 from functools import partial
 
 import numpy as np
@@ -21,7 +21,7 @@ class FedEngine(Engine):
     def __init__(self, model: FedModel, place: Place) -> None:
         super().__init__(model.program, place)
         self.model, self.can_render = model, not model.program.feed.preprocess
-        self.renders_on_host = not self.can_render
+        self.renders_on_host = not self.can_render  # until a request says otherwise
         self._layout = MapLayout(model.program.taps, model.largest_batch)
 
     @property
@@ -45,22 +45,25 @@ class FedEngine(Engine):
         feeds: Mapping[str, np.ndarray],
         statistics: np.ndarray,
         kept: Sequence[np.ndarray],
-    ) -> Iterator[Pass]:
+    ) -> Generator[Pass]:
         """While the GPU has one batch, this thread renders the next and decodes the one before."""
         size = size_for(self.program, self.model.largest_batch, len(pixels))
         pending: deque[tuple[Order, Future[None]]] = deque()
-        for start in range(0, len(pixels), size):
-            part = slice(start, start + size)
-            images, own_feeds = pixels[part], {name: rows[part] for name, rows in feeds.items()}
-            shown = [self._shown(images, None if view is None else view[part]) for view in views]
-            inputs = [own_feeds | self._preprocessed(images, view) for view in shown]
-            results = statistics[:, part], [maps[:, part] for maps in kept]
-            order = Order(images, shown, inputs, size, *results, [{} for _ in views])
-            pending.append((order, self.model.feeder.submit(partial(self.model.run, order))))
-            if len(pending) > 1:
+        try:
+            for start in range(0, len(pixels), size):
+                part = slice(start, start + size)
+                images, own_feeds = pixels[part], {name: rows[part] for name, rows in feeds.items()}
+                shown = [self._shown(images, None if view is None else view[part]) for view in views]
+                inputs = [own_feeds | self._preprocessed(images, view) for view in shown]
+                results = statistics[:, part], [maps[:, part] for maps in kept]
+                order = Order(images, shown, inputs, size, *results, [{} for _ in views])
+                pending.append((order, self.model.feeder.submit(partial(self.model.run, order))))
+                if len(pending) > 1:
+                    yield from _collect(*pending.popleft())
+            while pending:
                 yield from _collect(*pending.popleft())
-        while pending:
-            yield from _collect(*pending.popleft())
+        finally:  # after a failure too, or the process could free the buffers while the feeder works in them
+            wait([future for _, future in pending])
 
     def _shown(self, images: np.ndarray, view: View) -> Shown:
         if not isinstance(view, Mutants):

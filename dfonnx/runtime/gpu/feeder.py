@@ -156,7 +156,8 @@ class Feeder:
         return Region(device, block[shared:])
 
     def _serve(self) -> None:
-        while True:
+        self._carry_out(*self._tasks.get())
+        while hasattr(self, "room"):  # or it failed to start, and nobody has it
             if self._flights and self._tasks.empty():
                 self._land()
             else:
