@@ -60,11 +60,11 @@ class Network:
 
     def slopes_at(self, tap: Tap, pixels: Tensor, score: Callable[[Tensor], Tensor]) -> Tensor:
         """The gradient at a tap's maps of each image's `score`, which is a function of the flattened answers."""
-        return self._maps_and_slopes(pixels, [tap], self.answers, score)[0][1]
+        return self._maps_and_slopes(pixels, [tap], score)[0][1]
 
-    def relevance(self, pixels: Tensor, taps: Sequence[Tap], logits: str, direction: Tensor) -> Tensor:
-        """[input, map]: each map's values times the gradient of the logits along `direction`, summed over the map."""
-        pairs = self._maps_and_slopes(pixels, taps, [logits], lambda scores: scores * direction)
+    def relevance(self, pixels: Tensor, taps: Sequence[Tap], direction: Tensor) -> Tensor:
+        """[input, map]: each map's values times the gradient of the answers along `direction`, summed over the map."""
+        pairs = self._maps_and_slopes(pixels, taps, lambda scores: scores * direction)
         return torch.cat([(maps * slopes).reshape(*maps.shape[:2], -1).sum(2) for maps, slopes in pairs], 1)
 
     def bypasses(self, tap: Tap) -> bool:
@@ -93,10 +93,10 @@ class Network:
         return found
 
     def _maps_and_slopes(
-        self, pixels: Tensor, taps: Sequence[Tap], outputs: Sequence[str], score: Callable[[Tensor], Tensor]
+        self, pixels: Tensor, taps: Sequence[Tap], score: Callable[[Tensor], Tensor]
     ) -> list[tuple[Tensor, Tensor]]:
-        """For each tap its maps, and the gradient there of the summed `score` of the flattened `outputs`."""
-        step, count, names = self.step or len(pixels), len(pixels), [*(tap.tensor for tap in taps), *outputs]
+        """For each tap its maps, and the gradient there of the summed `score` of the flattened answers."""
+        step, count, names = self.step or len(pixels), len(pixels), [*(tap.tensor for tap in taps), *self.answers]
         parts = _padded(pixels.detach().requires_grad_(), step).split(step)
         runs = [self.interpreter.run(self._inputs(part), names) for part in parts]
         answers = torch.cat([torch.cat([result.reshape(step, -1) for result in run[len(taps) :]], 1) for run in runs])

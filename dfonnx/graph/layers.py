@@ -6,6 +6,7 @@ import fnmatch
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import accumulate
 
 import onnx
 
@@ -19,7 +20,7 @@ from dfonnx.graph.flow import Flow
 from dfonnx.graph.passes.flatten import Probe
 from dfonnx.graph.weight_share import coverage_warnings
 
-__all__ = ["Layer", "feature_layers", "find_layers", "pick_layers"]
+__all__ = ["Layer", "feature_layers", "find_layers", "pick_layers", "spans"]
 
 
 def find_layers(
@@ -68,6 +69,12 @@ def feature_layers(layers: Sequence[Layer]) -> list[Layer]:
     lasts = {layer.kind: layer for layer in layers}.values()
     ranked = {(rank, layer.depth): layer for layer in lasts if (rank := FINDERS[layer.kind].feature_rank) is not None}
     return [ranked[max(ranked)]] if ranked else []
+
+
+def spans(layers: Sequence[Layer]) -> list[slice]:
+    """Each layer's columns, in an array with one for each of their maps."""
+    ends = accumulate(layer.channels for layer in layers)
+    return [slice(end - layer.channels, end) for layer, end in zip(layers, ends, strict=True)]
 
 
 def pick_layers(layers: Sequence[Layer], patterns: Sequence[str] | None, *, keep_named: bool = False) -> list[Layer]:

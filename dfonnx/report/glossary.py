@@ -36,7 +36,10 @@ GLOSSARY = {
         Term("label offset", "The shift between the numbers of your labels and those of the model's outputs."),
     ),
     "Changing images": (
-        Term("mutant", "A copy of an image with a change that should not alter the right answer."),
+        Term(
+            "mutant",
+            "A copy of an image with a change that should not alter the right answer. In adequacy, a damaged model.",
+        ),
         Term("operator", "One kind of change to an image, such as a rotation or a blur."),
         Term("clean", "Measured on the images as they are, with no change."),
         Term("paper bounds", "The DeepFeature paper's limits: one strong change at a time, such as a 25° turn."),

@@ -14,7 +14,7 @@ class Technique:
     needs_reference: bool = False
     needs_classes: bool = False
     needs_data: bool = False
-    needs_gradients: bool = False
+    needs_gradients: bool = False  # a fuzzing strategy that follows them, and so changes pixels freely
     needs_one_class: bool = False  # for each image, whose logit it follows back through the model
     only_when_named: bool = False  # it is no part of a command's default
     package: str = "dfonnx.analyses"  # where `target` lies
@@ -56,6 +56,7 @@ CRITERIA = {
 }
 
 # The ways in which `adequacy` damages a model, by DeepMutation's names. graph/edits/damaging.py makes them.
+MOST_MUTANT_ERROR = 0.2  # on the reference. Any test set kills a damaged model that is worse, so it says nothing
 MODEL_OPERATORS = {
     "GF": "adds noise to a map's weights",
     "WS": "shuffles a map's weights",
@@ -84,8 +85,8 @@ STRATEGIES = {
 
 ATTACKS = {
     "square": Technique("attacking.square:attack"),
-    "pgd": Technique("attacking.pgd:attack", needs_gradients=True),
-    "fia": Technique("attacking.fia:attack", needs_gradients=True),
+    "pgd": Technique("attacking.pgd:attack"),
+    "fia": Technique("attacking.fia:attack"),
 }
 
 # Which saved failures repair trains on.

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-TINY = 1e-30
+from dfonnx.tasks.classifier import TINY
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ def announced(compile_kernel: Callable[..., Any]) -> Callable[..., Any]:
     return compile_aloud
 
 
-class _Listener(event.Listener):  # type: ignore[misc]
+class _Listener(event.Listener):
     def __init__(self, tell: Callable[[bool], None]) -> None:
         self.tell, self.depth = tell, 0  # a kernel's callees compile inside it
 

@@ -1,6 +1,7 @@
 """Adequacy beside mutants that are made with NumPy and run whole in plain ONNX Runtime."""
 
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -252,3 +253,17 @@ def test_refusals_name_their_remedy():
         dfonnx.adequacy(graphs.classifier(), IMAGES, model_operators="LD")
     with pytest.raises(dfonnx.ModelError, match="is a function"):
         dfonnx.adequacy(lambda batch: batch.reshape(len(batch), -1)[:, :5], IMAGES)
+
+
+def test_a_random_model_gets_no_score():
+    net = graphs.Net()
+    scores = net.head(net.body(), 6, CLASSES)
+    with pytest.raises(dfonnx.ModelError, match="chance would pass for damage"):
+        dfonnx.adequacy(net.model(net.op("Add", scores, net.op("RandomNormalLike", scores))), IMAGES)
+
+
+def test_the_summary_says_what_missing_classes_cost():
+    dfonnx.adequacy(residual(), IMAGES[:1], mutants=4, out="run")
+    assert (
+        "2 of the 3 classes have no such image, so the score cannot exceed 33.3%" in Path("run/report.html").read_text()
+    )

@@ -239,3 +239,23 @@ def test_fia_attacks_maps_that_no_shortcut_goes_around(monkeypatch):
     model = net.model(net.head(net.op("Add", stem, branch), 4))
     found = dfonnx.attack(model, PIXELS[:2], method="fia", steps=1).layer
     assert (found.layer_index, found.at_input, len(found.maps)) == (1, True, 4)
+
+
+def test_a_softmax_hides_no_gradient_of_a_sure_model():
+    def sure(last):
+        net = graphs.Net()
+        end = net.head(net.body(), 6, 5)
+        end = net.op("Mul", net.op("Sub", end, np.median(reference.run(net.model(end), PIXELS), axis=0)), 3000.0)
+        return net.model(net.op(last, end) if last else end)
+
+    plain, squashed = (dfonnx.fuzz(sure(last), PIXELS, strategy="dlfuzz", epsilon=0.2) for last in (None, "Softmax"))
+    assert len(squashed.failures) >= 0.9 * len(plain.failures) > 15
+
+
+@pytest.mark.parametrize(
+    ("strategy", "images", "queries", "cause"),
+    [("dlfuzz", 24, 1, "takes 2 queries"), ("concolic", 1, None, "nothing to try")],
+)
+def test_a_search_that_tries_nothing_is_refused(strategy, images, queries, cause):
+    with pytest.raises(dfonnx.SettingsError, match=cause):
+        dfonnx.fuzz(balanced(), PIXELS[:images], strategy=strategy, queries=queries)

@@ -10,7 +10,8 @@ import pytest
 import dfonnx
 from dfonnx.analyses.common.opening import open_study
 from dfonnx.analyses.covering import decisions, importance, paths
-from dfonnx.analyses.covering.observing import UnitProfile, spans
+from dfonnx.analyses.covering.observing import UnitProfile
+from dfonnx.graph.layers import spans
 from dfonnx.settings.commands import CoverageSettings
 from tests import graphs, reference
 
@@ -168,6 +169,8 @@ def test_mcdc_reports_four_pairings_and_needs_no_pytorch(monkeypatch):
     assert list(found) == ["mcdc", "mcdc_ss", "mcdc_sv", "mcdc_vs", "mcdc_vv"]
     assert list(found.values()) == pytest.approx([wanted.mean(), *wanted])
     assert 0 < found["mcdc"] < 1
+    with pytest.raises(dfonnx.DataError, match="only 2 usable"):
+        dfonnx.coverage(chain(), TESTED, reference=KNOWN[:2], criteria="mcdc")
     verdict = dfonnx.gate(chain(), TESTED, reference=KNOWN, min_coverage={"mcdc": 1})
     assert [each.value for each in verdict.checks if "coverage" in each.name] == [found["mcdc"]]
 

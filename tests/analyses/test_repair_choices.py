@@ -34,12 +34,9 @@ def linear_slopes(images, labels=LABELS):
     return (softmax(images / 255 @ WEIGHTS, axis=1) - np.eye(2)[labels]) @ WEIGHTS.T
 
 
-def test_first_order_loss_is_never_negative_in_the_ball_and_zero_after_a_full_step():
-    ball = (torch.from_numpy(SOURCES), 0.1)
-    inside = SOURCES + np.random.default_rng(2).uniform(-25.5, 25.5, SOURCES.shape)
-    assert (first_order_loss(*linear_loss(inside), ball=ball) > 0).all()
-    stepped = SOURCES + 25.5 * np.sign(linear_slopes(SOURCES))
-    assert first_order_loss(*linear_loss(stepped), ball=ball).abs().max() < 1e-12
+def test_first_order_loss_is_the_length_of_the_gradient():
+    wanted = np.linalg.norm(linear_slopes(SOURCES), axis=1)
+    np.testing.assert_allclose(first_order_loss(*linear_loss(SOURCES)), wanted, rtol=1e-6)
 
 
 def test_first_order_loss_can_be_differentiated():

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from dfonnx.analyses.adequacy.killing import Tests, find_tests, measure_kills
 from dfonnx.analyses.adequacy.mutants import ModelMutant, Mutator
@@ -14,43 +15,33 @@ from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.opening import AnyModel, open_study, read_labels
 from dfonnx.analyses.common.profile import Profile
 from dfonnx.analyses.common.study import Study
-from dfonnx.errors import DataError, some
+from dfonnx.analyses.health.exam import examine
+from dfonnx.errors import DataError, ModelError, some
 from dfonnx.mutations import keyed
 from dfonnx.results.adequacy import AdequacyResult, ClassKills, Damage, Kills, LayerKills, NeededTest
 from dfonnx.settings.commands import AdequacySettings
-from dfonnx.settings.techniques import MODEL_OPERATORS
+from dfonnx.settings.techniques import MODEL_OPERATORS, MOST_MUTANT_ERROR
 from dfonnx.tasks.task import Task
 
-MOST_ERROR = 0.2  # on the reference. Any test set kills a mutant that is worse, so it says nothing
 REFERENCE_IMAGES = 1000
 
 
 def adequacy(model: AnyModel, data: Any, settings: AdequacySettings) -> AdequacyResult:
     with open_study("adequacy", model, data, settings) as study:
         mutator = Mutator(study.subject)
+        _require_repeatable(study)
         operators = [name for name in MODEL_OPERATORS if name in (settings.model_operators or MODEL_OPERATORS)]
         drawn = mutator.draw(operators, settings.mutants, settings.seed)
         _warn_of_gaps(study, mutator, operators)
         tests, known = find_tests(study, study.data, study.labels), _reference_tests(study)
         kills, *on_reference = measure_kills(study, mutator, drawn, [tests, *filter(None, [known])])
         errors = on_reference[0].mean(axis=0).tolist() if known else [None] * len(drawn)
-        kept = np.array([error is None or round(error, 9) <= MOST_ERROR for error in errors])
-        if not kept.any():
-            raise DataError(
-                f"Every mutant gets over {MOST_ERROR:.0%} of the reference wrong, so none is left to score. "
-                "Raise --mutants, or drop --reference."
-            )
-        damages = np.array([_damage(mutant, error) for mutant, error in zip(drawn, errors, strict=True)])
+        damages, kept = np.array(list(map(_damage, drawn, errors))), _worth_scoring(errors)
+
         classes, count = classes_of(study.task, tests)
         by_class = [kills[classes == number][:, kept] for number in range(count)]
         killed = np.stack([each.sum(axis=0) > 0 for each in by_class], axis=1)  # [mutant, class]
-        covers = [fewest_tests(each) for each in by_class]
-        needed = sorted(
-            (int(tests.index[classes == number][row]), number, int(by_class[number][[row]].sum()))
-            for number, (rows, _) in enumerate(covers)
-            for row in rows
-        )
-        has_classes = study.task.exclusive
+        subset, is_smallest = _subset(study, tests.index, classes, by_class)
         return conclude(
             study,
             AdequacyResult,
@@ -61,18 +52,41 @@ def adequacy(model: AnyModel, data: Any, settings: AdequacySettings) -> Adequacy
             survivors=damages[kept][~killed.any(axis=1)].tolist(),
             discarded=damages[~kept].tolist(),
             operators=_by_operator(damages[kept], killed),
-            layers=_by_layer(damages[kept], killed, has_classes),
-            classes=[
-                ClassKills(number, int((classes == number).sum()), int((~column).sum()), float(column.mean()))
-                for number, column in enumerate(killed.T)
-                if has_classes
-            ],
-            subset=[
-                NeededTest(study.data.id(index), index, number if has_classes else None, kills)
-                for index, number, kills in needed
-            ],
-            subset_is_smallest=all(proved for _, proved in covers),
+            layers=_by_layer(damages[kept], killed, study.task.exclusive),
+            classes=_by_class(classes, killed) if study.task.exclusive else [],
+            subset=subset,
+            subset_is_smallest=is_smallest,
         )
+
+
+def _require_repeatable(study: Study[AdequacySettings]) -> None:
+    for finding in examine(study, study.subject, kinds=("training_mode", "random")):
+        if finding.fails:
+            raise ModelError(f"{finding.message} Until then, chance would pass for damage, so there is no score.")
+
+
+def _worth_scoring(errors: Sequence[float | None]) -> np.ndarray:
+    kept = np.array([error is None or round(error, 9) <= MOST_MUTANT_ERROR for error in errors])
+    if not kept.any():
+        raise DataError(
+            f"Every mutant gets over {MOST_MUTANT_ERROR:.0%} of the reference wrong, so none is left to score. "
+            "Raise --mutants, or drop --reference."
+        )
+    return kept
+
+
+def _subset(
+    study: Study[AdequacySettings], indices: np.ndarray, classes: np.ndarray, by_class: Sequence[sparse.csr_array]
+) -> tuple[list[NeededTest], bool]:
+    """The tests that reach the same score, and whether it is proved that no fewer do."""
+    needed, is_smallest = [], True
+    for number, kills in enumerate(by_class):
+        rows, proved = fewest_tests(kills)
+        is_smallest &= proved
+        for row in rows:
+            index, label = int(indices[classes == number][row]), number if study.task.exclusive else None
+            needed.append(NeededTest(study.data.id(index), index, label, int(kills[[row]].sum())))
+    return sorted(needed, key=lambda test: test.index), is_smallest
 
 
 def classes_of(task: Task, tests: Tests) -> tuple[np.ndarray, int]:
@@ -109,6 +123,13 @@ def _damage(mutant: ModelMutant, error: float | None) -> Damage:
 def _count(killed: np.ndarray) -> tuple[int, int, float]:
     """The mutants, the survivors and the score."""
     return len(killed), int((~killed.any(axis=1)).sum()), float(killed.mean())
+
+
+def _by_class(classes: np.ndarray, killed: np.ndarray) -> list[ClassKills]:
+    return [
+        ClassKills(number, int((classes == number).sum()), int((~column).sum()), float(column.mean()))
+        for number, column in enumerate(killed.T)
+    ]
 
 
 def _by_operator(damages: np.ndarray, killed: np.ndarray) -> dict[str, Kills]:

@@ -50,6 +50,8 @@ def find_tests(
     found = study.executor.run(_examine, study.sources((), data), indices, labels=own, step="Running the model")
     if data is study.data:
         study.recorder.count(found.tally)
+    if found.tally.non_finite == found.tally.inputs:
+        raise DataError(f"The model gives NaN or infinity on all of {data.name}. Check it with dfonnx inspect.")
     if not found.is_test.any():
         raise DataError(
             f"The model gets no image of {data.name} right, so none can show damage. Check the labels, and the "

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dfonnx.analyses.attacking.ball import Keys, control, levels, moved, noise, parts, require_same_size
-from dfonnx.analyses.common.gradients import differentiable, explaining_failures
+from dfonnx.analyses.common.gradients import differentiable, explaining_failures, read_logits
 from dfonnx.analyses.common.seeds import CLEAR, Seeds
 from dfonnx.data.pictures import thumbnail
 from dfonnx.errors import ModelError, SettingsError
@@ -77,7 +77,7 @@ def attack(seeds: Seeds, chosen: np.ndarray, settings: AttackSettings) -> Attack
     study, source = seeds.study, _source(seeds, settings)
     network = differentiable(source)
     layer, tap = middle_tap(source, network)
-    crafter = Crafter(network, source.task.as_classifier(PURPOSE), tap)
+    crafter = Crafter(network, read_logits(source, network, PURPOSE), tap)
     steps = study.recorder.resolved["steps"] = settings.steps or STEPS
     import torch
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,11 +12,15 @@ import numpy as np
 from dfonnx.errors import ModelError, SettingsError, install_hint, some
 from dfonnx.graph.passes.rebatch import rebatch
 from dfonnx.graph.quantizers import quantized_operators
+from dfonnx.graph.tracing import makers, source_of
 from dfonnx.runtime import devices
 from dfonnx.runtime.feeding import sample_images
 from dfonnx.runtime.subject import Subject
+from dfonnx.tasks.classifier import Classifier
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from dfonnx.autograd.network import Network
 
 _BLACK_BOX = "attack --method square and fuzz --strategy guided need no gradients."
@@ -69,6 +74,26 @@ def differentiable(subject: Subject, remedy: str = _BLACK_BOX) -> Network:
             return network
         problem = f"differs from ONNX Runtime by {error:.3g}"
     raise ModelError(f"The PyTorch view of {name} {problem}, so its gradients cannot be trusted. {remedy}")
+
+
+def read_logits(subject: Subject, network: Network, purpose: str) -> Classifier:
+    """End the network before any last softmax or sigmoid, and give the task that reads what it then returns.
+
+    The probabilities of a sure model underflow, and have no gradient.
+    """
+    task = subject.task.as_classifier(purpose)
+    node = source_of(makers(subject.require_graph(purpose).flat), task.outputs[0].tensor)
+    if node is None or node.op_type not in ("Softmax", "LogSoftmax", "Sigmoid"):
+        return task
+    network.answers = [node.input[0]]
+    return replace(task, squashed=False)
+
+
+def unit_means(maps: Sequence[Tensor]) -> Tensor:
+    """[image, map] over all these layers."""
+    import torch
+
+    return torch.cat([each.reshape(*each.shape[:2], -1).mean(2) for each in maps], 1)
 
 
 @contextmanager

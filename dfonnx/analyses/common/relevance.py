@@ -7,14 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from dfonnx.analyses.common.gradients import differentiable
+from dfonnx.analyses.common.gradients import differentiable, read_logits
 from dfonnx.analyses.common.snapshots import fitted_images
 from dfonnx.analyses.common.study import Study
 from dfonnx.data.dataset import Dataset
 from dfonnx.errors import ModelError
 from dfonnx.graph.layers import Layer
-from dfonnx.graph.tracing import makers, source_of
-from dfonnx.runtime.subject import Subject
 from dfonnx.settings.shared import ModelSettings
 
 BATCH_BYTES = 32 << 20  # of feature maps. PyTorch keeps several times that for the backward pass
@@ -26,7 +24,11 @@ class Relevance:
 
     def __init__(self, study: Study[ModelSettings]) -> None:
         self.study, self.network = study, differentiable(study.subject, _REMEDY)
-        self.logits = _logits(study.subject)
+        if read_logits(study.subject, self.network, "relevance").squashed:
+            raise ModelError(
+                f"{study.subject.name} gives probabilities, and the logits behind them cannot be found. Export it "
+                f"without its softmax. {_REMEDY}"
+            )
 
     def of(self, data: Dataset, indices: np.ndarray, classes: np.ndarray, layers: Sequence[Layer]) -> np.ndarray:
         """[input, map], for the logit of each input's entry in `classes`."""
@@ -40,7 +42,7 @@ class Relevance:
             part = slice(start, start + size)
             pixels = torch.tensor(fitted_images(study, study.subject, indices[part]).pixels, dtype=torch.float32)
             direction = torch.from_numpy(self._direction(classes[part]))
-            relevance = self.network.relevance(pixels, [layer.tap for layer in layers], self.logits, direction)
+            relevance = self.network.relevance(pixels, [layer.tap for layer in layers], direction)
             found[part] = relevance.nan_to_num(0, 0, 0).numpy()
             study.executor.passes += len(pixels)
             if study.settings.progress:
@@ -53,17 +55,3 @@ class Relevance:
         if columns == 1:
             return np.where(classes[:, None] == 1, 1, -1).astype(np.float32)
         return np.asarray(classes[:, None] == np.arange(columns), np.float32)
-
-
-def _logits(subject: Subject) -> str:
-    """The tensor before any softmax or sigmoid, so that relevance is the same with and without one in the file."""
-    tensor = subject.task.outputs[0].tensor
-    node = source_of(makers(subject.require_graph("relevance").flat), tensor)
-    if node is not None and node.op_type in ("Softmax", "LogSoftmax", "Sigmoid"):
-        return str(node.input[0])
-    if subject.task.as_classifier("relevance").squashed:
-        raise ModelError(
-            f"{subject.name} gives probabilities, and the logits behind them cannot be found. Export it without its "
-            f"softmax. {_REMEDY}"
-        )
-    return tensor

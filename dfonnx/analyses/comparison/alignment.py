@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from dfonnx.analyses.common.neighbours import directions
 from dfonnx.analyses.common.study import Study
 from dfonnx.graph.finders import blocks, heads
-from dfonnx.graph.layers import Layer
+from dfonnx.graph.layers import Layer, spans
 from dfonnx.runtime.batches import BASELINE, MODEL, Batch
 from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
@@ -62,8 +62,8 @@ def _fingerprints(study: Study[Settings], baseline: Subject) -> list[list[np.nda
     means = study.executor.run(_means, sources, np.arange(min(len(study.data), SAMPLE)))
     marks = []
     for name, subject in subjects.items():
-        ends = np.cumsum([layer.channels for layer in subject.all_layers])[:-1]
-        parts = np.split(np.nan_to_num(means[name], posinf=0, neginf=0), ends, axis=1)
+        finite = np.nan_to_num(means[name], posinf=0, neginf=0)
+        parts = [finite[:, span] for span in spans(subject.all_layers)]
         marks.append([directions(part.reshape(1, -1), part.mean())[0] for part in parts])
     return marks
 

@@ -14,8 +14,9 @@ from functools import partial
 import numpy as np
 
 from dfonnx.analyses.covering.measures import Measure
-from dfonnx.analyses.covering.observing import UnitProfile, spans
+from dfonnx.analyses.covering.observing import UnitProfile
 from dfonnx.errors import ModelError
+from dfonnx.graph.layers import spans
 from dfonnx.runtime.batches import Rows
 
 PAIRINGS = ("ss", "sv", "vs", "vv")  # how the condition changes, and then how the decision does: in sign or in value

@@ -19,7 +19,7 @@ from dfonnx.runtime.batches import Batch
 from dfonnx.settings.commands import ReferenceSettings
 from dfonnx_kernels.statistics import MEAN
 
-REFERENCE_IMAGES = 2000
+FEWEST_REFERENCE_IMAGES, REFERENCE_IMAGES = 30, 2000
 MOST_VALUES = 1 << 28  # inputs times maps, which take 1 GB
 
 
@@ -34,7 +34,13 @@ class Units(Tallied):
 class UnitProfile(Profile[ReferenceSettings]):
     @cached_property
     def known_units(self) -> Units:
-        return self.units(self.reference, self.layers, REFERENCE_IMAGES)
+        known = self.units(self.reference, self.layers, REFERENCE_IMAGES)
+        if (count := int(known.finite.sum())) < FEWEST_REFERENCE_IMAGES:  # so few would inflate the coverage
+            raise DataError(
+                f"This criterion learns what is usual from the reference, and {self.reference.name} has only {count} "
+                f"usable images. Give a --reference with {FEWEST_REFERENCE_IMAGES} or more."
+            )
+        return known
 
     @cached_property
     def tested_units(self) -> Units:
@@ -66,12 +72,6 @@ class UnitProfile(Profile[ReferenceSettings]):
         if data is not study.data and not found.finite.any():
             raise DataError(f"The model gives NaN or infinity on all of {data.name}. Check it with dfonnx inspect.")
         return found
-
-
-def spans(layers: Sequence[Layer]) -> list[slice]:
-    """Each layer's columns."""
-    ends = np.cumsum([layer.channels for layer in layers]).tolist()
-    return [slice(end - layer.channels, end) for layer, end in zip(layers, ends, strict=True)]
 
 
 def _observe(batch: Batch) -> Units:

@@ -9,7 +9,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from dfonnx.analyses.covering.measures import Measure, share_of_cells
-from dfonnx.analyses.covering.observing import UnitProfile, spans
+from dfonnx.analyses.covering.observing import UnitProfile
+from dfonnx.graph.layers import spans
 
 # The published values for MNIST.
 ALPHA = 0.8  # the share of a layer's positive relevance that a path holds

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +9,7 @@ from functools import partial
 import numpy as np
 
 from dfonnx.analyses.common.profile import Profile
+from dfonnx.graph.layers import spans
 from dfonnx.runtime.batches import Batch
 from dfonnx.settings.commands import ReferenceSettings
 from dfonnx.tasks.predictions import Predictions
@@ -38,11 +38,11 @@ def observe_means(batch: Batch) -> tuple[Predictions, np.ndarray]:
 
 
 def nac(profile: Profile[ReferenceSettings]) -> Items:
-    return Items(1, partial(_by_layer, _bounds(profile), partial(_active, profile.settings.nac_threshold)))
+    return Items(1, partial(_by_layer, spans(profile.layers), partial(_active, profile.settings.nac_threshold)))
 
 
 def tknc(profile: Profile[ReferenceSettings]) -> Items:
-    return Items(1, partial(_by_layer, _bounds(profile), partial(_largest, profile.settings.tknc_top)))
+    return Items(1, partial(_by_layer, spans(profile.layers), partial(_largest, profile.settings.tknc_top)))
 
 
 def kmnc(profile: Profile[ReferenceSettings]) -> Items:
@@ -61,12 +61,8 @@ def sections(low: np.ndarray, high: np.ndarray, bins: int) -> Items:
     return Items(bins, partial(_section, low.astype(np.float64), high.astype(np.float64), bins))
 
 
-def _bounds(profile: Profile[ReferenceSettings]) -> list[int]:
-    return list(itertools.accumulate(layer.channels for layer in profile.layers))[:-1]
-
-
-def _by_layer(bounds: Sequence[int], rule: Callable[[np.ndarray], np.ndarray], means: np.ndarray) -> np.ndarray:
-    return np.concatenate([rule(layer) for layer in np.split(means, bounds, axis=1)], axis=1).astype(int) - 1
+def _by_layer(layers: Sequence[slice], rule: Callable[[np.ndarray], np.ndarray], means: np.ndarray) -> np.ndarray:
+    return np.concatenate([rule(means[:, layer]) for layer in layers], axis=1).astype(int) - 1
 
 
 def _active(threshold: float, layer: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from dfonnx.analyses.fuzzing.collecting import Collected, collect
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.fuzzing.triage import triage
 from dfonnx.analyses.health.exam import examine
-from dfonnx.errors import DataError, Interrupted
+from dfonnx.errors import DataError, Interrupted, SettingsError
 from dfonnx.results.inputs import FailureMap, FuzzResult, Triage
 from dfonnx.settings.commands import FuzzSettings
 from dfonnx.settings.techniques import STRATEGIES
@@ -31,6 +31,8 @@ def fuzz(model: AnyModel, data: Any, settings: FuzzSettings) -> FuzzResult:
         technique = STRATEGIES[settings.strategy]
         if technique.needs_maps:
             study.subject.require_layers(f"--strategy {settings.strategy}")
+        if settings.conditions and settings.strategy != "hyperion":
+            study.warn("--conditions is ignored: only --strategy hyperion has them.")
         baseline = (
             None if settings.baseline is None else open_baseline(study, settings.baseline, settings.baseline_options)
         )
@@ -51,10 +53,30 @@ def fuzz(model: AnyModel, data: Any, settings: FuzzSettings) -> FuzzResult:
             search.run()
             if not search.finished:
                 study.warn("The run is partial: --time ran out. Carry on with --resume and this --out.")
+            else:
+                _judge_effort(study, search)
             return _finish(study, search, complete=True)
         except KeyboardInterrupt:
             study.warn("The run is partial: it was interrupted. Carry on with --resume and this --out.")
             raise Interrupted(_finish(study, search, complete=False)) from None
+
+
+def _judge_effort(study: Study[FuzzSettings], search: Search) -> None:
+    """A search that gave up must not read as a model that held."""
+    name, strategy = study.settings.strategy, search.strategy
+    if search.budget < strategy.cost:
+        raise SettingsError(
+            f"One attempt of {name} takes {strategy.cost} queries, so it could make none. Raise --queries."
+        )
+    if not search.spent:
+        raise SettingsError(
+            f"{name} found nothing to try on these images. Give more, or use --strategy guided or dlfuzz."
+        )
+    if strategy.exhausted and not search.broken.all():
+        study.warn(
+            f"{name} had nothing left to try after {int(search.spent):,} of {search.budget:,} queries, so the seed "
+            "images that held may still break easily. --strategy guided and dlfuzz seek failures in all of them."
+        )
 
 
 def _finish(study: Study[FuzzSettings], search: Search, *, complete: bool) -> FuzzResult:

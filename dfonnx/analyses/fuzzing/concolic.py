@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dfonnx.analyses.fuzzing.crafting import Walkers, Walking, each_image, unit_means
-from dfonnx.analyses.fuzzing.deephunter import seed_means
-from dfonnx.analyses.fuzzing.ranges import Ranges
+from dfonnx.analyses.common.gradients import unit_means
+from dfonnx.analyses.fuzzing.crafting import Walkers, Walking, each_image
+from dfonnx.analyses.fuzzing.ranges import Ranges, seed_means
 from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState
 
 if TYPE_CHECKING:

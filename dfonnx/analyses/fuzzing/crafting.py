@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dfonnx.analyses.attacking.ball import levels, noise, parts
-from dfonnx.analyses.common.gradients import differentiable, explaining_failures
+from dfonnx.analyses.common.gradients import differentiable, explaining_failures, read_logits
 from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState, Strategy
 from dfonnx.errors import SettingsError
 from dfonnx.graph.layers import Layer
 from dfonnx.runtime.subject import Subject
+from dfonnx.tasks.classifier import Classifier
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,6 +32,9 @@ class Crafting(Strategy):
         if self.state.seeds.baseline:
             raise SettingsError(f"{self.purpose} cannot take a --baseline. Use guided or deepxplore.")
         return self.state.seeds.study.subject
+
+    def read_logits(self) -> Classifier:
+        return read_logits(self.subject, self.network, self.purpose)
 
     def feature_layer(self) -> Layer:
         if not self.subject.feature_layers:
@@ -125,10 +129,3 @@ def each_image(values: Tensor) -> Tensor:
 def unit_rms(slopes: Tensor) -> Tensor:
     """Each image's slopes over their root mean square."""
     return slopes / each_image(slopes.flatten(1).square().mean(1).sqrt().clamp_min(1e-30))
-
-
-def unit_means(maps: list[Tensor]) -> Tensor:
-    """[image, map] over all these layers."""
-    import torch
-
-    return torch.cat([each.reshape(*each.shape[:2], -1).mean(2) for each in maps], 1)

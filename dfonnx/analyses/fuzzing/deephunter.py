@@ -2,24 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.analyses.covering.units import sections
+from dfonnx.analyses.fuzzing.ranges import seed_means
 from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState, Strategy
-from dfonnx.graph.layers import Layer
-from dfonnx.runtime.batches import Batch
-from dfonnx_kernels.statistics import MEAN
 
 BINS = 100
-PROFILE_SAMPLE = 1000
-
-
-def seed_means(seeds: Seeds, layers: Sequence[Layer]) -> np.ndarray:
-    """[seed, map] for the first seeds."""
-    return np.nan_to_num(seeds.run(_means, np.arange(min(len(seeds), PROFILE_SAMPLE)), layers), posinf=0, neginf=0)
 
 
 class DeepHunter(Strategy):
@@ -40,7 +29,3 @@ class DeepHunter(Strategy):
         for seed, point, items in zip(seeds, points, self.criterion.of(reply.maps), strict=True):
             if not self.covered[units, items].all():
                 self.covered[units, items], self.kept[seed] = True, point
-
-
-def _means(batch: Batch) -> np.ndarray:
-    return batch.watched.observe().statistics[0, :, MEAN]

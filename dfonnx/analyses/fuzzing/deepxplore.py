@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dfonnx.analyses.attacking.ball import require_same_size
-from dfonnx.analyses.fuzzing.crafting import Walkers, Walking, each_image, unit_means, unit_rms
+from dfonnx.analyses.common.gradients import unit_means
+from dfonnx.analyses.fuzzing.crafting import Walkers, Walking, each_image, unit_rms
 from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState
 from dfonnx.errors import SettingsError
 from dfonnx.mutations import keyed
@@ -38,7 +39,7 @@ class DeepXplore(Walking):
     def __init__(self, state: SearchState) -> None:
         state.seeds.study.task.as_classifier("--strategy deepxplore")
         super().__init__(state)
-        self.task = self.subject.task.as_classifier(self.purpose)
+        self.task = self.read_logits()
 
     @classmethod
     def allowance(cls) -> int:

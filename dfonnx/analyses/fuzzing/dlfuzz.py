@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from dfonnx.analyses.fuzzing.crafting import Walkers, Walking, unit_means, unit_rms
-from dfonnx.analyses.fuzzing.deephunter import seed_means
+from dfonnx.analyses.common.gradients import unit_means
+from dfonnx.analyses.fuzzing.crafting import Walkers, Walking, unit_rms
 from dfonnx.analyses.fuzzing.fvs import top_channels
-from dfonnx.analyses.fuzzing.ranges import Ranges
+from dfonnx.analyses.fuzzing.ranges import Ranges, seed_means
 from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState
+from dfonnx.graph.layers import spans
 from dfonnx.mutations import keyed
 
 if TYPE_CHECKING:
@@ -24,14 +25,15 @@ class DLFuzz(Walking):
     length = 5
 
     def __init__(self, state: SearchState) -> None:
-        self.task = state.seeds.study.task.as_classifier("--strategy dlfuzz")
+        state.seeds.study.task.as_classifier("--strategy dlfuzz")
         super().__init__(state)
+        self.task = self.read_logits()
         self.layers = self.subject.layers
         self.ranges = Ranges.of(seed_means(state.seeds, self.layers))
         # Each unit is scaled to vary as much as the margin does. Otherwise either term could drown the other.
         self.scales = (self.ranges.alive * state.seeds.margin.std() / self.ranges.deviation).astype(np.float32)
         self.hits = np.zeros(len(self.ranges.high), int)  # how many mutants drove each unit above its range
-        before = sum(layer.channels for layer in self.layers[: self.layers.index(self.feature_layer())])
+        before = spans(self.layers)[self.layers.index(self.feature_layer())].start
         self.vulnerable = before + top_channels(state)
         self.units = self._draw_units(np.arange(len(state.seeds)))
         self.gained = np.zeros(len(state.seeds), bool)  # this walk has added coverage

@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from dfonnx.analyses.common.seeds import Seeds
+from dfonnx.graph.layers import Layer
+from dfonnx.runtime.batches import Batch
+from dfonnx_kernels.statistics import MEAN
+
 SLACK = 1e-3  # in standard deviations: more than the rounding by which two runs of one image differ
+PROFILE_SAMPLE = 1000
 
 
 @dataclass(frozen=True)
@@ -24,3 +31,12 @@ class Ranges:
         alive = high - low > 1e-5 * np.abs(means).max(axis=0)
         deviation = np.where(alive, means.std(axis=0), 1)
         return cls(low - SLACK * deviation, high + SLACK * deviation, deviation, alive)
+
+
+def seed_means(seeds: Seeds, layers: Sequence[Layer]) -> np.ndarray:
+    """[seed, map] for the first seeds."""
+    return np.nan_to_num(seeds.run(_means, np.arange(min(len(seeds), PROFILE_SAMPLE)), layers), posinf=0, neginf=0)
+
+
+def _means(batch: Batch) -> np.ndarray:
+    return batch.watched.observe().statistics[0, :, MEAN]

@@ -26,8 +26,9 @@ class RobOT(Walking):
     length = 2
 
     def __init__(self, state: SearchState) -> None:
-        self.task = state.seeds.study.task.as_classifier("--strategy robot")
+        state.seeds.study.task.as_classifier("--strategy robot")
         super().__init__(state)
+        self.task = self.read_logits()
         self.best = np.zeros(len(state.seeds))  # each seed's highest first-order loss at the end of a walk
         self.queued = self._first_order_losses(np.arange(len(state.seeds))) > FLAT
         if skipped := int((~self.queued).sum()):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from dfonnx.analyses.fuzzing.deephunter import seed_means
+from dfonnx.analyses.fuzzing.ranges import seed_means
 from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState, Strategy
 
 MOST_KEPT = 4096

@@ -11,6 +11,7 @@ import numpy as np
 from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.analyses.fuzzing.collecting import Collected
 from dfonnx.analyses.scanning.vulnerability import map_list, pooled_variance, relative_score
+from dfonnx.graph.layers import spans
 from dfonnx.results.inputs import Group, MovedMap, Triage
 from dfonnx.runtime.batches import Batch
 from dfonnx.runtime.merging import total
@@ -49,8 +50,7 @@ def triage(seeds: Seeds, collected: Collected, *, measure: bool) -> Triage:
         movement = seeds.run(_movement, collected.seeds[sample], layers, given, step="Triage", passes=2)
         variance, maps = pooled_variance(movement.moments), map_list(layers)
         # A few inputs understate the variance of a map that seldom fires, so its layer's is the least that counts.
-        ends = np.cumsum([layer.channels for layer in layers])[:-1]
-        variance = np.concatenate([np.maximum(part, part.mean()) for part in np.split(variance, ends)])
+        variance = np.concatenate([np.maximum(variance[span], variance[span].mean()) for span in spans(layers)])
 
     def moved(members: list[int]) -> list[MovedMap]:
         if not layers:

@@ -10,6 +10,7 @@ import torch
 from scipy.special import betaincinv
 from torch import Tensor, nn
 
+from dfonnx.analyses.common.gradients import unit_means
 from dfonnx.analyses.repairing.strengths import Lesson, Strengths
 from dfonnx.mutations import keyed
 
@@ -72,7 +73,7 @@ class AdaAugment(Strengths):
         """Each image's state and loss. A model without maps has its outputs for a state."""
         self.trainer.study.executor.passes += len(pixels)
         results = self.trainer.network(torch.from_numpy(pixels).float(), self.taps)
-        units = results[0].reshape(*results[0].shape[:2], -1).mean(2).float()
+        units = unit_means(results[:1]).float()
         # An exported model's values can be of any size, and the policy's rate suits those near 1.
         states = nn.functional.normalize(units).nan_to_num() * units.shape[1] ** 0.5
         return states, self.trainer.each_loss(results[-1], labels)

@@ -68,6 +68,8 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
         study.protect([run.folder for run in saved])
         check_target(target, source, [*study.data.files, *(file for run in saved for file in run.folder.rglob("*"))])
         study.task.require_trainable()
+        if not settings.pick_failures and settings.failure_budget != RepairSettings.failure_budget:
+            study.warn("--failure-budget is ignored without --pick-failures, so all the failures are used.")
         network = differentiable(subject)
         from dfonnx.analyses.repairing.training import Trainer  # PyTorch is known to be there only now
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dfonnx.report.formats import PERCENT, percent
 from dfonnx.report.summaries.parts import Column, Summary, Table, name
 from dfonnx.results.adequacy import AdequacyResult, Damage
-from dfonnx.settings.techniques import MODEL_OPERATORS
+from dfonnx.settings.techniques import MODEL_OPERATORS, MOST_MUTANT_ERROR
 
 _SCORE = Column("Score", PERCENT)
 
@@ -14,13 +14,19 @@ def adequacy(result: AdequacyResult) -> Summary:
     killed = result.mutants - len(result.survivors)
     headline = f"These {result.data.count:,} images notice {killed:,} of {result.mutants:,} damaged models."
     headline += f" The mutation score is {percent(result.score)}"
-    headline += ": that share of the classes notices the average one." if result.classes else "."
+    headline += ": on average, a damaged model is noticed in that share of the classes." if result.classes else "."
     details = [
         f"The damaged models were drawn from {result.possible_mutants:,}. Of the images, {result.tests:,} count as "
         "right on the original, and such an image kills a damaged model that gets it wrong."
     ]
     if result.discarded:
-        details.append(f"{len(result.discarded):,} more were discarded: they get over 20% of the reference wrong.")
+        limit = f"{MOST_MUTANT_ERROR:.0%}"
+        details.append(f"{len(result.discarded):,} more were discarded: they get over {limit} of the reference wrong.")
+    if empty := sum(not each.tests for each in result.classes):
+        details.append(
+            f"{empty:,} of the {len(result.classes):,} classes have no such image, so the score cannot exceed "
+            f"{percent(1 - empty / len(result.classes))}."
+        )
     if result.subset:
         proof = "No fewer do." if result.subset_is_smallest else "The search for fewer ran out of time."
         details.append(f"A subset of {len(result.subset):,} reaches the same score. {proof}")
@@ -28,7 +34,8 @@ def adequacy(result: AdequacyResult) -> Summary:
     wanted = f"images of class {name(result, weakest.label)}" if weakest else "images"
     step = f"To raise the score, add {wanted} that the model is unsure of. dfonnx select MODEL POOL finds such images."
     if result.score == 1:
-        step = "To try more kinds of damage, raise --mutants."
+        tried_all = result.mutants + len(result.discarded) == result.possible_mutants
+        step = f"To try more damage, {'name more --model-operators' if tried_all else 'raise --mutants'}."
     return Summary(headline, details, [table for table in _tables(result) if table.rows], step)
 
 

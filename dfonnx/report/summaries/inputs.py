@@ -80,7 +80,7 @@ def fuzz(result: FuzzResult) -> Summary:
     changes = "Changes" if not is_crafted and bounds == "paper" else "Small changes"
     details = [f"The {result.strategy} search spent {result.queries:,} queries{within}."]
     details += [
-        f"With the seed images as the reference, its mutants reach {percent(share)} of {criterion}."
+        f"With the seed images as the reference, its mutants reach a coverage of {percent(share)} ({criterion})."
         for criterion, share in result.coverage.items()
     ]
     details += [_mapped(result.failure_map)] if result.failure_map else []
