@@ -32,7 +32,7 @@ from dfonnx.settings.shared import ModelSettings
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.task import Task
 
-CACHE_BYTES = 3 << 20  # a CPU batch's feature maps should stay near the core
+CACHE_BYTES = 6 << 20  # of a CPU batch's maps: few enough for the shared cache, and enough to hide the cost of a call
 GPU_BYTES = 8 << 30  # of a GPU batch's feature maps: cuDNN counts a tensor's values in 32 bits
 PINNED_BYTES = 128 << 20  # of what a GPU batch sends up and down
 GRID_IMAGES = 65_535  # the most that a CUDA grid can count
@@ -178,7 +178,7 @@ class Subject:
         weight = 4 * (maps + math.prod(self.feed.frame.shape) + sum(output.size for output in self.task.outputs))
         most = max(1, int(self.settings.max_memory or 2**62) // (2 * weight))
         asked = self.settings.batch_size or (FUNCTION_BATCH if self.function else None)
-        batch = self.step or min(asked or min(max(1, CACHE_BYTES // weight), 128), most)
+        batch = self.step or min(asked or min(max(1, CACHE_BYTES // weight), 256), most)
         gpu_batch = self.step or min(asked or self._gpu_batch(weight), most, GRID_IMAGES)
         return Program(key, self.feed, self.task, taps, self.step, batch, gpu_batch, weight)
 

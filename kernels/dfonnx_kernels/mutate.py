@@ -58,9 +58,13 @@ def _mutate(
     for i in range(len(sources)):
         source, row = sources[i], rows[i]
         gain, offset = pixel.tone_curve(row, _total(source) / source.size)
-        _pack(source, height, width, edge, packed)
         a, b, c, d, e, f = pixel.inverse_warp(row, height, width)
-        for start in range(0, area, strip):
+        stays = a == 1 and b == 0 and c == 0 and d == 0 and e == 1 and f == 0
+        if stays:
+            _tone(source, gain, offset, planes)
+        else:
+            _pack(source, height, width, edge, packed)
+        for start in range(0, 0 if stays else area, strip):
             top, size = float32(start // width), min(strip, area - start)
             warp = (a, b, c + b * top, d, e, f + e * top)
             _locate(warp, grid[1], grid[0], height, width, cells[:size], weights[0], weights[1])
@@ -78,6 +82,19 @@ def _total(source: np.ndarray) -> int:
     for i in range(source.size):
         total += source[i]
     return total
+
+
+@step
+def _tone(source: np.ndarray, gain: float, offset: float, planes: np.ndarray) -> None:
+    """In the place of the warp, where no pixel moves."""
+    if len(planes) == 3:
+        for channel in range(3):
+            plane, levels = planes[channel], source[channel:]
+            for i in range(plane.size):
+                plane[i] = pixel.tone(float32(levels[3 * i]), gain, offset)
+    else:
+        for i in range(source.size):
+            planes[0, i] = pixel.tone(float32(source[i]), gain, offset)
 
 
 @step

@@ -4,9 +4,11 @@ import time
 from collections.abc import Callable, Mapping
 
 import numpy as np
+from llvmlite.binding import get_host_cpu_features
 from PIL import Image
 
 import dfonnx
+from dfonnx.runtime import devices
 
 Timer = Callable[[], float]  # does the work, and returns its seconds
 
@@ -28,6 +30,13 @@ def rounds_of(timers: Mapping[str, Timer], rounds: int, rest: float = 0) -> dict
 
 def medians(timers: Mapping[str, Timer], rounds: int) -> dict[str, float]:
     return {name: float(np.median(times)) for name, times in rounds_of(timers, rounds).items()}
+
+
+def processor() -> str:
+    """With its vector width, on which the share of the time in convolutions depends."""
+    features = get_host_cpu_features()
+    bits = 512 if features.get("avx512f") else 256 if features.get("avx2") else 128
+    return f"{devices.usable_cores()} cores of {devices.processor()}, with {bits}-bit vectors"
 
 
 def photos(count: int, shape: tuple[int, int, int]) -> np.ndarray:

@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 
 import dfonnx
-from benchmarks.common import Timer, input_shape, medians, photos, rounds_of, timed
+from benchmarks.common import Timer, input_shape, medians, photos, processor, rounds_of, timed
 from dfonnx.analyses.common.opening import open_study
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
 from dfonnx.graph.editor import Editor
@@ -52,7 +52,7 @@ def run(models: list[str], rounds: int, peers: dict[str, Peer] | None = None) ->
             *(ratio(each, limit) for each in times.values()),
         ]
     table(
-        "Time over plain ONNX Runtime's",
+        f"Time over plain ONNX Runtime's, on {processor()}",
         ["Model", "Plain, passes a second", *times],
         ([k, *v] for k, v in rows.items()),
     )
