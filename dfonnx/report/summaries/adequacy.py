@@ -40,7 +40,7 @@ def adequacy(result: AdequacyResult) -> Summary:
 
 
 def _tables(result: AdequacyResult) -> list[Table]:
-    classes = sorted(result.classes, key=lambda each: each.score)
+    classes = sorted(result.classes, key=lambda each: (not each.tests, each.score))
     counts = ("Damaged models", "Survivors", _SCORE)
     return [
         Table(
@@ -48,7 +48,7 @@ def _tables(result: AdequacyResult) -> list[Table]:
             ("Class", "Images", "Unnoticed", _SCORE),
             [(name(result, each.label), each.tests, each.survivors, each.score) for each in classes],
             5,
-            note="A damaged model goes unnoticed by a class if no image of that class kills it.",
+            note="A damaged model goes unnoticed by a class if no image of that class kills it. Classes with none come last.",
         ),
         Table(
             "Kinds of damage",
