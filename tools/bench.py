@@ -2,6 +2,7 @@
 
     python tools/bench.py scan lenet5.onnx resnet20.onnx resnet50.onnx
     python tools/bench.py overhead dinov2/model.onnx
+    python tools/bench.py profile lenet5.onnx resnet20.onnx
     python tools/bench.py gpu resnet20.onnx resnet50.onnx
     python tools/bench.py kernels
     python tools/bench.py report
@@ -15,11 +16,12 @@ Every time is a median of interleaved rounds.
 
 import argparse
 
-from benchmarks import adequacy, detection, gpu, kernels, release, report, scaling, scan, variants
+from benchmarks import adequacy, detection, gpu, kernels, release, report, scaling, scan, shares, variants
 
 BENCHMARKS = {
     "scan": scan.run,
     "overhead": scan.overhead,
+    "profile": shares.run,
     "gpu": gpu.run,
     "kernels": kernels.run,
     "jpeg": scaling.jpeg,

@@ -12,7 +12,8 @@ MOST_CLASSES = 12
 def adequacy(result: AdequacyResult, brief: bool) -> list[Figure]:
     if not result.classes:
         return []
-    shown = sorted(each.label for each in sorted(result.classes, key=lambda each: each.score)[:MOST_CLASSES])
+    tested = [each for each in result.classes if each.tests]
+    shown = sorted(each.label for each in sorted(tested, key=lambda each: each.score)[:MOST_CLASSES])
 
     def row(layer: LayerKills) -> GridRow:
         counts = [layer.survivors_by_class[label] for label in shown]
@@ -20,7 +21,7 @@ def adequacy(result: AdequacyResult, brief: bool) -> list[Figure]:
 
     note = "Each cell counts the layer's damaged models that no image of the class kills."
     if len(shown) < len(result.classes):
-        note += f" These are the {len(shown)} weakest classes."
+        note += f" These are the {len(shown)} weakest classes that have a test."
     columns = [name(result, label) for label in shown]
     rows = [row(layer) for layer in result.layers]
     return [

@@ -48,7 +48,7 @@ def _tables(result: AdequacyResult) -> list[Table]:
             ("Class", "Images", "Unnoticed", _SCORE),
             [(name(result, each.label), each.tests, each.survivors, each.score) for each in classes],
             5,
-            note="A damaged model goes unnoticed by a class if no image of that class kills it. Classes with none come last.",
+            note="A class leaves a damaged model unnoticed if none of its images kills it. Empty classes come last.",
         ),
         Table(
             "Kinds of damage",
