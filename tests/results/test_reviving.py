@@ -19,7 +19,7 @@ def document(root):
 
 def test_a_run_without_the_newer_fields_opens_with_its_values(document):
     assert "clean" not in document["failures"][0]
-    added = {"clean": None, "kind": None, "class_index": None, "size": None, "pictures": []}
+    added = {"clean": None, "kind": None, "class_index": None, "size": None, "pictures": [], "baseline_margin": None}
     failures = [failure | added for failure in document["failures"]]
     triage = document["triage"] | {"by_kind": [], "by_class": [], "by_size": []}
     again = revive(document).to_dict()
