@@ -124,6 +124,8 @@ class Executor:
         sizes = _sizes(list(sources.values()), len(indices), threads, cut)
         for reply, done in self._stream(whole, sources, workers, sizes):
             self._note(reply, sources, counted)
+            # Replies come in index order, so the last may be from before memory ran out.
+            self.batch = min(self.batch, reply.batch) if merger.rows else reply.batch
             if reply.count:
                 merger.add(reply.result, reply.count)
             if step and self.settings.progress:
@@ -183,7 +185,6 @@ class Executor:
 
     def _note(self, reply: Reply[R], sources: Mapping[str, Source], counted: bool) -> None:
         self.places |= reply.places
-        self.batch = reply.batch
         for name, source in sources.items():
             if counted:
                 self.passes += reply.counts[name][0]
