@@ -1,3 +1,4 @@
+import dataclasses
 import platform
 import tracemalloc
 
@@ -6,7 +7,7 @@ import pytest
 
 import dfonnx
 from dfonnx.analyses.scanning import vulnerability
-from dfonnx.runtime import devices
+from dfonnx.runtime import devices, workers
 from dfonnx.runtime.engine import Engine
 from tests import graphs, reference
 
@@ -80,3 +81,14 @@ def test_doctor_notices_both_wheels(run, monkeypatch):
 def test_cuda_options_that_would_break_the_feeder_are_refused(run, model, npz, option):
     done = run("scan", model, npz, "--provider", "cuda", "--session-option", option)
     assert (done.returncode, f"--session-option {option.split('=')[0]}" in done.stderr) == (2, True)
+
+
+def test_the_batch_size_is_the_least_that_any_part_ran_at(model, data, monkeypatch):
+    carry_out = workers.carry_out
+
+    def halved_in_the_first_part(request, variants):
+        reply = carry_out(request, variants)
+        return dataclasses.replace(reply, batch=4) if request.indices[0] == 0 else reply
+
+    monkeypatch.setattr(workers, "carry_out", halved_in_the_first_part)
+    assert dfonnx.scan(model, data, batch_size=8, threads=2).settings["batch_size"] == 4
