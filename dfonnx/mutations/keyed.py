@@ -18,6 +18,11 @@ def shuffled(seed: int, purpose: str, indices: np.ndarray) -> np.ndarray:
     return indices[np.argsort(uniform(seed, purpose, indices)[:, 0])]
 
 
+def sample(seed: int, purpose: str, indices: np.ndarray, most: int | None) -> np.ndarray:
+    """Up to `most` of them, sorted."""
+    return np.sort(shuffled(seed, purpose, indices)[:most])
+
+
 def _mix(state: np.ndarray, counter: np.ndarray | int) -> np.ndarray:
     """One step of SplitMix64."""
     state = state + (np.atleast_1d(counter).astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)

@@ -97,7 +97,7 @@ class Mutants:
         out = np.empty(sources.shape, np.uint8)
         mutate(np.require(sources, requirements=["C", "W"]), self.rows, self.edge, out)
         severities = self.rows[:, self.layout.severities]
-        for position in np.flatnonzero(severities.any(axis=1)):
+        for position in np.flatnonzero(self.needs_host):
             image, key = out[position].astype(np.float32), int(self.rows[position, KEY])
             for operator, severity in zip(self.layout.on_host, severities[position].tolist(), strict=True):
                 if severity and operator.render:

@@ -66,6 +66,11 @@ class Batch:
     def baseline(self) -> BatchModel | None:
         return self.models.get(BASELINE)
 
+    def observe_clean(self, *, keep_maps: bool = False) -> tuple[Predictions, Observation]:
+        """The model's own answers, and the watched maps. One run gives both, unless another variant watches."""
+        seen = self.watched.observe(keep_maps=keep_maps)
+        return seen.predictions[0] if self.watched is self.model else self.model.predict(), seen
+
     @property
     def watched(self) -> BatchModel:
         """The model with its maps exposed, which is often the model itself."""

@@ -55,8 +55,8 @@ CRITERIA = {
     "mcdc": Technique("covering.decisions:mcdc", needs_reference=True, only_when_named=True),
 }
 
-# The ways in which `adequacy` damages a model, by DeepMutation's names. graph/edits/damaging.py makes them.
 MOST_MUTANT_ERROR = 0.2  # on the reference. Any test set kills a damaged model that is worse, so it says nothing
+# The ways in which `adequacy` damages a model, by DeepMutation's names. graph/edits/damaging.py makes them.
 MODEL_OPERATORS = {
     "GF": "adds noise to a map's weights",
     "WS": "shuffles a map's weights",

@@ -15,7 +15,7 @@ from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.opening import AnyModel, open_study, read_labels
 from dfonnx.analyses.common.profile import Profile
 from dfonnx.analyses.common.study import Study
-from dfonnx.analyses.health.exam import examine
+from dfonnx.analyses.health.exam import signs_of_chance
 from dfonnx.errors import DataError, ModelError, some
 from dfonnx.mutations import keyed
 from dfonnx.results.adequacy import AdequacyResult, ClassKills, Damage, Kills, LayerKills, NeededTest
@@ -60,9 +60,8 @@ def adequacy(model: AnyModel, data: Any, settings: AdequacySettings) -> Adequacy
 
 
 def _require_repeatable(study: Study[AdequacySettings]) -> None:
-    for finding in examine(study, study.subject, kinds=("training_mode", "random")):
-        if finding.fails:
-            raise ModelError(f"{finding.message} Until then, chance would pass for damage, so there is no score.")
+    for finding in signs_of_chance(study):
+        raise ModelError(f"{finding.message} Until then, chance would pass for damage, so there is no score.")
 
 
 def _worth_scoring(errors: Sequence[float | None]) -> np.ndarray:
@@ -100,7 +99,7 @@ def _reference_tests(study: Study[AdequacySettings]) -> Tests | None:
     if study.settings.reference is None:
         return None
     data = Profile(study).reference
-    indices = np.sort(keyed.shuffled(study.settings.seed, "reference", np.arange(len(data)))[:REFERENCE_IMAGES])
+    indices = keyed.sample(study.settings.seed, "reference", np.arange(len(data)), REFERENCE_IMAGES)
     return find_tests(study, data, read_labels(study, data)[0], indices)
 
 

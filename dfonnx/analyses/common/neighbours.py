@@ -20,10 +20,8 @@ MOST_ANCHORS = 10_000  # neighbours are sought among this many, so the cost is l
 
 def observe_features(batch: Batch, most: int = MOST_FEATURES) -> tuple[Predictions, np.ndarray]:
     """The clean predictions and each input's point, from sources that watch one layer (`Study.watching`)."""
-    watched = batch.watched
-    few = 0 < watched.engine.maps.map_count < MEANS_FROM
-    seen = watched.observe(keep_maps=few)
-    clean = seen.predictions[0] if watched is batch.model else batch.model.predict()
+    few = 0 < batch.watched.engine.maps.map_count < MEANS_FROM
+    clean, seen = batch.observe_clean(keep_maps=few)
     features = _pooled(seen.maps[0][0]) if few else seen.statistics[0, :, MEAN]
     features = np.nan_to_num(features, posinf=0, neginf=0)
     return clean, features @ _projection(features.shape[1], most) if features.shape[1] > most else features
@@ -39,7 +37,7 @@ def directions(features: np.ndarray, centre: np.ndarray | None = None) -> np.nda
 def nearest(points: np.ndarray, count: int, among: np.ndarray | None = None) -> np.ndarray:
     """For each of the `directions`, the rows of its nearest in `among` or else among the others, nearest first."""
     pool = points if among is None else among
-    anchors = np.sort(keyed.shuffled(0, "anchors", np.arange(len(pool)))[:MOST_ANCHORS])
+    anchors = keyed.sample(0, "anchors", np.arange(len(pool)), MOST_ANCHORS)
     count = min(count, len(anchors) - (among is None))
     place = np.full(len(pool), -1)
     place[anchors] = np.arange(len(anchors))

@@ -30,7 +30,7 @@ from dfonnx.runtime.metadata import borrowing, follows_preprocessor
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.config import override
 from dfonnx.settings.options import pick
-from dfonnx.settings.shared import BASELINE_KEYS, ModelSettings, Settings
+from dfonnx.settings.shared import BASELINE_KEYS, ModelSettings, PairSettings, Settings
 from dfonnx.tasks.predictions import Predictions
 
 S = TypeVar("S", bound=ModelSettings)
@@ -74,6 +74,11 @@ def open_study(
 def open_model(model: AnyModel, compared_with: AnyModel | None = None) -> Model | ModelFunction:
     loaded = model if isinstance(model, Model) or callable(model) else load_model(model)
     return borrowing(loaded, compared_with) if isinstance(loaded, Model) else loaded
+
+
+def open_any_baseline(study: Study[PairSettings], baseline: AnyModel | None) -> Subject | None:
+    """For a command whose --baseline is optional."""
+    return None if baseline is None else open_baseline(study, baseline, study.settings.baseline_options)
 
 
 def open_baseline(study: Study[ModelSettings], source: AnyModel, own_options: Mapping[str, Any] | None) -> Subject:

@@ -61,7 +61,7 @@ class UnitProfile(Profile[ReferenceSettings]):
     def units(self, data: Dataset, layers: Sequence[Layer], most: int | None = None) -> Units:
         """Of all the inputs, or of `most` at random."""
         study, maps = self.study, sum(layer.channels for layer in layers)
-        indices = np.sort(keyed.shuffled(self.settings.seed, "units", np.arange(len(data)))[:most])
+        indices = keyed.sample(self.settings.seed, "units", np.arange(len(data)), most)
         if len(indices) * maps > MOST_VALUES:
             raise SettingsError(
                 f"This criterion keeps a number for each image and map, and {len(indices):,} images with {maps:,} "
@@ -75,9 +75,8 @@ class UnitProfile(Profile[ReferenceSettings]):
 
 
 def _observe(batch: Batch) -> Units:
-    task, seen = batch.model.task, batch.watched.observe()
-    clean = seen.predictions[0] if batch.watched is batch.model else batch.model.predict()
-    means = seen.statistics[0, :, MEAN]
+    clean, seen = batch.observe_clean()
+    task, means = batch.model.task, seen.statistics[0, :, MEAN]
     finite = clean.finite & np.isfinite(means).all(axis=1)
     classes = np.where(finite, task.answers(clean), -1) if task.exclusive else np.full(len(means), -1)
     return Units(batch.indices, np.where(finite[:, None], means, 0), classes, finite, tally=tally(batch, clean))

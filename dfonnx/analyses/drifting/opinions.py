@@ -74,8 +74,8 @@ def gather_opinions(
 def _opinions(
     judge: Judge | None, whitening: Whitening | None, columns: np.ndarray, traced: bool, batch: Batch
 ) -> Opinions:
-    task, seen = batch.model.task, batch.watched.observe()
-    own = seen.predictions[0] if batch.watched is batch.model else batch.model.predict()
+    task = batch.model.task
+    own, seen = batch.observe_clean()
     verdicts = None
     if judge:
         calibration = judge.calibration

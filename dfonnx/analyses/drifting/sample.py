@@ -90,8 +90,8 @@ def take_sample(study: Study[Settings], data: Dataset, indices: np.ndarray) -> S
 
 
 def _sample(columns: np.ndarray, batch: Batch) -> Sample:
-    task, seen = batch.model.task, batch.watched.observe()
-    clean = seen.predictions[0] if batch.watched is batch.model else batch.model.predict()
+    task = batch.model.task
+    clean, seen = batch.observe_clean()
     means = seen.statistics[0, :, MEAN].astype(np.float64)
     usable = np.isfinite(means)
     means = np.where(usable, means, 0)

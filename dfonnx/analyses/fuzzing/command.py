@@ -7,14 +7,14 @@ from typing import Any
 
 from dfonnx.analyses.common import failures as saved
 from dfonnx.analyses.common.concluding import conclude
-from dfonnx.analyses.common.opening import AnyModel, open_baseline, open_model, open_study
+from dfonnx.analyses.common.opening import AnyModel, open_any_baseline, open_model, open_study
 from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.fuzzing import resuming
 from dfonnx.analyses.fuzzing.collecting import Collected, collect
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.fuzzing.triage import triage
-from dfonnx.analyses.health.exam import examine
+from dfonnx.analyses.health.exam import signs_of_chance
 from dfonnx.errors import DataError, Interrupted, SettingsError
 from dfonnx.results.inputs import FailureMap, FuzzResult, Triage
 from dfonnx.settings.commands import FuzzSettings
@@ -33,12 +33,9 @@ def fuzz(model: AnyModel, data: Any, settings: FuzzSettings) -> FuzzResult:
             study.subject.require_layers(f"--strategy {settings.strategy}")
         if settings.conditions and settings.strategy != "hyperion":
             study.warn("--conditions is ignored: only --strategy hyperion has them.")
-        baseline = (
-            None if settings.baseline is None else open_baseline(study, settings.baseline, settings.baseline_options)
-        )
-        for finding in examine(study, study.subject, kinds=("training_mode", "random")):
-            if finding.fails:
-                study.warn(f"{finding.message} Until then, these failures may be chance.")
+        baseline = open_any_baseline(study, settings.baseline)
+        for finding in signs_of_chance(study):
+            study.warn(f"{finding.message} Until then, these failures may be chance.")
         seeds = Seeds(study, baseline, features=technique.load().uses_features)
         if not len(seeds):
             raise DataError(

@@ -13,7 +13,6 @@ from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState, Strategy
 from dfonnx.errors import SettingsError
 from dfonnx.graph.layers import Layer
 from dfonnx.runtime.subject import Subject
-from dfonnx.tasks.classifier import Classifier
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -32,9 +31,6 @@ class Crafting(Strategy):
         if self.state.seeds.baseline:
             raise SettingsError(f"{self.purpose} cannot take a --baseline. Use guided or deepxplore.")
         return self.state.seeds.study.subject
-
-    def read_logits(self) -> Classifier:
-        return read_logits(self.subject, self.network, self.purpose)
 
     def feature_layer(self) -> Layer:
         if not self.subject.feature_layers:
@@ -119,6 +115,15 @@ class Walking(Crafting):
         return np.asarray(
             np.clip(walkers.images.detach().numpy() + whole, walkers.low.numpy(), walkers.high.numpy()), np.uint8
         )
+
+
+class Contesting(Walking):
+    """Its steps follow a classifier's logits."""
+
+    def __init__(self, state: SearchState) -> None:
+        state.seeds.study.task.as_classifier(f"--strategy {state.settings.strategy}")  # before PyTorch is loaded
+        super().__init__(state)
+        self.task = read_logits(self.subject, self.network, self.purpose)
 
 
 def each_image(values: Tensor) -> Tensor:

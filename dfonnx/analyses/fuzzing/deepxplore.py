@@ -12,8 +12,8 @@ import numpy as np
 
 from dfonnx.analyses.attacking.ball import require_same_size
 from dfonnx.analyses.common.gradients import unit_means
-from dfonnx.analyses.fuzzing.crafting import Walkers, Walking, each_image, unit_rms
-from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState
+from dfonnx.analyses.fuzzing.crafting import Contesting, Walkers, each_image, unit_rms
+from dfonnx.analyses.fuzzing.strategy import Feedback
 from dfonnx.errors import SettingsError
 from dfonnx.mutations import keyed
 from dfonnx.runtime.subject import Subject
@@ -33,13 +33,8 @@ NEAR = 1.0  # within this margin the unit is left out, so that a step can aim at
 BESIDE = 0.05  # the margin that a step aims at, on either side in turn
 
 
-class DeepXplore(Walking):
+class DeepXplore(Contesting):
     length = 10
-
-    def __init__(self, state: SearchState) -> None:
-        state.seeds.study.task.as_classifier("--strategy deepxplore")
-        super().__init__(state)
-        self.task = self.read_logits()
 
     @classmethod
     def allowance(cls) -> int:

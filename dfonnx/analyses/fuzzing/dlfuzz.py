@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dfonnx.analyses.common.gradients import unit_means
-from dfonnx.analyses.fuzzing.crafting import Walkers, Walking, unit_rms
+from dfonnx.analyses.fuzzing.crafting import Contesting, Walkers, unit_rms
 from dfonnx.analyses.fuzzing.fvs import top_channels
 from dfonnx.analyses.fuzzing.ranges import Ranges, seed_means
 from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState
@@ -21,13 +21,11 @@ RIVALS, RIVAL_WEIGHT = 4, 0.5
 UNITS, UNIT_WEIGHT = 5, 0.5
 
 
-class DLFuzz(Walking):
+class DLFuzz(Contesting):
     length = 5
 
     def __init__(self, state: SearchState) -> None:
-        state.seeds.study.task.as_classifier("--strategy dlfuzz")
         super().__init__(state)
-        self.task = self.read_logits()
         self.layers = self.subject.layers
         self.ranges = Ranges.of(seed_means(state.seeds, self.layers))
         # Each unit is scaled to vary as much as the margin does. Otherwise either term could drown the other.

@@ -9,7 +9,7 @@ import numpy as np
 from dfonnx.analyses.attacking.ball import parts
 from dfonnx.analyses.common.first_order import WHITE, first_order_loss
 from dfonnx.analyses.common.gradients import explaining_failures
-from dfonnx.analyses.fuzzing.crafting import Walkers, Walking, each_image
+from dfonnx.analyses.fuzzing.crafting import Contesting, Walkers, each_image
 from dfonnx.analyses.fuzzing.strategy import Feedback, SearchState
 from dfonnx.mutations import keyed
 
@@ -21,14 +21,12 @@ RATE = 0.1  # for pixels from 0 to 1
 WALKS = 3  # that the default budget pays for
 
 
-class RobOT(Walking):
+class RobOT(Contesting):
     cost = 3  # the gradient, its own gradient, and the query
     length = 2
 
     def __init__(self, state: SearchState) -> None:
-        state.seeds.study.task.as_classifier("--strategy robot")
         super().__init__(state)
-        self.task = self.read_logits()
         self.best = np.zeros(len(state.seeds))  # each seed's highest first-order loss at the end of a walk
         self.queued = self._first_order_losses(np.arange(len(state.seeds))) > FLAT
         if skipped := int((~self.queued).sum()):

@@ -76,6 +76,11 @@ def examine(
     return [Finding(each.kind, each.node, each.message, each.fails, role) for each in exam.findings]
 
 
+def signs_of_chance(study: Study[ModelSettings]) -> list[Finding]:
+    """The failing findings by which the model may answer one image in two ways."""
+    return [each for each in examine(study, study.subject, kinds=("training_mode", "random")) if each.fails]
+
+
 def spread(indices: np.ndarray, count: int) -> np.ndarray:
     """Up to `count` of the indices, evenly spaced, because data is often sorted by class."""
     return indices[np.unique(np.linspace(0, len(indices) - 1, count).astype(int))]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
@@ -31,7 +32,7 @@ class Lesson:
         points = self._points * (strengths / self.drawn_strengths)[:, None]
         return self.space.mutants(points, self.images.index, self.draw)
 
-    @property
+    @cached_property
     def _points(self) -> np.ndarray:
         return self.space.draw(self.images.index, self.draw)
 

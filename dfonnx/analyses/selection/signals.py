@@ -79,7 +79,7 @@ def choose_views(profile: Pool) -> tuple[list[WeakMutation], list[str]]:
     confident = np.argsort(-traces.probabilities.confidence, kind="stable")[: -(-len(traces.index) // 2)]
     each = len(traces.index) / len(trials)
     count = int(np.clip(TRIAL_PASSES * each, min(SMALL_TRIAL_PASSES * each, SMALL_TRIAL), TRIAL_INPUTS))
-    rows = np.sort(keyed.shuffled(space.seed, "trial", confident)[:count])
+    rows = keyed.sample(space.seed, "trial", confident, count)
     safe = list(space.operators)
     if len(rows):
         job, given = partial(_support, list(trials.values()), 0), {"answer": traces.answers[rows]}
