@@ -1,7 +1,7 @@
 # tools/make_docs.py writes this file. Change dfonnx/settings or tools/generating, and run it again.
 """Test exported ONNX image models by their feature maps.
 
-Each command is one function. It prints nothing, reads no settings file, and writes nothing without `out=`.
+Each command is one function. It prints nothing, reads no settings without `config=`, and saves no run without `out=`.
 """
 
 import importlib

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,6 +12,14 @@ class DfonnxError(Exception):
     """The base of every error. `exit_code` is what the command line exits with."""
 
     exit_code = 2
+
+    def __init__(self, message: str = "", lines: Sequence[str] = ()) -> None:
+        """`lines` are for pasting, and follow the message."""
+        super().__init__(message)
+        self.message, self.lines = message, list(lines)
+
+    def __str__(self) -> str:
+        return "\n".join([self.message, *(f"  {line}".rstrip() for line in self.lines)])
 
 
 class ModelError(DfonnxError):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -39,12 +40,25 @@ def read_text(path: Path, error: type[DfonnxError] = DataError) -> str:
     raise error(f"{path} is not a text file. Save it as UTF-8 text; from a spreadsheet, choose CSV.")
 
 
-def check_output(path: Path, inputs: Iterable[Path]) -> None:
-    """Refuse a path that is one of the inputs, under any name, or a folder."""
-    if path.is_dir():
+def check_output(path: Path, inputs: Iterable[Path], *, may_replace: bool) -> None:
+    """Refuse a path that cannot be written, is one of the inputs under any name, or holds a file that must stay."""
+    if os.path.isdir(path):
         raise SettingsError(f"{path} is a folder. Give the name of the file to write.")
-    if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
+    if os.path.exists(path) and any(os.path.exists(source) and path.samefile(source) for source in inputs):
         raise SettingsError(f"{path} is an input of this command and would be overwritten. Choose another name.")
+    if os.path.lexists(path) and not may_replace:
+        raise SettingsError(f"{path} exists, and would be lost. Choose another name, or replace it with --force.")
+    try:
+        with suppress(FileNotFoundError):
+            path.lstat()  # a name that is too long fails here
+        try_writing(next(parent for parent in path.absolute().parents if os.path.lexists(parent)))
+    except OSError as cause:
+        raise SettingsError(f"{path} cannot be written: {cause.strerror}. Choose another place.") from None
+
+
+def try_writing(folder: Path) -> None:
+    """Only an attempt tells: permission bits say nothing of root, access lists or a read-only mount."""
+    os.rmdir(tempfile.mkdtemp(prefix=".dfonnx-", dir=folder))
 
 
 @contextmanager

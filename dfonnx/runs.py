@@ -8,21 +8,22 @@ import json
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import nullcontext, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from dfonnx.errors import DataError, SettingsError
-from dfonnx.files import writing
+from dfonnx.files import try_writing, writing
 from dfonnx.interrupts import uninterrupted
 from dfonnx.locks import locked
 from dfonnx.version import FORMAT
 
 RESULT, REPORT = "result.json", "report.html"
 JUNIT, SUMMARY, SELECTED = "junit.xml", "summary.md", "selected.csv"
+LABELS = "labels/"
 # How the names start of files that users fill in.
-EDITABLE = (SELECTED, "annotations.json", "labels/", "tasks.json", "label_config.xml")
+EDITABLE = (SELECTED, "annotations.json", LABELS, "tasks.json", "label_config.xml")
 PARTIAL = "partial"  # the folder, inside a complete run, of an interrupted one that would have replaced it
 
 
@@ -80,7 +81,9 @@ def inside(folder: Path, name: object) -> Path | None:
     return path if path.resolve().is_relative_to(folder.resolve()) and not path.is_dir() else None
 
 
-def check_folder(folder: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> set[Path]:
+def check_folder(
+    folder: Path, names: Collection[str], inputs: Iterable[Path] = (), *, force: bool = False
+) -> set[Path]:
     """Refuse a folder that cannot be written, or where writing `names` would cost the user a file.
 
     Returns the earlier run's files.
@@ -88,11 +91,10 @@ def check_folder(folder: Path, names: Iterable[str], inputs: Iterable[Path] = ()
     _refuse_file(folder)
     # Without the lock, another run's half-saved files would look like a stranger's.
     with writing(folder), locked(folder) if folder.exists() else nullcontext():
-        earlier = _replaceable(folder, names, inputs)
+        earlier = _replaceable(folder, names, inputs, force)
         nearest = next(parent for parent in (folder, *folder.parents) if parent.exists())
         for place in {nearest, *(path.parent for path in earlier)}:
-            # Only an attempt tells: permission bits say nothing of root, access lists or a read-only mount.
-            os.rmdir(tempfile.mkdtemp(prefix=".dfonnx-", dir=place))
+            try_writing(place)
     return earlier
 
 
@@ -102,7 +104,7 @@ def _refuse_file(folder: Path) -> None:
             raise SettingsError(f"--out {folder} is a file, or lies under one. Give a folder.")
 
 
-def _replaceable(folder: Path, names: Iterable[str], inputs: Iterable[Path] = ()) -> set[Path]:
+def _replaceable(folder: Path, names: Collection[str], inputs: Iterable[Path], force: bool) -> set[Path]:
     earlier: dict[str, Any] = {"files": []}
     with suppress(DataError):
         earlier = load_run(folder)[1]
@@ -110,29 +112,37 @@ def _replaceable(folder: Path, names: Iterable[str], inputs: Iterable[Path] = ()
     ours = {path for name in listed if (path := inside(folder, name)) and path.exists()}
     real = {path.resolve() for path in ours}
     holding = {parent for path in real for parent in path.parents if parent.is_relative_to(folder.resolve())}
-    for source in inputs:
+    for source in (inputs := list(inputs)):
         if source.resolve() in real | holding | {folder.resolve()}:
             raise SettingsError(f"--out {folder} would replace {source}, an input of this command. Choose another.")
+    remedy = "Choose another --out, or replace it with --force."
     for name in names:
-        if (os.path.lexists(folder / name) and folder / name not in ours) or not inside(folder, name):
+        if not (path := inside(folder, name)):
             raise SettingsError(f"{folder / name} was not written by dfonnx, so it stays. Choose another --out.")
-    for name, digest in dict(earlier.get("checksums") or {}).items():
+        if any(os.path.exists(source) and source.resolve() == path.resolve() for source in inputs):
+            raise SettingsError(f"--out {folder} would replace {path}, an input of this command. Choose another.")
+    strangers = [folder / name for name in names if os.path.lexists(folder / name) and folder / name not in ours]
+    # Which label files a run writes is known only at its end, and they must not mix with the user's.
+    labels = (folder / LABELS).rglob("*") if any(name.startswith(LABELS) for name in names) else ()
+    for path in () if force else (*strangers, *(each for each in labels if each.is_file() and each not in ours)):
+        raise SettingsError(f"{path} was not written by dfonnx, so it stays. {remedy}")
+    for name, digest in () if force else dict(earlier.get("checksums") or {}).items():
         if folder / name in ours and checksum((folder / name).read_bytes()) != digest:
-            raise SettingsError(f"{folder / name} has been edited, and would be lost. Choose another --out.")
-    return ours
+            raise SettingsError(f"{folder / name} has been edited, and would be lost. {remedy}")
+    return ours | set(strangers)
 
 
 def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def save_run(folder: Path, files: Mapping[str, bytes]) -> None:
+def save_run(folder: Path, files: Mapping[str, bytes], *, force: bool = False) -> None:
     """Of two runs that save into one folder at once, the later replaces the earlier whole."""
     _refuse_file(folder)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
         with locked(folder), uninterrupted():
-            earlier = _replaceable(folder, files)
+            earlier = _replaceable(folder, files, (), force)
             _swap(folder, earlier, files)
             _remove_emptied(folder, earlier)
 

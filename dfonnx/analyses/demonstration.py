@@ -15,7 +15,7 @@ from dfonnx.analyses.gating.command import gate
 from dfonnx.analyses.requantizing.command import requantize
 from dfonnx.analyses.scanning.command import scan
 from dfonnx.analyses.selection.command import select
-from dfonnx.results.base import Result
+from dfonnx.results.base import NextStep, Result
 from dfonnx.results.drift import AdaptResult
 from dfonnx.results.mending import RequantizeResult
 from dfonnx.results.preparation import DemoResult
@@ -35,11 +35,12 @@ MENDS = ("requantize", "adapt")
 MENDED_IMAGES = 300
 DARKNESS = 4  # what the pixels are divided by
 CLASSES = ("T-shirt", "trouser", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot")
+DECLARED = {"classes": CLASSES, "scale": 1 / 255}
 
 
 def demo(settings: RunSettings) -> DemoResult:
     def options(command: str) -> dict[str, Any]:
-        return pick(settings, RunSettings) | {"classes": CLASSES, "out": settings.out and Path(settings.out, command)}
+        return pick(settings, RunSettings) | DECLARED | {"out": settings.out and Path(settings.out, command)}
 
     with resources.as_file(resources.files("dfonnx") / "assets") as assets:
         model, data = assets / "fashion_cnn.onnx", assets / "fashion_1000.npz"
@@ -65,6 +66,11 @@ def demo(settings: RunSettings) -> DemoResult:
             adapting = AdaptSettings(**options("adapt"), reference=reference, to=adapted)
             mends.append(_with_model(adapt(model, dark, adapting), adapted))
     shared: dict[str, Any] = vars(parts[0]) | {"command": "demo", "warnings": [], "attachments": {}}
+    shared["next_steps"] = [
+        NextStep("Try your own model: give it and some labelled images to the command scan or gate.")
+    ]
+    for part in (*parts, *mends):  # their commands would name files inside the package
+        part.next_steps = []
     shared |= {name: sum(getattr(part, name) for part in (*parts, *mends)) for name in ("seconds", "forward_passes")}
     return DemoResult(**{name: shared[name] for name in Result.__dataclass_fields__}, parts=parts, mends=mends)
 

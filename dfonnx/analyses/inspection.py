@@ -13,7 +13,7 @@ from dfonnx.errors import SettingsError
 from dfonnx.graph.model import ModelSource
 from dfonnx.graph.passes import expose as exposing
 from dfonnx.graph.passes.flatten import flatten
-from dfonnx.graph.saving import check_target, save_model
+from dfonnx.graph.saving import save_model
 from dfonnx.results.preparation import InspectResult, LayerInfo
 from dfonnx.settings.commands import ExposeSettings
 from dfonnx.settings.shared import ModelSettings
@@ -34,10 +34,9 @@ def expose(model: ModelSource, settings: ExposeSettings) -> InspectResult:
     with open_study("expose", model, None, settings) as study:
         subject, target = study.subject, Path(settings.to)
         source = subject.require_graph("exposing").model
-        check_target(target, source)
         taps = [layer.tap for layer in subject.require_layers("exposing")]
         proto, names = exposing.expose(flatten(source.proto, subject.probe), taps)
-        save_model(proto, source, target)
+        save_model(proto, source, target, "expose")
         return _describe(study, names, str(target))
 
 

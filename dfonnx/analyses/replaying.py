@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,10 +11,14 @@ import numpy as np
 
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.failures import Saved, load_failures
-from dfonnx.analyses.common.opening import AnyModel, open_model, open_study
+from dfonnx.analyses.common.models import open_model
+from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.portraits import PICTURES, portraits
-from dfonnx.analyses.common.study import Study, protect
+from dfonnx.analyses.common.saved_recipes import recipe_in, with_saved
+from dfonnx.analyses.common.study import Study
 from dfonnx.errors import DataError, SettingsError
+from dfonnx.feeding.declared import declared_by
+from dfonnx.feeding.recipe import GIVEN, MODEL, NUMBERS, ORDER, Recipe
 from dfonnx.graph.model import Model
 from dfonnx.graph.signature import find_image, inputs_of, score_tensors
 from dfonnx.protocols import ModelFunction
@@ -22,6 +27,7 @@ from dfonnx.runtime.batches import Batch
 from dfonnx.runtime.executor import Source
 from dfonnx.settings.options import pick
 from dfonnx.settings.shared import ModelSettings
+from dfonnx.settings.spelling import as_flags
 from dfonnx.settings.techniques import DECODERS
 from dfonnx.tasks.predictions import as_rows
 
@@ -37,11 +43,8 @@ class Replays:
 def replay(model: AnyModel, run: str | os.PathLike[str], settings: ModelSettings) -> ReplayResult:
     saved, loaded = load_failures(run), open_model(model)
     given = {name: value for name, value in pick(settings, ModelSettings).items() if value is not None}
-    inherited = _inherited(saved, loaded, settings)
-    settings = ModelSettings(**inherited | given)
-    if isinstance(loaded, Model) and "scale" in inherited:  # the run's preprocessing stands, whatever a file says now
-        protect(settings, loaded.files)
-        loaded = replace(loaded, preprocessor=None)
+    settings = ModelSettings(**_inherited(saved, loaded, settings) | given)
+    settings = with_saved(settings, _recipe(saved, loaded, settings))
     with open_study("replay", loaded, saved.images, settings) as opened:
         study = replace(
             opened, names=opened.names or list(saved.result["class_names"])[: opened.task.class_count or None]
@@ -101,20 +104,38 @@ def _inherited(saved: Saved, model: Model | ModelFunction, settings: ModelSettin
     # Another model may have another head of the same shape, which the run's decoder would misread.
     same_head = not isinstance(model, Model) or model.sha256 == saved.result["model"]["sha256"]
     options["decoder"] = old.get("decoder") if same_head and old.get("decoder") in DECODERS else None
-    is_integer, is_open, outputs = False, True, [old.get("output")] if old.get("model_function") else []
+    is_open, outputs = True, [old.get("output")] if old.get("model_function") else []
     if isinstance(model, Model):
         extras = {port.name for port in inputs_of(model.proto)}
         options["input"] = {name: value for name, value in (old.get("input") or {}).items() if name in extras} or None
         image = find_image(model, settings.input or options["input"] or ())
-        is_integer, is_open = "int" in image.dtype, not (image.height and image.width)
+        is_open = not (image.height and image.width)
         outputs = list(score_tensors(model.proto))
     else:
         options["channels"] = saved.channels
-    if not settings.preprocess:
-        options["bgr"] = old.get("bgr")
-        if not settings.preset and is_integer == ("int" in saved.result["input"]["dtype"]):
-            options |= {name: old.get(name) for name in ("scale", "mean", "std")}
     return options | {
         "size": old.get("size") if is_open else None,
         "output": old.get("output") if old.get("output") in outputs else None,
     }
+
+
+def _recipe(saved: Saved, model: Model | ModelFunction, settings: ModelSettings) -> Recipe:
+    """The run's normalisation, unless this model takes integers and that one did not, or it declares another."""
+    old, result = recipe_in(saved.result["settings"]).only(NUMBERS, ORDER), saved.result
+    if not isinstance(model, Model):
+        return old.only(ORDER) if "int" in result["input"]["dtype"] else old
+    image = find_image(model, settings.input or ())
+    if image.is_integer != ("int" in result["input"]["dtype"]):
+        return old.only(ORDER)
+    source, is_same = result.get("preprocessing_source"), model.sha256 == result["model"]["sha256"]
+    if source == GIVEN or (is_same and source != MODEL) or Recipe.given(settings, (1, 1)).source_of(NUMBERS):
+        return old
+    shape = (image.height or 1, image.width or 1, image.channels or saved.channels)
+    declared = declared_by(model, image, shape, Recipe())[0].only(NUMBERS, ORDER)
+    if is_same and any(not np.allclose(old.values[name], value) for name, value in declared.values.items()):
+        raise SettingsError(
+            f"The files beside {model.name} now give other preprocessing than the run in {saved.folder} took from "
+            "them. Say which holds, the run's or the files':",
+            [shlex.join(as_flags(each.values, ModelSettings)) for each in (old, declared)],
+        )
+    return declared.completed(old)

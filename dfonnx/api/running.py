@@ -15,6 +15,8 @@ from dfonnx.interrupts import uninterrupted
 from dfonnx.report.retraction import retract
 from dfonnx.results.base import Result
 from dfonnx.settings.commands import ANALYSES
+from dfonnx.settings.config import out_of, override, read_config
+from dfonnx.settings.options import options_of, parsed
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Result)
@@ -30,15 +32,25 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
         try:
             for unknown in sorted(named.keys() - parameters.keys()):
                 raise SettingsError(f"dfonnx.{name} has no option '{unknown}'. {suggest(unknown, options)}")
-            return function(*given, **named)
+            return function(*given, **_configured(name, named))
         except BaseException as cause:
-            out = named.get("out")
+            out = named.get("out") or (named.get("config") and out_of(Path(str(named["config"])), name))
             if name == "gate" and isinstance(out, str | os.PathLike):
                 retract(Path(out), cause)
             raise
 
     checked.__module__ = "dfonnx"
     return checked
+
+
+def _configured(command: str, named: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments over those of the settings file, if one is named."""
+    if not named.get("config"):
+        return dict(named)
+    declared = options_of(ANALYSES[command].settings)
+    given = {name: value for name, value in named.items() if value is not None}
+    given |= {name: parsed(name, declared[name], value) for name, value in given.items() if name in declared}
+    return override(read_config(given["config"], command), given)
 
 
 def run_analysis(name: str, analysis: Callable[..., R], arguments: Mapping[str, Any]) -> R:

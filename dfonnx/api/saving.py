@@ -21,7 +21,7 @@ def save(result: Result, out: Path | None, siblings: Sequence[str] = ()) -> None
     files = result.attachments | report.documents(result, folder, siblings)
     result.files = sorted([*files, runs.RESULT])
     result.checksums = {name: runs.checksum(files[name]) for name in files if name.startswith(runs.EDITABLE)}
-    runs.save_run(folder, files | {runs.RESULT: result.to_json().encode()})
+    runs.save_run(folder, files | {runs.RESULT: result.to_json().encode()}, force=bool(result.settings.get("force")))
     result.folder = folder
     if result.command == "fuzz" and not result.partial:
         runs.remove_partial(out)

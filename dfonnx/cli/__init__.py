@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import traceback
+from collections.abc import Sequence
 from typing import NoReturn
 
 import click
@@ -28,15 +29,16 @@ def _run() -> NoReturn:
     except (KeyboardInterrupt, click.Abort):
         _fail("Interrupted.", 130)
     except DfonnxError as error:
-        _fail(f"Error: {error}", error.exit_code)
+        _fail(f"Error: {error.message}", error.exit_code, error.lines)
     except MemoryError:
         _fail("Error: out of memory. Lower --threads or --limit, or set --max-memory.", 3)
     except Exception as error:
         _fail(f"Error: dfonnx failed: {type(error).__name__}: {error}. Run it again with --debug, and report that.", 3)
 
 
-def _fail(message: str, code: int) -> NoReturn:
+def _fail(message: str, code: int, lines: Sequence[str] = ()) -> NoReturn:
     if "--debug" in sys.argv:
         traceback.print_exc()
-    click.echo(printable(message), err=True)
+    for line in (message, *(f"  {line}".rstrip() for line in lines)):
+        click.echo(printable(line), err=True)
     sys.exit(code)

@@ -15,14 +15,16 @@ import click
 import dfonnx
 from dfonnx.cli.parameters import Command, general, given, parameters_of
 from dfonnx.cli.progress import progress_bar
-from dfonnx.settings.commands import ANALYSES, COMMANDS, GROUPS
-from dfonnx.settings.config import out_of, override, read_config
+from dfonnx.settings.commands import ANALYSES, GROUPS
+from dfonnx.settings.config import USUAL_FILE, out_of, override, read_config
 from dfonnx.settings.shared import PREPROCESSING
 
 if TYPE_CHECKING:
     from dfonnx.results.base import Result
 
-CONFIG = Path("dfonnx.toml")
+CONFIG = Path(USUAL_FILE)
+# What a file that merely lies in the folder may not decide, and why.
+_ONLY_WHEN_NAMED = {"scheduler": "send your images to another machine", "force": "replace your files"}
 _OTHERS = "Other commands:"
 _MODEL = "A model is an ONNX file, or a Hugging Face folder that holds one."
 _DATA = "DATA is a folder of images, an .npz, .npy, IDX or Parquet file, or a CSV that lists images."
@@ -89,12 +91,12 @@ def doctor(json: bool) -> int:
     return 0
 
 
-def _analyse(command: str, /, json: bool, config: str | None = None, **values: Any) -> int:
+def _analyse(command: str, /, json: bool, **values: Any) -> int:
     from dfonnx import runs
 
     declared = ANALYSES[command]
     sources = [values.pop(name) for name in declared.arguments]
-    options = override(_from_file(command, config), given(values, declared.settings))
+    options = _with_file(command, given(values, declared.settings))
     if command == "init":
         options.setdefault("to", CONFIG)
     needs_folder = declared.always_saved and "out" not in options and not options.get("resume")
@@ -124,13 +126,20 @@ def _retract(words: list[str], cause: Exception) -> None:
         retract(Path(out), cause)
 
 
-def _from_file(command: str, config: str | None) -> dict[str, Any]:
-    if config:
-        return read_config(Path(config), command)
+def _with_file(command: str, flags: dict[str, Any]) -> dict[str, Any]:
+    if "config" in flags:
+        return override(read_config(flags["config"], command), flags)
     if command in ("demo", "init") or not CONFIG.exists():
-        return {}
+        return flags
     # A saved run knows its own preprocessing, and this folder's file may belong to another model.
-    return read_config(CONFIG, command, ignore=PREPROCESSING if command == "replay" else ())
+    found = read_config(CONFIG, command, ignore=PREPROCESSING if command == "replay" else ())
+    for name, effect in _ONLY_WHEN_NAMED.items():
+        if found.get(name) and name not in flags:
+            raise dfonnx.SettingsError(
+                f"{CONFIG} sets {name}, which would {effect}, and you did not name that file. "
+                f"If you mean it, add --config {CONFIG}. If not, remove {name} from it."
+            )
+    return override(found, flags) | ({} if command == "replay" else {"config": CONFIG})
 
 
 def _show(result: Result, json: bool) -> None:
@@ -144,8 +153,7 @@ def _show(result: Result, json: bool) -> None:
 def _command(name: str) -> Command:
     declared = ANALYSES[name]
     arguments = [click.Argument([each]) for each in declared.arguments]
-    shared = general("config", "json", "debug") if name in COMMANDS else general("json", "debug")
-    parameters = [*arguments, *parameters_of(declared.settings), *shared]
+    parameters = [*arguments, *parameters_of(declared.settings), *general("json", "debug")]
     words = f"{declared.question}\n\n{_DATA}" if "data" in declared.arguments else declared.question
     words += f"\n\n{_MODEL}" if declared.arguments else ""
     return Command(name, callback=partial(_analyse, name), params=parameters, help=words, short_help=declared.question)

@@ -40,7 +40,6 @@ def given(values: dict[str, Any], kind: type) -> dict[str, Any]:
 
 def general(*names: str) -> list[click.Parameter]:
     known = {
-        "config": click.Option(["--config"], metavar="FILE", help="Settings. Default ./dfonnx.toml. Flags win."),
         "json": click.Option(["--json"], is_flag=True, help="Print result.json, and nothing else, on stdout."),
         "debug": click.Option(["--debug"], is_flag=True, expose_value=False, help="Show an error's traceback."),
     }

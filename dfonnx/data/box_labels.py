@@ -27,7 +27,7 @@ def box_labels(data: Dataset, names: list[str], offset: int) -> tuple[Labels | N
     numbers = set() if annotations.listed else {word for word in own if word.isdecimal() and word not in names}
     by_order = bool(own) and not names and not numbers
     if by_order:
-        names = _assumed_names(data, own, targets, offset)
+        names = _assumed_names(own, targets, offset)
     indices, unmatched = {}, []
     for index in used:
         word = own[index] if own else str(index)
@@ -50,14 +50,10 @@ def box_labels(data: Dataset, names: list[str], offset: int) -> tuple[Labels | N
         )
     values = np.empty(len(data), object)
     values[:] = [_renumbered(objects or as_objects([], None), indices) for objects in annotations.objects]
-    return Labels(values, np.array([objects is not None for objects in annotations.objects])), names
+    return Labels(values, np.array([each is not None for each in annotations.objects]), assumed=by_order), names
 
 
-def _assumed_names(data: Dataset, own: list[str], targets: dict[str, str], offset: int) -> list[str]:
-    data.warn(
-        f"The model does not name its classes, so they are taken to be those of {data.label_source}, in order "
-        f"({some(own, 3)}). If that is wrong, list the model's classes with --classes FILE."
-    )
+def _assumed_names(own: list[str], targets: dict[str, str], offset: int) -> list[str]:
     names: list[str] = []
     taken = {fold(name) for name in own}
     for name in own:

@@ -58,6 +58,7 @@ class Dataset:
     final_labels: bool = False  # they are output indices already, as those of saved failures are
     missing: list[str] = field(default_factory=list)  # what the label table names, and the data has no image for
     uncut_labels: int = 0  # where --limit or --sample left inputs out: how many different labels there were before
+    uncut: Dataset | None = None  # the same before they did, as far as it was read
     class_map: Any = None  # --class-map: from the labels' class names to the model's
     unmatched: list[str] = field(default_factory=list)  # the labels' class names that the model has no class for
     files: list[Path] = field(default_factory=list)
@@ -75,6 +76,11 @@ class Dataset:
         if self.ids is not None:
             return self.ids[index]
         return str(index if self.rows is None else self.rows[index])
+
+    @property
+    def whole(self) -> Dataset:
+        """For what should not depend on --limit or --sample, such as the meaning of the labels."""
+        return self if self.uncut is None else self.uncut
 
     @property
     def shape(self) -> tuple[int, ...]:

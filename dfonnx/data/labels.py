@@ -21,6 +21,7 @@ class Labels:
     values: np.ndarray  # in the form of the task's answers; meaningless where not `known`
     known: np.ndarray
     audit: np.ndarray | None = None  # where the labels are of a selection's random picks and its ranked ones
+    assumed: bool = False  # dfonnx made up which output each name is, so the model's answers must confirm it
 
     @property
     def counted(self) -> np.ndarray:
@@ -34,21 +35,49 @@ def with_audit(labels: Labels, dataset: Dataset) -> Labels:
     return replace(labels, audit=audit) if is_mixed else labels
 
 
-def are_yes_no(dataset: Dataset) -> bool:
-    """Whether the labels suggest a binary task."""
-    if isinstance(dataset.labels, Annotations):
-        return False
-    if isinstance(dataset.labels, np.ndarray):
-        return bool(np.isin(dataset.labels[~np.isnan(dataset.labels)], (0, 1)).all())
-    texts = {text for text in dataset.labels or () if text}
-    numbers = {as_number(text) for text in texts}
-    return bool(texts) and (numbers <= {0, 1} or (numbers == {None} and len(texts) == 2))
+@dataclass(frozen=True)
+class LabelKind:
+    """What the labels say of the task."""
+
+    yes_no: bool = False
+    one_each: bool = False  # every image has exactly one class
+
+    @classmethod
+    def of(cls, dataset: Dataset) -> LabelKind:
+        raw = dataset.labels.tags if isinstance(dataset.labels, Annotations) else dataset.labels
+        if isinstance(raw, np.ndarray):
+            rows = raw.reshape(len(raw), -1)
+            rows = rows[~np.isnan(rows).any(axis=1)]
+            yes_no = bool(np.isin(rows, (0, 1)).all())
+            one_each = (rows == np.rint(rows)).all() if rows.shape[1] == 1 else yes_no and (rows.sum(axis=1) == 1).all()
+            return cls(yes_no, bool(one_each))
+        texts = {text for text in raw or () if text}
+        numbers = {as_number(text) for text in texts}
+        yes_no = bool(texts) and (numbers <= {0, 1} or (numbers == {None} and len(texts) == 2))
+        return cls(yes_no, bool(dataset.folders) or (bool(texts) and all(_is_one_class(each, texts) for each in texts)))
+
+
+def _is_one_class(text: str, texts: set[str]) -> bool:
+    """A name may hold a space or a comma. A list is known by parts that are numbers, or labels of their own."""
+    parts = re.split(r"\s*[,\s]\s*", text)
+    is_list = len(parts) > 1 and all(part in texts or as_number(part) is not None for part in parts)
+    return not (is_list or ";" in text or "|" in text or text.lower() == "none")
 
 
 def class_labels(
     dataset: Dataset, classes: int, names: list[str], offset: int, *, several: bool
 ) -> tuple[Labels, list[str]]:
     """Output indices, or with `several` multi-hot rows, and the class names where those are known."""
+    labels, listed = _class_labels(dataset, classes, names, offset, several)
+    # The data's own list of names is matched by position wherever the model has no such names.
+    own = [] if dataset.final_labels else dataset.label_names
+    by_position = bool(own) and (names == dataset.class_names or not all(find_names(own, names).values()))
+    return replace(labels, assumed=labels.assumed or by_position), listed
+
+
+def _class_labels(
+    dataset: Dataset, classes: int, names: list[str], offset: int, several: bool
+) -> tuple[Labels, list[str]]:
     raw, source = dataset.labels, dataset.label_source
     assert raw is not None
     if isinstance(raw, Annotations) and raw.tags is not None:
@@ -59,11 +88,6 @@ def class_labels(
             "--labels TABLE, ignore the labels with --unlabelled, or set --task."
         )
     order = _order_by_name(dataset, names, offset)
-    if not names and isinstance(raw, np.ndarray) and 0 < len(dataset.label_names) < classes - offset:
-        dataset.warnings.append(
-            f"{source} names {len(dataset.label_names)} classes, but the model has {classes}, so they are taken to be "
-            "its first ones. If they are not, list the model's classes in order with --classes."
-        )
     if isinstance(raw, np.ndarray) and raw.ndim == 2 and raw.shape[1] > 1:
         if order is not None:
             raw, offset = _reorder_columns(raw, order, classes, several), 0
@@ -89,16 +113,17 @@ def class_labels(
     words = dataset.folders or sorted({word for words in parts.values() for word in words})
     if order is not None and all(word.isdecimal() for word in words):
         positions = _indices(np.array(words, float), len(order), source, 0)
-        index = dict(zip(words, order[positions].tolist(), strict=True))
+        index, assumed = dict(zip(words, order[positions].tolist(), strict=True)), False
     else:
-        index, names = _index_words(words, dataset, classes, names, offset)
+        index, names, assumed = _index_words(words, dataset, classes, names, offset)
     values = np.zeros((len(raw), classes), np.int8) if several else np.zeros(len(raw), int)
     for position, label in enumerate(raw):
         if label and several:
             values[position, [index[word] for word in parts[label]]] = 1
         elif label:
             values[position] = index[label]
-    return Labels(values, np.array([label is not None if several else bool(label) for label in raw])), names
+    known = np.array([label is not None if several else bool(label) for label in raw])
+    return Labels(values, known, assumed=assumed), names
 
 
 def number_labels(dataset: Dataset, count: int) -> Labels | None:
@@ -124,30 +149,14 @@ def text_order(dataset: Dataset, classes: int) -> list[str]:
     return words if words != sorted(words, key=int) else []
 
 
-def text_order_doubt(dataset: Dataset, classes: int) -> str:
-    words = text_order(dataset, classes)
-    if not words or not dataset.folders:
-        return ""
-    return (
-        f"The class folders of {dataset.name} are numbers, which torchvision and Keras sort as text "
-        f"({some(words, 4)}). To find the model's order, run dfonnx init MODEL DATA, or give it with --classes."
-    )
-
-
 def _order_by_name(dataset: Dataset, names: list[str], offset: int) -> np.ndarray | None:
     """The output for each of the data's own class names, or None if their positions say it."""
     own, source = dataset.label_names, dataset.label_source
     if not own or not names:
         return None
     found = find_names(own, names)
-    unmatched = [word for word in own if not found[word]]
     # One list may have longer forms of some names. That is no reason to doubt an order that the others confirm.
     if all(position + offset in found[word] for position, word in enumerate(own) if found[word]):
-        if unmatched:
-            dataset.warnings.append(
-                f"{source} names classes that are not in the list of classes ({some(unmatched)}), so they are matched "
-                "by position. Check that the order is the same."
-            )
         return None
     for word in own:
         _check_found(word, found[word], names, source)
@@ -170,12 +179,14 @@ def _reorder_columns(rows: np.ndarray, order: np.ndarray, classes: int, several:
 
 
 def find_names(words: list[str], names: list[str]) -> dict[str, set[int]]:
-    """The places in `names` that each word could mean."""
-    places: dict[str, set[int]] = {}
+    """The places in `names` that each word could mean. The very spelling wins, so "a" and "A" stay two classes."""
+    exact: dict[str, set[int]] = {}
+    loose: dict[str, set[int]] = {}
     for index, name in enumerate(names):
-        for form in (name, fold(name), fold(name.partition(" ")[0]) if re.match(r"n\d{8} ", name) else name):
-            places.setdefault(form, set()).add(index)
-    return {word: places.get(word) or places.get(fold(word), set()) for word in words}
+        exact.setdefault(name, set()).add(index)
+        for form in (name, name.partition(" ")[0] if re.match(r"n\d{8} ", name) else name):
+            loose.setdefault(fold(form), set()).add(index)
+    return {word: exact.get(word) or loose.get(fold(word), set()) for word in words}
 
 
 def _check_found(word: str, places: set[int], names: list[str], source: str) -> None:
@@ -214,30 +225,33 @@ def _indices(numbers: np.ndarray, classes: int, source: str, offset: int) -> np.
 
 def _index_words(
     words: list[str], dataset: Dataset, classes: int, names: list[str], offset: int
-) -> tuple[dict[str, int], list[str]]:
+) -> tuple[dict[str, int], list[str], bool]:
+    """Each word's output, the class names, and whether their order is made up."""
     source, numbers = dataset.label_source, [as_number(word) for word in words]
     found = find_names(words, names)
     if None not in numbers and (dataset.final_labels or not all(found.values())):
-        doubt = text_order_doubt(dataset, classes)
+        as_text = text_order(dataset, classes) if dataset.folders else []
         try:
             indices = _indices(np.array(numbers), classes, source, offset)
         except DataError as error:
-            if doubt:
-                raise DataError(f"{doubt} If the model has them in the order of their values: {error}") from None
-            raise
-        if doubt and not names:
-            dataset.warnings.append(f"{doubt} Here they are taken by value.")
-        return dict(zip(words, indices.tolist(), strict=True)), names
+            if not as_text:
+                raise
+            raise DataError(
+                f"The class folders of {dataset.name} are numbers, which torchvision and Keras sort as text "
+                f"({some(as_text, 4)}). If the model has them in that order, list them with --classes. If it has them "
+                f"in the order of their values: {error}"
+            ) from None
+        return dict(zip(words, indices.tolist(), strict=True)), names, False
     if names:
         for word, number in zip(words, numbers, strict=True):
             if not found[word] and number is not None:
                 found[word] = set(_indices(np.array([number]), classes, source, offset).tolist())
             _check_found(word, found[word], names, source)
-        return {word: min(indices) for word, indices in found.items()}, names
+        return {word: min(indices) for word, indices in found.items()}, names, False
     if classes == 2 and all(word.lower() in _TRUTH for word in words):
-        return {word: _TRUTH[word.lower()] for word in words}, names
+        return {word: _TRUTH[word.lower()] for word in words}, names, False
     # A filled-in selection may lack classes, and a stray word among numbers is a typing error, not a class.
-    sure = dataset.folders or (set(numbers) == {None} and len({fold(word) for word in words}) == len(words))
+    sure = dataset.folders or set(numbers) == {None}
     if len(words) + max(offset, 0) != classes or not sure:
         texts = [word for word, number in zip(words, numbers, strict=True) if number is None]
         what = f"{len(words)} class folders" if dataset.folders else f"labels that are names ({some(texts)})"
@@ -245,12 +259,8 @@ def _index_words(
             f"{source} has {what}, but the model has {classes} classes, so their indices are unknown. "
             "List the model's classes in order with --classes FILE, or ignore the labels with --unlabelled."
         )
-    if not dataset.folders:
-        dataset.warnings.append(
-            f"The labels in {source} are numbered in sorted order. If that is wrong, use --classes."
-        )
     first = classes - len(words)
-    return {word: first + index for index, word in enumerate(words)}, [*map(str, range(first)), *words]
+    return {word: first + index for index, word in enumerate(words)}, [*map(str, range(first)), *words], True
 
 
 def fold(name: str) -> str:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
 from dfonnx.data.annotations import Annotations
@@ -22,6 +24,7 @@ def cut(dataset: Dataset, limit: int | None, sample: int | None, seed: int) -> N
     else:
         groups = _groups(dataset.labels)
     dataset.uncut_labels = max(dataset.uncut_labels, int(groups.max()) + 1)
+    dataset.uncut = replace(dataset)
     keep(dataset, np.arange(count) if count == first else _draw(groups[:first], count, seed))
 
 

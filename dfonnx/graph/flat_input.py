@@ -17,30 +17,15 @@ _CHANNELS = (1, 3)
 _SCALING = {"Identity", "Cast", "Add", "Sub", "Mul", "Div", "QuantizeLinear", "DequantizeLinear"}
 
 
-def unflatten(
-    model: Model, image: ImageInput, size: Sequence[int] | None, data_shape: Sequence[int]
-) -> tuple[ImageInput, list[str]]:
-    """The input with its sides and its order settled, and warnings about what had to be assumed."""
-    declared = _as_reshaped(model.proto, image)
-    if declared:
-        return declared, []
+def unflatten(model: Model, image: ImageInput, size: Sequence[int] | None, data_shape: Sequence[int]) -> ImageInput:
+    """The input with its sides and its order filled in."""
+    if declared := _as_reshaped(model.proto, image):
+        return declared
     height, width, channels = _sides(model, image, size, data_shape)
     # PyTorch keeps an image as planes. Keras and scikit-learn keep each pixel's channels together.
     planar = channels == 1 or "torch" in model.proto.producer_name.lower()
     layout = FLAT_PLANAR if planar else FLAT_INTERLEAVED
-    warnings = []
-    if not size:
-        warnings.append(
-            f"The input '{image.name}' is a row of {image.length:,} values, "
-            f"which is read as a {height}x{width} image. Set that with --size HxW."
-        )
-    if channels > 1:
-        order = "one channel after another" if planar else "pixel by pixel"
-        warnings.append(
-            f"The model does not say how '{image.name}' orders a colour image, so it is fed {order}. "
-            "If it was trained otherwise, the results are wrong: export it with an input of four axes."
-        )
-    return replace(image, layout=layout, channels=channels, height=height, width=width), warnings
+    return replace(image, layout=layout, channels=channels, height=height, width=width, assumed=channels > 1)
 
 
 def _sides(

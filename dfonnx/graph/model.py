@@ -37,6 +37,10 @@ class Model:
         return str(self.path or "the model")
 
     @property
+    def metadata(self) -> dict[str, str]:
+        return {entry.key: entry.value for entry in self.proto.metadata_props}
+
+    @property
     def own_files(self) -> tuple[Path, ...]:
         return (self.path, *self.weight_files) if self.path else ()
 
@@ -75,13 +79,6 @@ def load_model(source: ModelSource) -> Model:
                 digest.update(block)
     config, preprocessor = (config_beside(path, name) if path else None for name in (CONFIG, PREPROCESSOR))
     return Model(proto, digest.hexdigest(), path, weight_files, config, preprocessor)
-
-
-def config_of(source: object, name: str) -> Config | None:
-    """The CONFIG or PREPROCESSOR file of a model in any form, which need not be loaded for it."""
-    if isinstance(source, str | os.PathLike):
-        return config_beside(model_file(Path(source)), name)
-    return {CONFIG: source.config, PREPROCESSOR: source.preprocessor}[name] if isinstance(source, Model) else None
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:

@@ -43,6 +43,11 @@ class ImageInput:
     height: int | None
     width: int | None
     length: int | None = None  # of the row, if the input is flat
+    assumed: bool = False  # nothing says in which order a flat input takes a colour image
+
+    @property
+    def is_integer(self) -> bool:
+        return "int" in self.dtype
 
     @property
     def planar(self) -> bool:

@@ -14,30 +14,26 @@ from dfonnx.results.shipping import GateResult
 def junit(result: GateResult) -> str:
     failures = sum(not check.passed for check in result.checks)
     counts = {
-        "tests": str(len(result.checks)),
+        "tests": str(len(result.checks) + result.no_verdict),
         "failures": str(failures),
-        "errors": "0",
+        "errors": str(int(result.no_verdict)),
         "time": f"{result.seconds:.3f}",
     }
     root = ElementTree.Element("testsuites", counts)
     suite = ElementTree.SubElement(root, "testsuite", counts, name=printable(f"dfonnx gate {model_name(result)}"))
+    # GitLab tells tests apart by their class name and name, and shows an element's text, but not its message.
+    group = printable(f"dfonnx.gate.{model_name(result)}")
+    if result.no_verdict:
+        case = ElementTree.SubElement(suite, "testcase", classname=group, name="verdict")
+        ElementTree.SubElement(case, "error", message=printable(result.reason)).text = printable(result.reason)
     for check in result.checks:
-        case = ElementTree.SubElement(suite, "testcase", classname="dfonnx.gate", name=printable(check.name))
+        case = ElementTree.SubElement(suite, "testcase", classname=group, name=printable(check.name))
         span = f"{interval_title([check])} {interval(check)}"
         words = printable(f"value {figure(check.value)}, limit {limit(check)}, {span} {check.detail}".strip())
         if not check.passed:
             message = printable(f"{check.sentence}. {check.remedy}") if check.sentence else words
-            ElementTree.SubElement(case, "failure", message=message).text = printable(result.reason)
+            ElementTree.SubElement(case, "failure", message=message).text = f"{message}\n{printable(result.reason)}"
         ElementTree.SubElement(case, "system-out").text = words
-    return _document(root)
-
-
-def no_verdict(cause: str) -> str:
-    counts = {"tests": "1", "failures": "0", "errors": "1"}
-    root = ElementTree.Element("testsuites", counts)
-    suite = ElementTree.SubElement(root, "testsuite", counts, name="dfonnx gate")
-    case = ElementTree.SubElement(suite, "testcase", classname="dfonnx.gate", name="verdict")
-    ElementTree.SubElement(case, "error", message=printable(cause))
     return _document(root)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections.abc import Iterable
 
 from dfonnx.errors import printable
@@ -21,11 +22,10 @@ def markdown(result: Result) -> str:
         blocks.append("\n".join([_row(table.headings()), rule, *map(_row, table.text_rows())]))
     blocks += [f"> {_text(finding_text(finding))}" for finding in summary.findings]
     blocks += [f"> Warning: {_text(warning)}" for warning in result.warnings]
+    for step in result.next_steps if result.failed else ():
+        blocks += [_text(step.why) + ", run:" * bool(step.command)]
+        blocks += [f"    {printable(shlex.join(step.command))}"] if step.command else []
     return "\n\n".join(blocks) + "\n"
-
-
-def no_verdict(cause: str) -> str:
-    return f"## dfonnx gate\n\n**NO VERDICT: the latest run stopped with an error.**\n\n{_text(cause)}\n"
 
 
 def _row(cells: Iterable[object]) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from typing import Any
 
 import jinja2
@@ -11,11 +10,6 @@ from markupsafe import Markup
 
 from dfonnx.errors import printable
 from dfonnx.report.formats import formatted
-
-# A command after "run:" goes to the end. Any other has only options, placeholders and numbers after its name.
-_COMMAND = re.compile(
-    r"((?<=run: )dfonnx .*|\bdfonnx [a-z]+(?: (?:--?[a-z][\w-]*|[A-Z][A-Z=]*\b(?:\.onnx)?))*|(?<![\w-])--[a-z][\w-]*)"
-)
 
 
 def fill(template: str, **values: Any) -> str:
@@ -32,19 +26,13 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"formatted": formatted, "along": _along, "commands": _commands}
+    environment.filters |= {"formatted": formatted, "along": _along}
     return environment
 
 
 def _along(value: float | None, start: float, end: float) -> float:
     """How far the value lies from start to end, in percent. A missing value lies at the start."""
     return 0 if value is None else round(100 * (value - start) / (end - start), 2) + 0.0
-
-
-def _commands(text: str) -> Markup:
-    """Advice, with its commands and options set as code."""
-    pieces = _COMMAND.split(printable(text))
-    return Markup().join(Markup("<code>%s</code>") % each if odd % 2 else each for odd, each in enumerate(pieces))
 
 
 def _finalize(value: Any) -> Any:

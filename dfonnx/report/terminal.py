@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+
 from rich import box
 from rich.console import Console
 from rich.table import Column
@@ -38,7 +40,9 @@ def show(result: Result, *, stderr: bool = False) -> None:
     for warning in result.warnings:
         _say(Console(stderr=True), f"Warning: {warning}", "yellow")
     _say(console, f"Report: {result.folder / runs.REPORT}" if result.folder else "")
-    _say(console, summary.next_step and f"Next: {summary.next_step}")
+    for step in result.next_steps:
+        _say(console, f"Next: {step.why}" + ", run:" * bool(step.command))
+        _say(console, f"  {shlex.join(step.command)}" if step.command else "")
     _say(console, summary.headline * is_gate, "bold red" if result.failed else "bold green")
 
 

@@ -7,6 +7,7 @@ was not finite. No text is escaped: that is for whoever draws the view.
 from __future__ import annotations
 
 import itertools
+import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,7 @@ def overview(result: Result, most_rows: int = MOST_ROWS) -> dict[str, Any]:
         "findings": [_finding(finding) for finding in summary.findings],
         "warnings": result.warnings,
         "tables": [_table(table, most_rows) for table in tables],
-        "next_step": summary.next_step,
+        "next_steps": [{"why": each.why, "command": shlex.join(each.command or ())} for each in result.next_steps],
     }
     return dict(plain(content))
 

@@ -7,6 +7,7 @@ import importlib
 import json
 import math
 import os
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,6 +84,15 @@ class Finding:
     model: str = "candidate"  # or baseline
 
 
+@dataclass(frozen=True)
+class NextStep:
+    why: str
+    command: list[str] | None = None  # the arguments, from "dfonnx" on
+
+    def __str__(self) -> str:
+        return f"{self.why}, run: {shlex.join(self.command)}" if self.command else self.why
+
+
 @dataclass(kw_only=True)
 class Result:
     """What every command returns. `rows()` gives its tables to pandas, and `to_dict()` is its result.json."""
@@ -105,7 +115,11 @@ class Result:
     seconds: float
     forward_passes: int
     partial: bool = False
-    metrics: dict[str, float] | None = None  # on the clean images, with box or mask labels: ap and ap50, or miou
+    # With box or mask labels: ap and ap50, or miou. A gate or a comparison has every measure that it took.
+    metrics: dict[str, float] | None = None
+    preprocessing_source: str | None = None  # given, model, verified or irrelevant
+    search_passes: int = 0  # the forward passes that it took to find the preprocessing
+    next_steps: list[NextStep] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     checksums: dict[str, str] = field(default_factory=dict)  # of files that the user may edit, so that none is lost
     warnings: list[str]

@@ -111,6 +111,13 @@ class Breakdown:
     explanation: str
 
 
+@dataclass(frozen=True)
+class OutputNoise:
+    name: str
+    field: str  # the one that differs most
+    noise_ratio: float | None  # integers have none
+
+
 @dataclass(kw_only=True)
 class CompareResult(Result):
     main_table = "layers"
@@ -134,6 +141,7 @@ class CompareResult(Result):
     min_agreement: float = 0.0  # the agreement under which the loss counts as real
     likeness: dict[str, float] | None = None  # for embeddings: `cosine` and `neighbour_overlap`, as a gate reads them
     examples: list[MapDifference] = field(default_factory=list)  # each layer's worst map, if the run is saved
+    outputs: list[OutputNoise] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -161,6 +169,8 @@ class GateResult(Result):
     origin: Origin | None
     findings: list[Finding] = field(default_factory=list)
     breakdown: Breakdown | None = None
+    outputs: list[OutputNoise] = field(default_factory=list)
+    no_verdict: bool = False  # a later gate in this folder stopped with an error, which `reason` gives
 
     @property
     def failed(self) -> bool:

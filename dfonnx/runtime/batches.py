@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -40,6 +41,11 @@ class BatchModel:
     @property
     def pixels(self) -> np.ndarray:
         return self.images.pixels
+
+    @property
+    def digests(self) -> np.ndarray:
+        """A number for each image, which only its copies share."""
+        return np.array([zlib.crc32(each) << 32 | zlib.adler32(each) for each in map(bytes, self.pixels)], "u8")
 
     def observe(self, views: Sequence[View] = (None,), rows: Rows = EVERY, **options: Any) -> Observation:
         """The views hold only the chosen `rows`."""

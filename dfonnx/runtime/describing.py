@@ -11,7 +11,11 @@ from functools import partial
 import numpy as np
 import onnx
 
+from dfonnx.data.labels import LabelKind
 from dfonnx.errors import ModelError, PlatformError, SettingsError
+from dfonnx.feeding.declared import declared_by, declared_size
+from dfonnx.feeding.feed import Feed, make_feed, sample_images
+from dfonnx.feeding.recipe import GIVEN, MODEL, NUMBERS, SIZE, Recipe
 from dfonnx.graph import signature
 from dfonnx.graph.conversion import conversion_advice
 from dfonnx.graph.editor import with_outputs
@@ -23,8 +27,6 @@ from dfonnx.graph.passes.flatten import flatten
 from dfonnx.graph.quantizers import quantized_operators
 from dfonnx.protocols import ModelFunction
 from dfonnx.results.base import ModelFile
-from dfonnx.runtime.feeding import Feed, make_feed, sample_images
-from dfonnx.runtime.metadata import declared_size, feed_with_metadata
 from dfonnx.runtime.runners.function import INPUT, FunctionRunner, function_name, require_inference_mode
 from dfonnx.runtime.runners.onnx_runner import OnnxRunner
 from dfonnx.runtime.runners.providers import Placement, find_fallback
@@ -41,10 +43,12 @@ FUNCTION_PROBES = 4  # with no graph to read, only the values tell logits from p
 
 @dataclass(frozen=True)
 class Hints:
-    """What the data settles, where the model leaves it open."""
+    """What comes from elsewhere, and counts where neither the options nor the model say it."""
 
-    shape: Sequence[int] = ()  # the height, width and channels that all its images share
-    yes_no_labels: bool = False
+    shape: Sequence[int] = ()  # the height, width and channels that all the data's images share
+    labels: LabelKind = LabelKind()
+    partner: Model | None = None  # the model that it is compared with, whose input it is meant to take
+    recipe: Recipe = Recipe()
 
 
 def describe(model: Model | ModelFunction, settings: ModelSettings, hints: Hints = Hints()) -> Subject:
@@ -58,22 +62,21 @@ def describe(model: Model | ModelFunction, settings: ModelSettings, hints: Hints
 def _describe_graph(model: Model, settings: ModelSettings, hints: Hints) -> Subject:
     placement, advice = Placement.of(settings), conversion_advice(model.proto)
     placement = placement.for_quantized() if quantized_operators(model.proto) else placement
-    image, notes = _find_image(model, settings, hints)
+    image = _find_image(model, settings, hints)
     tensors = signature.score_tensors(model.proto)
     declared = [value.name for value in model.proto.graph.output]
     base = model.proto if list(tensors.values()) == declared else with_outputs(model.proto, tensors.values())
     runner = OnnxRunner(model.name, base.SerializeToString(), model.folder, placement.on_cpu(), advice)
-    feed, feed_notes = _find_feed(model, image, settings, hints, runner)
+    feed, notes = _find_feed(model, image, settings, hints, runner)
     operators = {name: signature.last_operator(base, tensor) for name, tensor in tensors.items()}
     clues = _gather_clues(runner, feed, settings, 2, tensors, operators, rebatch.ragged_outputs(base))
-    metadata = {entry.key: entry.value for entry in model.proto.metadata_props}
-    if model.config and model.config.class_names:  # where a detector's decoder looks for them
-        metadata.setdefault("names", repr(model.config.class_names))
-    if model.config and model.config.problem and model.preprocessor:  # alone, a file of that name may be anyone's
-        notes.append(f"{model.config.problem} So it gives no class names.")
-    config = model.config.values if model.config else {}
-    clues = replace(clues, metadata=metadata, yes_no_labels=hints.yes_no_labels, config=config)
-    task, task_notes = infer_task(clues)
+    metadata, config = model.metadata, model.config or (hints.partner and hints.partner.config)
+    if config and config.class_names:  # where a task looks for them
+        metadata.setdefault("names", repr(config.class_names))
+    if config and config.problem and model.preprocessor:  # alone, a file of that name may be anyone's
+        notes.append(f"{config.problem} So it gives no class names.")
+    clues = replace(clues, metadata=metadata, labels=hints.labels, config=config.values if config else {})
+    task, doubt = infer_task(clues)
     step, rebatched = _find_step(runner, base, feed, clues, task.outputs)
     inputs = feed.sample_inputs()
     fallback = find_fallback(model.name, runner.model, model.folder, placement, inputs) if placement.provider else None
@@ -95,7 +98,8 @@ def _describe_graph(model: Model, settings: ModelSettings, hints: Hints) -> Subj
         clues,
         task,
         step,
-        [*notes, *feed_notes, *task_notes, *layer_notes, *([f"{fallback.words}."] if fallback else [])],
+        [*notes, *layer_notes, *([f"{fallback.words}."] if fallback else [])],
+        doubt,
         graph=Graph(model, base, flat, rebatched, placement, fallback),
         all_layers=layers,
         layers=pick_layers(layers, settings.layers, keep_named=True),
@@ -110,10 +114,10 @@ def _describe_function(function: ModelFunction, settings: ModelSettings, hints: 
         raise SettingsError(f"{name} is a function, so its input size is unknown. Give it as size=(height, width).")
     channels = settings.channels or (1 if tuple(hints.shape[2:]) == (1,) else 3)
     image = signature.ImageInput(INPUT, "float32", "NCHW", None, channels, size[0], size[1])
-    feed = make_feed(None, image, (size[0], size[1], channels), settings)
+    feed, notes = _feed(None, image, (size[0], size[1], channels), settings, hints, GIVEN)
     runner = FunctionRunner(function, any_thread=(settings.threads or 1) > 1)
-    clues = replace(_gather_clues(runner, feed, settings, FUNCTION_PROBES), yes_no_labels=hints.yes_no_labels)
-    task, notes = infer_task(clues)
+    clues = replace(_gather_clues(runner, feed, settings, FUNCTION_PROBES), labels=hints.labels)
+    task, doubt = infer_task(clues)
     lone = runner.run(feed.inputs(sample_images(feed, 1)))
     for output in task.outputs:
         if not output.ragged and len(shape := lone[output.tensor].shape) > 1 and shape[0] != 1:
@@ -127,20 +131,13 @@ def _describe_function(function: ModelFunction, settings: ModelSettings, hints: 
         and not any(each.ragged for each in task.outputs)
         and _agrees(runner, feed, clues, task.outputs, count)
     )
-    note = (
-        f"{name} is a function, so it is tested without feature maps: no layer is named, and neighbours play no part."
-    )
     file = ModelFile(None, hashlib.sha256(name.encode()).hexdigest())
-    return Subject(name, file, settings, feed, clues, task, None if batches else 1, [note, *notes], function=runner)
+    return Subject(name, file, settings, feed, clues, task, None if batches else 1, notes, doubt, function=runner)
 
 
-def _find_image(model: Model, settings: ModelSettings, hints: Hints) -> tuple[signature.ImageInput, list[str]]:
+def _find_image(model: Model, settings: ModelSettings, hints: Hints) -> signature.ImageInput:
     image = signature.find_image(model, settings.input or ())
-    if image.length:
-        return unflatten(model, image, settings.size, hints.shape)
-    if "1" in image.layout:
-        return image, [f"The input '{image.name}' has five axes, so each image is fed as a lone frame or view."]
-    return image, []
+    return unflatten(model, image, settings.size, hints.shape) if image.length else image
 
 
 def _find_feed(
@@ -151,28 +148,70 @@ def _find_feed(
         raise SettingsError(f"--size: {model.name} takes only {image.height}x{image.width}. Drop --size.")
     if settings.channels not in (None, channels):
         raise SettingsError(f"--channels: {model.name} takes only {channels}. Drop --channels.")
-    natural = tuple(hints.shape[:2]) if hints.shape and not settings.preset else (DEFAULT_SIDE,) * 2
-    sizes = [size] if size else [natural, tuple(-(-side // 32) * 32 for side in natural), (DEFAULT_SIDE,) * 2]
-    if declared := declared_size(model, settings):
-        sizes.insert(0, declared)
     depths = [channels] if channels else [1, 3] if tuple(hints.shape[2:]) == (1,) else [3, 1]
-    shapes = [(image.height or height, image.width or width, depth) for height, width in sizes for depth in depths]
-    is_open, failures = not (image.height and image.width), []
+    failures, session = [], runner.open().session
+    is_open = not (image.height and image.width)
     remedy = "Try another --size, such as a multiple of 32." if is_open else "Check its inputs, or export it again."
-    session = runner.open().session
-    for shape in dict.fromkeys(shapes):
-        feed, notes = feed_with_metadata(model, image, shape, settings)
-        try:
-            with running(f"{model.name} at {shape[0]}x{shape[1]}", runner.advice or remedy):
-                session.run(None, feed.sample_inputs())
-        except ModelError as failure:
-            failures.append(failure)
-            continue
-        if is_open and not size:
-            used = f"{shape[0]}x{shape[1]}" + (", from the metadata," if shape[:2] == declared else "")
-            notes.insert(0, f"The input size is open, so {used} is used. Set it with --size HxW.")
-        return feed, notes
+    for (height, width), source in _sizes(model, image, settings, hints).items():
+        for depth in depths:
+            shape = (image.height or height, image.width or width, depth)
+            feed, notes = _feed(model, image, shape, settings, hints, source)
+            try:
+                with running(f"{model.name} at {shape[0]}x{shape[1]}", runner.advice or remedy):
+                    session.run(None, feed.sample_inputs())
+                return feed, notes
+            except ModelError as failure:
+                failures.append(failure)
     raise failures[0]
+
+
+def _sizes(
+    model: Model, image: signature.ImageInput, settings: ModelSettings, hints: Hints
+) -> dict[tuple[int, ...], str | None]:
+    """Those to try in turn, each with its source, or None for a guess. An array gives its own size."""
+    if image.height and image.width:
+        return {(image.height, image.width): MODEL}
+    if settings.size:
+        return {tuple(settings.size): GIVEN}
+    if declared := declared_size(model) or (hints.partner and _size_of(hints.partner, settings)):
+        return {declared: MODEL}
+    if found := hints.recipe.values.get("size"):
+        return {found: hints.recipe.source_of(SIZE)}
+    usual = (DEFAULT_SIDE, DEFAULT_SIDE)
+    if settings.preset or not hints.shape:
+        return {usual: GIVEN if settings.preset else None}
+    own = tuple(hints.shape[:2])
+    sizes: dict[tuple[int, ...], str | None] = {own: GIVEN, tuple(-(-side // 32) * 32 for side in own): GIVEN}
+    return sizes if usual in sizes else sizes | {usual: None}
+
+
+def _size_of(partner: Model, settings: ModelSettings) -> tuple[int, int] | None:
+    image = signature.find_image(partner, settings.input or ())
+    return (image.height, image.width) if image.height and image.width else declared_size(partner)
+
+
+def _feed(
+    model: Model | None,
+    image: signature.ImageInput,
+    shape: tuple[int, int, int],
+    settings: ModelSettings,
+    hints: Hints,
+    size_source: str | None,
+) -> tuple[Feed, list[str]]:
+    """Each value from the first source that has it: the options, the model, its partner, and then the hints."""
+    recipe, notes = Recipe.given(settings, shape).without(SIZE), list[str]()
+    if size_source:
+        recipe = recipe.merged(Recipe.of({"size": shape[:2]}, size_source))
+    if model:
+        declared, notes = declared_by(model, image, shape, recipe)
+        recipe = recipe.merged(declared)
+    if image.is_integer:
+        recipe = recipe.merged(Recipe.of({"scale": 1.0}, MODEL))
+    if hints.partner:
+        theirs = declared_by(hints.partner, signature.find_image(hints.partner, settings.input or ()), shape, recipe)[0]
+        borrows_all = not (model and declared.source_of(NUMBERS)) and not image.is_integer
+        recipe = recipe.merged(theirs) if borrows_all else recipe.completed(theirs)
+    return make_feed(model, image, shape, settings, recipe.completed(hints.recipe.without(SIZE))), notes
 
 
 def _gather_clues(

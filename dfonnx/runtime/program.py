@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from dfonnx.feeding.feed import Feed
 from dfonnx.graph.taps import Tap
-from dfonnx.runtime.feeding import Feed
 from dfonnx.tasks.task import Task
 
 

@@ -12,6 +12,8 @@ import numpy as np
 import onnx
 
 from dfonnx.errors import ModelError
+from dfonnx.feeding.feed import Feed
+from dfonnx.feeding.recipe import Recipe
 from dfonnx.graph.editor import with_outputs
 from dfonnx.graph.edits.weights import with_weights
 from dfonnx.graph.layers import Layer, feature_layers
@@ -20,8 +22,8 @@ from dfonnx.graph.passes.expose import expose
 from dfonnx.graph.passes.rebatch import rebatch
 from dfonnx.graph.quantizers import quantized_operators
 from dfonnx.graph.taps import Tap
+from dfonnx.graph.ultralytics import class_names
 from dfonnx.results.base import ModelFile
-from dfonnx.runtime.feeding import Feed
 from dfonnx.runtime.program import MapOutput, Program
 from dfonnx.runtime.runners.onnx_runner import OnnxRunner
 from dfonnx.runtime.runners.providers import Fallback, Placement
@@ -76,12 +78,14 @@ class Subject:
     task: Task
     step: int | None  # the only batch size that gives the right answers, if there is one
     notes: Sequence[str]
+    doubt: str = ""  # where the outputs could as well mean something else: what they were taken for, and the remedy
     graph: Graph | None = None
     function: Runner | None = None  # in the place of a graph
     all_layers: Sequence[Layer] = ()
     layers: Sequence[Layer] = ()  # those that --layers picks, and those that --tap-tensor adds
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
     _exposed: dict[tuple[int, ...], Variant] = field(default_factory=dict, init=False, repr=False)
+    _runners: list[Runner] = field(default_factory=list, repr=False)  # the untouched model's, which its copies share
 
     @property
     def feature_layers(self) -> list[Layer]:
@@ -90,9 +94,13 @@ class Subject:
 
     @property
     def configured_names(self) -> list[str]:
-        """The class names of a config.json beside the model, if there is one for each class."""
-        config = self.graph.model.config if self.graph else None
-        return config.class_names if config and len(config.class_names) == self.task.class_count else []
+        """The class names in the model's metadata or its config.json, if there is one for each class."""
+        names = class_names(self.clues.metadata)
+        return list(names) if len(names) == self.task.class_count else []
+
+    def under(self, recipe: Recipe) -> Subject:
+        """The same model and session at the same size, with this recipe for the parts that are still open."""
+        return replace(self, feed=self.feed.completed(recipe), key=uuid.uuid4().hex)
 
     def require_graph(self, purpose: str) -> Graph:
         if self.graph is None:
@@ -115,8 +123,9 @@ class Subject:
     @cached_property
     def untouched(self) -> Variant:
         """The model as the user gave it, from which every verdict comes."""
-        runner = self.function or self._runner(self._batchable)
-        return Variant(self._program(self.key, ()), runner)
+        if not self._runners:
+            self._runners.append(self.function or self._runner(self._batchable))
+        return Variant(self._program(self.key, ()), self._runners[0])
 
     def exposing(self, layers: Sequence[Layer], *, blocked: bool = False) -> Variant:
         """With these layers' maps. A search asks for the same ones in every round, so the last few are kept."""

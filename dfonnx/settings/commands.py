@@ -14,7 +14,7 @@ from dfonnx.settings.techniques import (
     ATTACKS,
     CRITERIA,
     FAILURE_PICKS,
-    HEALTH_CHECKS,
+    FINDINGS,
     MODEL_OPERATORS,
     SELECTORS,
     STRATEGIES,
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _count = v.integer(1)
 _SCORES = ("fvs", "relative", "aligned", "impact")
 _share = v.number(0, 1)
+_by_class = v.table(v.text, _share, bare="all")
 _by_operator = v.table(operator_name, _share, bare="all")
 
 
@@ -38,7 +39,6 @@ class ExposeSettings(ModelSettings):
 @dataclass(frozen=True, kw_only=True)
 class InitSettings(Settings):
     to: PathLike | None = option(None, v.path, "FILE", "Where to write the settings.", short="-o")
-    force: bool = switch(False, "Replace an existing settings file.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,7 +160,10 @@ class CompareSettings(PairSettings):
         "A map under this is damaged. Default 40 for float models. A quantized one goes by agreement.",
     )
     min_agreement: float | None = option(
-        None, _share, "X", "A quantized candidate that clearly agrees less is damaged. Default 0.96."
+        None,
+        _share,
+        "X",
+        "A quantized candidate that clearly agrees less is damaged. Default 0.96, and for boxes 0.88.",
     )
 
 
@@ -171,8 +174,16 @@ class GateSettings(CompareSettings, ReferenceSettings):
         None, _share, "X", "Accuracy as estimated without labels, from a labelled --reference."
     )
     min_class_accuracy: float | None = option(None, _share, "X", "The worst class's accuracy.")
-    min_recall: float | None = option(None, _share, "X", "Recall of the positive class, or the worst class's.")
-    min_specificity: float | None = option(None, _share, "X", "Specificity, or the worst class's.")
+    min_recall: float | Mapping[str, float] | None = option(
+        None,
+        _by_class,
+        "[CLASS=]X",
+        "Recall of this class, or else the worst class's. Of two classes without names, that of class 1.",
+        repeatable=True,
+    )
+    min_specificity: float | Mapping[str, float] | None = option(
+        None, _by_class, "[CLASS=]X", "Specificity, for the same class or classes.", repeatable=True
+    )
     min_ap: float | None = option(None, _share, "X", "For detection: COCO's mean average precision.")
     min_ap50: float | None = option(None, _share, "X", "The same at an overlap of 0.5 alone.")
     min_miou: float | None = option(None, _share, "X", "For segmentation: the classes' mean intersection over union.")
@@ -232,9 +243,9 @@ class GateSettings(CompareSettings, ReferenceSettings):
     allow_skipped: int = option(0, v.integer(0), "N", "How many unreadable or missing images to tolerate.")
     allow: Sequence[str] | None = option(
         None,
-        v.several(v.choice(HEALTH_CHECKS)),
+        v.several(v.choice(FINDINGS)),
         "KIND",
-        f"Pass despite this kind of finding: {', '.join(HEALTH_CHECKS)}.",
+        f"Pass despite this kind of finding: {', '.join(FINDINGS)}.",
         repeatable=True,
     )
 
@@ -305,6 +316,7 @@ class Command:
     arguments: tuple[str, ...] = ("model", "data")
     needs_graph: bool = False  # a model that is only a function will not do
     always_saved: bool = True  # the command line makes a run folder even without --out
+    decides: bool = False  # it gives a verdict or writes a model, so --limit must spread over the data
 
 
 PREPARE = "Prepare: is my model read correctly?"
@@ -372,13 +384,14 @@ ANALYSES = {
         CompareSettings,
         arguments=("baseline", "candidate", "data"),
     ),
-    "gate": Command(SHIP, "May this model ship?", "gating.command:gate", GateSettings),
+    "gate": Command(SHIP, "May this model ship?", "gating.command:gate", GateSettings, decides=True),
     "repair": Command(
         MEND,
         "Write the same graph with more robust weights.",
         "repairing.command:repair",
         RepairSettings,
         needs_graph=True,
+        decides=True,
     ),
     "requantize": Command(
         MEND,
@@ -387,6 +400,7 @@ ANALYSES = {
         RequantizeSettings,
         arguments=("baseline", "candidate", "data"),
         needs_graph=True,
+        decides=True,
     ),
     "adapt": Command(
         MEND,
@@ -394,6 +408,7 @@ ANALYSES = {
         "drifting.adapting:adapt",
         AdaptSettings,
         needs_graph=True,
+        decides=True,
     ),
 }
 

@@ -15,6 +15,8 @@ from dfonnx.settings.commands import COMMANDS
 from dfonnx.settings.options import Option, options_of
 from dfonnx.settings.shared import BASELINE_KEYS, NORMALISATION, PairSettings, Settings
 
+USUAL_FILE = "dfonnx.toml"
+
 
 def read_config(path: Path, command: str, ignore: Collection[str] = ()) -> dict[str, Any]:
     """The options that the file gives `command`, less the shared ones in `ignore`. The whole file is checked."""
@@ -79,6 +81,8 @@ def _parse(
             homes = [f"[{home}]" for home, options in tables.items() if name in options]
             remedy = f"Put it under {' or '.join(homes)}." if homes else suggest(name, [*known, *tables])
             raise SettingsError(f"{path}: the key '{key}'{where} is unknown. {remedy}")
+        if name == "config":
+            raise SettingsError(f"{path}: a settings file cannot name another. Drop '{key}'.")
         if name in parsed:
             raise SettingsError(f"{path}: '{key}'{where} is set twice. Keep one.")
         try:

@@ -43,6 +43,7 @@ class RunSettings(Checked):
     """Where a command runs and writes."""
 
     out: PathLike | None = option(None, v.path, "DIR", "The folder to save the run in.")
+    force: bool = switch(False, "Replace a file that dfonnx did not write, or that has been edited since.")
     device: str = one_of(
         "auto", ("auto", "cpu", "cuda"), "Where the model runs. auto keeps a quantized one on the CPU."
     )
@@ -60,9 +61,15 @@ class RunSettings(Checked):
 class ModelSettings(RunSettings):
     """How a model is fed and read."""
 
+    config: PathLike | None = option(
+        None, v.path, "FILE", "A settings file. Other options win over it. The command line's default is ./dfonnx.toml."
+    )
     classes: PathLike | Sequence[str] | None = option(None, v.source, "FILE", "Class names, in output order.")
     scale: float | None = option(
-        None, _positive, "X", "Input is (pixel * scale - mean) / std. Default 1/255, or 1 for an integer input."
+        None,
+        _positive,
+        "X",
+        "Input is (pixel * scale - mean) / std. With none of the three, the model's own files or your labels decide.",
     )
     mean: Sequence[float] | None = option(
         None,
@@ -81,10 +88,12 @@ class ModelSettings(RunSettings):
     bgr: bool | None = switch(None, "The model takes blue, green, red.")
     preset: str | None = one_of(None, ("imagenet",), "Resize to 256 and crop, with ImageNet's mean and std.")
     fit: str | None = one_of(
-        None, ("stretch", "crop", "letterbox", "letterbox-corner"), "How images meet the input. Default stretch."
+        None,
+        ("stretch", "crop", "letterbox", "letterbox-corner"),
+        "How images meet the input. Default: as the model declares, or the labels show, or else stretch.",
     )
     resize: int | None = option(None, v.integer(1, 16384), "N", "The shorter side before the centre crop.")
-    pad_value: int = option(0, v.integer(0, 255), "V", "The letterbox's grey level.")
+    pad_value: int | None = option(None, v.integer(0, 255), "V", "The letterbox's grey level. Default 0.")
     size: Sequence[int] | None = option(
         None, v.size, "HxW", "The input size, where the model leaves it open.", accepts="int | str | Sequence[int]"
     )
@@ -157,12 +166,6 @@ class ModelSettings(RunSettings):
             raise SettingsError(f"--resize implies a crop, so it conflicts with --fit {self.fit}. Drop one of them.")
 
 
-def gives_preprocessing(settings: ModelSettings) -> bool:
-    """Whether the user gives any, which then takes the place of all that a model declares."""
-    defaults = ModelSettings()
-    return any(getattr(settings, name) != getattr(defaults, name) for name in (*PREPROCESSING, "preprocess"))
-
-
 @dataclass(frozen=True, kw_only=True)
 class Settings(ModelSettings):
     """What every analysis of a model on data takes."""
@@ -179,7 +182,9 @@ class Settings(ModelSettings):
     )
     unlabelled: bool = switch(False, "Ignore the data's own labels and folder names.")
     label_offset: int = option(0, v.integer(-(10**6), 10**6), "N", "Added to each label.")
-    limit: int | None = option(None, v.integer(1), "N", "Use the first N inputs.")
+    limit: int | None = option(
+        None, v.integer(1), "N", "Use the first N inputs. In gate, repair, requantize and adapt it means --sample."
+    )
     sample: int | None = option(None, v.integer(1), "N", "Use N inputs, drawn at random and spread over the classes.")
     bit_depth: int | None = option(None, v.integer(1, 32), "N", "The bits that 16-bit or float images really use.")
     strict: bool = switch(False, "Stop at an unreadable image, instead of skipping it.")

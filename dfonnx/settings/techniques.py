@@ -114,6 +114,8 @@ HEALTH_CHECKS = {
     "saturation": Technique("health.saturation:check"),
 }
 
+FINDINGS = (*HEALTH_CHECKS, "output_scale", "output_kind", "output_differs", "output_order")
+
 DECODERS = {
     name: Technique(target, package="dfonnx.tasks.decoders")
     for name, target in {

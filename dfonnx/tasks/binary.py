@@ -23,10 +23,9 @@ class Binary(Thresholded):
         output, settings = clues.likely_scores, clues.settings
         if output is None or output.size > 1 or not output.floating:
             return None
-        if not (clues.are_sigmoids(output) or settings.threshold or (clues.yes_no_labels and not settings.tolerance)):
+        if not (clues.are_sigmoids(output) or settings.threshold or (clues.labels.yes_no and not settings.tolerance)):
             return None
-        form = "probability" if clues.are_probabilities(output) else "logit"
-        return f"The single output is taken as the {form} of a binary task. Change that with --task regression."
+        return ""
 
     @classmethod
     def build(cls, clues: Clues) -> Self:
@@ -41,9 +40,9 @@ class Binary(Thresholded):
     def class_count(self) -> int:
         return 2
 
-    @property
-    def positives(self) -> range:
-        return range(1, 2)
+    def positives(self, names: list[str]) -> range:
+        """Class 1 is the one to find, unless both have names, whose order says nothing of that."""
+        return range(2) if names and not all(name.isdecimal() for name in names) else range(1, 2)
 
     def answers(self, predictions: Predictions) -> np.ndarray:
         return self.decisions(predictions)[:, 0].astype(int)

@@ -18,7 +18,6 @@ from dfonnx.tasks.decoders.decoder import Decoder
 from dfonnx.tasks.predictions import as_rows
 
 NUMBERINGS = {80: COCO_80, 90: COCO_91[1:], 91: COCO_91}
-_ASSUMED = "The model names no classes, so they are taken to be COCO's. If they are not, give --classes FILE."
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,11 +58,10 @@ def read_boxes(
     fits = len(theirs) == decoder.class_count or (
         not decoder.class_count and highest < len(theirs) and not decoder.counts_gaps
     )
-    if not names and not fits:
+    taken_for_coco = not names and not fits
+    if taken_for_coco:
         names = assumed_names(decoder, highest) or (list(COCO_80) if not decoder.class_count else [])
-        if names:
-            data.warnings.append(_ASSUMED)
-        elif not all(name.isdecimal() for name in theirs) or len(theirs) > decoder.class_count:
+        if not names and (not all(name.isdecimal() for name in theirs) or len(theirs) > decoder.class_count):
             data.unmatched = list(theirs)
             data.warnings.append(
                 f"The labels have {len(theirs)} classes, and the model has {decoder.class_count} that it does not "
@@ -74,8 +72,8 @@ def read_boxes(
     # Whoever labelled a selection was offered all the classes, though an export may name only those that occur.
     if labels and data.audit is None and len(theirs) < len(set(names) - {"N/A", ""}):
         covered = np.unique(np.concatenate([each.classes for each in labels.values]))
-        labels = Labels(as_rows([_Partial(**vars(each), covered=covered) for each in labels.values]), labels.known)
-    return labels, names
+        labels = replace(labels, values=as_rows([_Partial(**vars(each), covered=covered) for each in labels.values]))
+    return labels and replace(labels, assumed=labels.assumed or (taken_for_coco and bool(names))), names
 
 
 def _coco(decoder: Decoder, highest: int) -> Any:

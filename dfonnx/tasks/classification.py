@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -11,12 +11,13 @@ import numpy as np
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.labels import text_order
 from dfonnx.errors import SettingsError
+from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.classifier import Classifier
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.predictions import Predictions
 
 FEW_CLASSES = 100
-SHORT_EMBEDDING = 16
+FEW_VALUES, SHORT_EMBEDDING = 4, 16
 IMAGENET_CLASSES = (1000, 1001)
 
 
@@ -30,19 +31,17 @@ class Classification(Classifier):
     def guess(cls, clues: Clues) -> str | None:
         if (output := clues.likely_scores) is None:
             return None
-        if output.operator == "LogSoftmax" or clues.are_probabilities(output):
+        named = clues.config.get("id2label") or class_names(clues.metadata)
+        is_named = clues.settings.classes or (isinstance(named, Sized) and len(named) == output.size)
+        if output.operator == "LogSoftmax" or clues.are_probabilities(output) or is_named:
             return ""
-        if output.size <= 4:
-            remedy = "Change that with --task regression or multilabel."
-            return f"The {output.size} outputs are taken as class scores. {remedy}"
-        named = clues.config.get("id2label")
-        is_named = clues.settings.classes or (isinstance(named, dict) and len(named) == output.size)
-        if output.size >= SHORT_EMBEDDING and output.size not in IMAGENET_CLASSES and not is_named:
-            return (
-                f"The {output.size} numbers of '{output.name}' are taken as the scores of {output.size} classes. "
-                "If they are an embedding, use --task embedding. If not, --task classification drops this note."
-            )
-        return ""
+        if FEW_VALUES < output.size < SHORT_EMBEDDING or output.size in IMAGENET_CLASSES:
+            return ""
+        other = "regression" if output.size <= FEW_VALUES else "embedding"
+        return (
+            f"The {output.size} numbers of '{output.name}' are taken as class scores, but nothing says so. "
+            f"Set --task classification, or --task {other}."
+        )
 
     @classmethod
     def build(cls, clues: Clues) -> Self:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+from scipy.special import expit
 
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import label_studio_tasks
@@ -32,7 +33,6 @@ TINY = 1e-30
 # when they are fed 1/255 of what they expect.
 FLAT = 0.35
 FEWEST_INPUTS = 20  # for a doubt
-_REMEDY = "may be wrong: try dfonnx init MODEL DATA."
 
 
 @dataclass(frozen=True)
@@ -53,9 +53,8 @@ class Classifier(Task):
     def confidence(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
         """The probability given to the expected answer."""
 
-    @property
-    def positives(self) -> range:
-        """The classes that recall and specificity are about."""
+    def positives(self, names: list[str]) -> range:
+        """The classes that recall and specificity are about, where the user names none."""
         return range(self.class_count)
 
     def logits(self, scores: np.ndarray) -> np.ndarray:
@@ -128,6 +127,16 @@ class Classifier(Task):
     def read_labels(self, data: Dataset, names: list[str], offset: int) -> tuple[Labels | None, list[str]]:
         return class_labels(data, self.class_count, names, offset, several=False)
 
+    def merits(self, predictions: Predictions, truth: np.ndarray) -> np.ndarray:
+        """Half for being right, and half for the margin. That is relative, or larger inputs would win by it."""
+        margins, right = self.margin(predictions, truth), self.correct(predictions, truth)
+        typical = max(np.abs(margins[np.isfinite(margins)]).sum() / len(margins), TINY)
+        return np.asarray(right + np.where(margins == 0, right, expit(3 * margins / typical))) / 2
+
+    def confusions(self, predictions: Predictions, truth: np.ndarray) -> list[np.ndarray]:
+        pairs = np.column_stack([truth, self.answers(predictions)])
+        return [pair[None][: int(finite)] for pair, finite in zip(pairs, predictions.finite, strict=True)]
+
     def export(self, form: str, picks: Sequence[Pick], answers: Iterable[Any], names: list[str]) -> dict[str, bytes]:
         self.require_label_studio(form)
         plain = map(self.plain, answers)
@@ -147,6 +156,9 @@ class Classifier(Task):
         rows = {number: self.says(answers, number) for number in range(self.class_count)}
         return {number: chosen for number, chosen in rows.items() if chosen.any()}
 
+    def labelled_classes(self, truth: np.ndarray) -> set[int]:
+        return set(self.members(truth))
+
     def distinct(self, answers: np.ndarray) -> np.ndarray:
         usable = answers[answers.reshape(len(answers), -1)[:, 0] >= 0] if len(answers) else answers
         return np.unique(usable, axis=0, return_counts=True)[1]
@@ -164,11 +176,10 @@ class Classifier(Task):
             return
         accuracy, most = tally.accuracy, int(tally.votes.max())
         if accuracy is not None and tally.labelled >= FEWEST_INPUTS and accuracy < 1 / self.class_count + 0.1:
-            cause = "The preprocessing or the order of the classes"
-            yield f"Clean accuracy is {accuracy:.1%}, which is near chance. {cause} {_REMEDY}"
+            yield f"Clean accuracy is {accuracy:.1%}, which is near chance. {misfit.REMEDY}"
         elif not tally.labelled and most >= 0.9 * tally.inputs:
             name = self.name(int(tally.votes.argmax()), names)
-            yield f"One class ({name}) takes {most / tally.inputs:.0%} of the predictions. The preprocessing {_REMEDY}"
+            yield f"One class ({name}) takes {most / tally.inputs:.0%} of the predictions. Check the preprocessing."
 
     def misfit(self, truth: np.ndarray, answers: np.ndarray, names: list[str]) -> misfit.Fault | None:
         if len(self.distinct(answers)) < 2:  # one answer for all is a finding of its own

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dfonnx.data.labels import LabelKind
 from dfonnx.errors import ModelError, SettingsError, some, suggest
 from dfonnx.settings.shared import ModelSettings
 
@@ -46,7 +47,7 @@ class Clues:
     settings: ModelSettings
     size: tuple[int, int]  # the input's height and width
     metadata: Mapping[str, str] = field(default_factory=dict)
-    yes_no_labels: bool = False
+    labels: LabelKind = LabelKind()
     config: Mapping[str, Any] = field(default_factory=dict)  # Hugging Face's config.json
 
     @property

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dfonnx.data.annotations import Objects
+from dfonnx.data.annotations import Annotations, Objects
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.exports import Exported, export_boxes
 from dfonnx.data.labels import Labels
@@ -28,6 +28,7 @@ from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.decoders import choosing
 from dfonnx.tasks.decoders.decoder import Decoder
 from dfonnx.tasks.decoders.detecting import detect
+from dfonnx.tasks.decoders.ultralytics import MASK_COEFFICIENTS
 from dfonnx.tasks.metrics.agreement import BoxAgreement
 from dfonnx.tasks.metrics.box_errors import box_errors, mistakes, surest_false_box
 from dfonnx.tasks.metrics.metric import Metric
@@ -35,18 +36,23 @@ from dfonnx.tasks.metrics.precision import AP, AP50
 from dfonnx.tasks.misfit import Fault, finds_nothing_right
 from dfonnx.tasks.predictions import Predictions, as_rows, finite_rows
 from dfonnx.tasks.tally import Tally
-from dfonnx.tasks.task import Task
+from dfonnx.tasks.task import NO_CLASS, UNREAD, Matched, Task
 
 THRESHOLD, NMS_IOU = 0.25, 0.65
 FLOOR = 0.001  # AP needs the faint boxes too
 CLASS_SAMPLE = 16
+SORTING = ("rows", "nms")  # the decoders of outputs that are sorted by score
+FITS = {"yolo": "letterbox", "yolov5": "letterbox", "yolox": "letterbox-corner"}  # by decoder
+BOX_FIELDS = ("left", "top", "right", "bottom", "score")
+# COCO scores 100 boxes an image, which would cut the AP of a crowded one. Ultralytics keeps 300.
+COCO_BOXES, MANY_BOXES = 100, 300
 _NOTHING = (np.zeros((0, 4)), np.zeros(0), np.zeros(0, int))
 _UNBACKED = {
     "background": "where nothing is labelled",
     "wrong class": "where the label has another class",
     "misplaced": "beside the labelled box",
 }
-_REMEDY = "Wrong preprocessing does that: dfonnx init MODEL DATA finds the right one."
+_REMEDY = "Check the preprocessing."
 
 
 @dataclass(frozen=True)
@@ -60,11 +66,13 @@ class Detection(Task):
     draws: ClassVar[bool] = True
     by_position: ClassVar[bool] = False
     relative: ClassVar[bool] = False
+    sound_agreement: ClassVar[float] = 0.88  # boxes near the threshold come and go with any rounding
 
     decoder: Decoder
     cuts: Cuts
     nms_iou: float
     highest: int = 0  # of the classes that it has been seen to give, where the decoder cannot count them
+    most_boxes: int = COCO_BOXES  # that are kept of an image
 
     @classmethod
     def guess(cls, clues: Clues) -> str | None:
@@ -80,13 +88,28 @@ class Detection(Task):
         nms_iou = NMS_IOU if settings.nms_iou is None else settings.nms_iou
         return cls(decoder.outputs, decoder, Cuts((settings.threshold or [THRESHOLD])[0]), nms_iou)
 
-    def settled(self, sample: Callable[[int], Predictions]) -> tuple[Self, list[str]]:
+    def settled(self, sample: Callable[[int], Predictions], data: Dataset) -> Self:
+        objects = data.whole.labels.objects if isinstance(data.whole.labels, Annotations) else None
+        crowd = max((len(each.classes) for each in objects or () if each), default=0)
+        task = self if objects and crowd <= COCO_BOXES else replace(self, most_boxes=max(MANY_BOXES, 2 * crowd))
         if self.class_count or self.decoder.names:
-            return self, []
-        return replace(self, highest=max(int(row.classes.max(initial=0)) for row in sample(CLASS_SAMPLE).rows)), []
+            return task
+        return replace(task, highest=max(int(row.classes.max(initial=0)) for row in sample(CLASS_SAMPLE).rows))
+
+    def like(self, other: Self) -> Self:
+        return replace(self, most_boxes=other.most_boxes)
+
+    @property
+    def usual_fit(self) -> str:
+        return FITS.get(self.decoder.name, super().usual_fit)
 
     def settings(self) -> dict[str, Any]:
-        return {"decoder": self.decoder.name, "threshold": [self.cuts.counts], "nms_iou": self.nms_iou}
+        return {
+            "decoder": self.decoder.name,
+            "threshold": [self.cuts.counts],
+            "nms_iou": self.nms_iou,
+            "most_boxes": self.most_boxes,
+        }
 
     def compares_with(self, other: Task) -> bool:
         assert isinstance(other, Detection)
@@ -97,7 +120,9 @@ class Detection(Task):
         finite, floor, rows = finite_rows(outputs.values()), min(FLOOR, self.cuts.faint), []
         for row in range(len(finite)):
             own, frame = {name: values[row] for name, values in outputs.items()}, geometry(row)
-            boxes, scores, classes = detect(self.decoder, own, floor, self.nms_iou) if finite[row] else _NOTHING
+            boxes, scores, classes = (
+                detect(self.decoder, own, floor, self.nms_iou, self.most_boxes) if finite[row] else _NOTHING
+            )
             rows.append(Boxes.found(boxes, scores, classes, frame).clipped(frame.region()))
         return Detections(as_rows(rows), finite)
 
@@ -130,6 +155,36 @@ class Detection(Task):
     @property
     def agreement(self) -> Metric:
         return BoxAgreement(self.cuts.counts)
+
+    def lines_up(self, other: Task) -> bool:
+        assert isinstance(other, Detection)
+        return self.decoder.name == other.decoder.name and self.decoder.name not in SORTING
+
+    def matched(self, mine: Predictions, theirs: Predictions) -> Matched:
+        """Boxes of one class that are each other's best, at an IoU over a half. Faint ones need no partner."""
+        values, unmatched = [np.zeros((2, 0, len(BOX_FIELDS)))], 0
+        for own, wanted in zip(mine.rows, theirs.rows, strict=True):
+            found, truth = facing(own.above(self.cuts.faint / 2), wanted.above(self.cuts.faint / 2))
+            likeness = overlaps(found, truth) * (found.classes[:, None] == truth.classes)
+            is_best = (likeness == likeness.max(axis=0, initial=0)) & (
+                likeness == likeness.max(axis=1, initial=0)[:, None]
+            )
+            rows, columns = np.nonzero(is_best & (likeness > MATCH))
+            sides = ((truth, columns), (found, rows))
+            values.append(np.stack([np.column_stack([each.boxes, each.scores])[kept] for each, kept in sides]))
+            unmatched += sum(int((np.delete(each.scores, kept) >= self.cuts.counts).sum()) for each, kept in sides)
+        return Matched(np.concatenate(values, axis=1), BOX_FIELDS, unmatched)
+
+    def field_classes(self, count: int) -> np.ndarray:
+        """A row holds a box and perhaps an objectness, the classes' scores, and then any mask coefficients."""
+        classes, first = np.full(count, NO_CLASS), (count - self.class_count) % MASK_COEFFICIENTS
+        if 0 < self.class_count <= count and (first in (4, 5) or count == self.class_count):
+            classes[first:] = UNREAD
+            classes[first : first + self.class_count] = np.arange(self.class_count)
+        return classes
+
+    def labelled_classes(self, truth: np.ndarray) -> set[int]:
+        return {number for objects in truth for number in objects.classes.tolist()}
 
     def gaps(self, mine: Predictions, other: Task, theirs: Predictions) -> np.ndarray:
         """On the boxes that count: a missing box costs its score, and a match how far its score and place are off."""
@@ -168,6 +223,26 @@ class Detection(Task):
             for found, label in zip(predictions.rows, truth, strict=True)
         )
         return np.array([sum(mistakes(found, label, self.cuts.counts)[1:]) for found, label in pairs], np.int32)
+
+    def merits(self, predictions: Predictions, truth: np.ndarray) -> np.ndarray:
+        """Like an F1 in which a box weighs its score and its overlap. Classes play no part: their order may be open."""
+        merits = np.zeros(len(truth))
+        for row, (found, label) in enumerate(zip(predictions.rows, truth, strict=True)):
+            found, wanted = facing(found.above(self.cuts.faint / 2), label)
+            quality = np.clip(2 * overlaps(found, wanted) - 0.9, 0, 1)
+            backing = (quality * np.sqrt(found.scores)[:, None])[:, ~wanted.ignored].max(axis=0, initial=0)
+            false = found.scores[quality.max(axis=1, initial=0) == 0]
+            merits[row] = backing.sum() / max(len(backing) + np.square(false).sum(), 1)
+        return merits
+
+    def confusions(self, predictions: Predictions, truth: np.ndarray) -> list[np.ndarray]:
+        pairs = []
+        for found, label in zip(predictions.rows, truth, strict=True):
+            found, wanted = facing(found.above(self.cuts.counts), label)
+            boxes, objects = np.nonzero(overlaps(found, wanted) >= MATCH)
+            objects, best = np.unique(objects, return_index=True)
+            pairs.append(np.column_stack([wanted.classes[objects], found.classes[boxes[best]]]))
+        return pairs
 
     def error_counts(self, predictions: Predictions, expected: np.ndarray) -> Counter[tuple[int, str]]:
         counts: Counter[tuple[int, str]] = Counter()
@@ -225,7 +300,7 @@ class Detection(Task):
         if tally.inputs and not tally.votes.any():
             yield f"The model finds nothing in any of the {tally.inputs:,} images. {_REMEDY}"
         elif finds_nothing_right("AP50", tally.values.get("ap50", 1), tally.labelled):
-            yield f"AP50 is only {tally.values['ap50']:.1%}. Check --classes, and the preprocessing with dfonnx init."
+            yield f"AP50 is only {tally.values['ap50']:.1%}. Check --classes, and the preprocessing."
 
     def off_target(self, measured: Mapping[str, np.ndarray]) -> Fault | None:
         value = AP50.compute(measured["ap50"])
@@ -234,11 +309,6 @@ class Detection(Task):
     def barren(self, votes: np.ndarray) -> Fault | None:
         words = f"it finds nothing in any image, at the threshold {self.cuts.counts:g}"
         return None if votes.any() else Fault("no_detections", 0, 1, words, _REMEDY)
-
-    def assurance(self, predictions: Predictions) -> np.ndarray:
-        return np.array(
-            [np.square(np.minimum(row.above(self.cuts.sure).scores[:10], 1)).sum() for row in predictions.rows]
-        )
 
     @classmethod
     def name(cls, answer: Answer, names: list[str]) -> str:

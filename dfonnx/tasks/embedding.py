@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -27,7 +27,7 @@ THRESHOLD = 0.9
 FLAT = 0.999  # the cosine from which images as unlike as noise, black and white count as having one embedding
 COLLAPSED = 0.9999  # the same for the mean cosine among the user's images, which may rightly be alike
 FEWEST = 5  # images, for that mean to say anything
-_REMEDY = "Check the weights, the quantizers' ranges, and the preprocessing with dfonnx init MODEL DATA."
+_REMEDY = "Check the weights, the quantizers' ranges, and the preprocessing."
 
 
 @dataclass(frozen=True)
@@ -47,10 +47,7 @@ class Embedding(Task):
         # Beside outputs that are no single row, a tolerance asks for plain values.
         if settings.decoder or settings.classes or (settings.tolerance and clues.likely_scores is None):
             return None
-        if (evidence := embedding_outputs.evidence(clues)) is None:
-            return None
-        output = embedding_outputs.candidates(clues)[0]
-        return f"The output {output} is taken as an embedding, because {evidence}. Change that with --task."
+        return None if embedding_outputs.evidence(clues) is None else ""
 
     @classmethod
     def build(cls, clues: Clues) -> Self:
@@ -65,10 +62,6 @@ class Embedding(Task):
         if len(thresholds) > 1:
             raise SettingsError("--threshold: an embedding has one threshold, for its cosine. Give one value.")
         return cls((found[0],), thresholds[0])
-
-    def settled(self, sample: Callable[[int], Predictions]) -> tuple[Self, list[str]]:
-        note = f"The first token of {self.outputs[0]} is the embedding. If it is no class token, use --task tensor."
-        return self, [note] if embedding_outputs.is_tokens(self.outputs[0]) else []
 
     @property
     def width(self) -> int:
@@ -138,6 +131,14 @@ class Embedding(Task):
     def errors(self, predictions: Predictions, truth: np.ndarray) -> np.ndarray:
         hits, scored = neighbours.matches(predictions.rows, truth)
         return np.asarray(scored & ~hits, np.int32)
+
+    def merits(self, predictions: Predictions, truth: np.ndarray) -> np.ndarray:
+        """Whether its nearest image is of the same identity, and no other is as near."""
+        likeness = predictions.rows @ predictions.rows.T - 4 * np.eye(len(truth))
+        is_same = truth[:, None] == truth
+        return np.asarray(
+            np.where(is_same, likeness, -1).max(axis=1) > np.where(is_same, -1, likeness).max(axis=1), float
+        )
 
     def label_cells(self, answer: Answer) -> list[object]:
         return []

@@ -10,6 +10,7 @@ import numpy as np
 from dfonnx.tasks.clues import Clues, Output
 
 MOST_CLASSES = 256  # in a class map, whose shape does not say how many it has
+BY_SHAPE = "of its shape alone"
 STRIDES = (1, 2, 4, 8)  # coarser grids are usually a detector's
 
 
@@ -95,4 +96,4 @@ def mask_evidence(layout: Layout, clues: Clues) -> str | None:
     is_named = re.search("seg|mask|logit", name)
     is_spread = values.min() < 0 and np.ptp(values) > 4
     is_shaped = layout.channels > 1 if is_named else layout.channels > 4 and stride == 1
-    return "of its shape alone" if is_shaped and is_spread else None
+    return BY_SHAPE if is_shaped and is_spread else None

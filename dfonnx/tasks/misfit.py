@@ -13,7 +13,7 @@ CHANCE = 0.1  # the share of the way from guessing to perfection under which a m
 FEWEST = 10  # images outside the commonest class. A good model can miss all of a few
 FEWEST_IN_CLASS = 5
 ACCIDENT, FEW_SCENES = 0.02, 10
-_REMEDY = "Check the order of the outputs, and the preprocessing: dfonnx init MODEL DATA finds it."
+REMEDY = "Check the order of the outputs, and any preprocessing that you gave. Without it, the labels find it."
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def guessing(truth: np.ndarray, answers: np.ndarray, classes: int) -> Fault | No
     if right >= floor or recall >= given[present].mean() + CHANCE * (1 - given[present].mean()):
         return None
     words = f"{right:.1%} of the answers match the labels, and guessing would give {by_chance:.1%}"
-    return Fault("chance_accuracy", right, floor, words, _REMEDY)
+    return Fault("chance_accuracy", right, floor, words, REMEDY)
 
 
 def moved_classes(truth: np.ndarray, answers: np.ndarray, names: list[str]) -> Fault | None:
@@ -52,7 +52,7 @@ def moved_classes(truth: np.ndarray, answers: np.ndarray, names: list[str]) -> F
     moved = {old: new for old, new in usual.items() if new in usual and list(usual.values()).count(new) == 1}
     pairs = some(f"{class_title(old, names)} as {class_title(new, names)}" for old, new in moved.items())
     words = f"the classes are in another order: it answers {pairs}"
-    return Fault("class_order", len(moved), 0, words, _REMEDY) if moved else None
+    return Fault("class_order", len(moved), 0, words, REMEDY) if moved else None
 
 
 def unrelated(truth: np.ndarray, answers: np.ndarray, judged: np.ndarray) -> Fault | None:
@@ -70,14 +70,14 @@ def unrelated(truth: np.ndarray, answers: np.ndarray, judged: np.ndarray) -> Fau
     }
     if moved := {old: new for old, new in usual.items() if new in usual}:
         pairs = some(f"label {old} at output {new}" for old, new in moved.items())
-        return Fault("class_order", len(moved), 0, f"the outputs are in another order: it gives {pairs}", _REMEDY)
+        return Fault("class_order", len(moved), 0, f"the outputs are in another order: it gives {pairs}", REMEDY)
     best = float(np.diag(likeness).max())
     words = f"no output follows its label: the best correlation is {best:.2f}"
-    return Fault("chance_accuracy", best, CHANCE, words, _REMEDY) if best < CHANCE else None
+    return Fault("chance_accuracy", best, CHANCE, words, REMEDY) if best < CHANCE else None
 
 
 def finds_nothing_right(title: str, value: float, images: int) -> Fault | None:
     """Boxes or masks that meet their labels no more than by accident."""
     if images < FEW_SCENES or value >= ACCIDENT:
         return None
-    return Fault("chance_accuracy", value, ACCIDENT, f"{title} is only {value:.1%}", _REMEDY)
+    return Fault("chance_accuracy", value, ACCIDENT, f"{title} is only {value:.1%}", REMEDY)

@@ -26,10 +26,17 @@ class Multilabel(Thresholded):
     def guess(cls, clues: Clues) -> str | None:
         output = clues.likely_scores
         if output and clues.config.get("problem_type") == "multi_label_classification":
-            return "The task is taken as multilabel, as config.json says. Change that with --task."
-        if output is None or not clues.are_sigmoids(output):
+            return ""
+        settings = clues.settings
+        # With one label an image, the highest score is the answer, whichever function made it.
+        if output is None or not clues.are_sigmoids(output) or (clues.labels.one_each and not settings.threshold):
             return None
-        return "The outputs are sigmoids, so the task is taken as multilabel. Change that with --task."
+        if settings.threshold:
+            return ""
+        return (
+            f"The sigmoids of '{output.name}' are taken as a yes or a no for each class, but nothing says so. "
+            "Set --task multilabel, classification or regression."
+        )
 
     @classmethod
     def build(cls, clues: Clues) -> Self:
@@ -68,6 +75,10 @@ class Multilabel(Thresholded):
 
     def read_labels(self, data: Dataset, names: list[str], offset: int) -> tuple[Labels | None, list[str]]:
         return class_labels(data, self.class_count, names, offset, several=True)
+
+    def confusions(self, predictions: Predictions, truth: np.ndarray) -> list[np.ndarray]:
+        rows = zip(truth, self.answers(predictions), strict=True)
+        return [np.argwhere(np.outer(labelled == 1, given == 1)) for labelled, given in rows]
 
     def label_cells(self, answer: Answer) -> list[object]:
         return [] if answer is None else [self.name(answer, [])]

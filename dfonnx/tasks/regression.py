@@ -29,6 +29,7 @@ SPREAD_SAMPLE = 256
 @dataclass(frozen=True)
 class Regression(Tolerant):
     kind: ClassVar[str] = "regression"
+    scale: ClassVar[str] = "absolute"
 
     @classmethod
     def guess(cls, clues: Clues) -> str | None:
@@ -36,13 +37,12 @@ class Regression(Tolerant):
         if not all(output.is_vector for output in useful):
             return None
         size = sum(output.size for output in useful)
-        if size == 1 and not useful[0].floating:
-            return "The only output is an integer, so it is taken as a regression. Change that with --task."
-        if size == 1:
-            return "The single output is taken as a regression. If it is a logit, use --task binary."
-        if scores is None or (scores.operator in ("Concat", "Tanh") and scores.size <= 16):
-            return f"The {size} outputs look like separate values, so this is a regression. Change that with --task."
-        return None
+        if size > 1 and scores is not None and not (scores.operator in ("Concat", "Tanh") and scores.size <= 16):
+            return None
+        if clues.settings.tolerance:
+            return ""
+        other = "binary if it is a logit" if size == 1 else "classification if they are scores"
+        return f"The output is taken as a regression, but nothing says so. Set --task regression, or --task {other}."
 
     @classmethod
     def build(cls, clues: Clues) -> Self:
@@ -51,14 +51,13 @@ class Regression(Tolerant):
             raise SettingsError(f"A regression needs outputs of one size, not {some(ragged)}. Use --task tensor.")
         return cls(outputs, *tolerance_for(clues, cls.kind, sum(output.size for output in outputs)))
 
-    def settled(self, sample: Callable[[int], Predictions]) -> tuple[Self, list[str]]:
+    def settled(self, sample: Callable[[int], Predictions], data: Dataset) -> Self:
         """Without --tolerance, a quarter of each output's spread on the data."""
         if self.given:
-            return self, []
+            return self
         seen = sample(SPREAD_SAMPLE)
         spread = seen.rows[seen.finite].astype(float).std(axis=0) if seen.finite.any() else np.zeros(1)
-        task = replace(self, tolerance=tuple(float(f"{value / 4:.2g}") or DEFAULT for value in spread))
-        return task, [task._note("absolute")]
+        return replace(self, tolerance=tuple(float(f"{value / 4:.2g}") or DEFAULT for value in spread))
 
     def decode(self, outputs: Mapping[str, np.ndarray], geometry: Geometry) -> Values:
         return Values.flat(outputs.values())
@@ -73,6 +72,11 @@ class Regression(Tolerant):
 
     def read_labels(self, data: Dataset, names: list[str], offset: int) -> tuple[Labels | None, list[str]]:
         return None if data.folders else number_labels(data, sum(output.size for output in self.outputs)), names
+
+    def merits(self, predictions: Predictions, truth: np.ndarray) -> np.ndarray:
+        with np.errstate(invalid="ignore", over="ignore"):
+            errors = (np.abs(predictions.rows - truth) / (truth.std(axis=0) + 1e-12)).mean(axis=1)
+        return np.where(predictions.finite, 1 / (1 + errors), 0)
 
     def export(self, form: str, picks: Sequence[Pick], answers: Iterable[Any], names: list[str]) -> dict[str, bytes]:
         self.require_label_studio(form)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
@@ -24,7 +24,7 @@ from dfonnx.geometry import Geometry, Transform
 from dfonnx.results.base import Answer
 from dfonnx.tasks.breakage import Breakage, Mutated, size_of
 from dfonnx.tasks.clues import Clues
-from dfonnx.tasks.mask_layouts import MOST_CLASSES, Layout, mask_evidence, mask_layouts
+from dfonnx.tasks.mask_layouts import BY_SHAPE, MOST_CLASSES, Layout, mask_evidence, mask_layouts
 from dfonnx.tasks.masks import IGNORED, NO_CLASS, Mask, Masks, Segments, as_mask, in_source, in_view, tinted
 from dfonnx.tasks.metrics.iou import LEAST_PERCENT, MeanIoU, Overlap
 from dfonnx.tasks.metrics.metric import Metric
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 HALF_SURE = 2.0  # the lead in log-odds that counts as a sureness of one half
 TINY = 1e-7
-_REMEDY = "Check the preprocessing: dfonnx init MODEL DATA finds it."
+_REMEDY = "Check the preprocessing."
 
 
 def _listed_count(given: Any) -> int:
@@ -55,6 +55,13 @@ def _background(names: list[str]) -> int | None:
     """Street scenes, for example, have none."""
     is_first = not names or re.fullmatch(r"_*(background|bg|none|other|unlabell?ed|void|0)_*", names[0].lower())
     return 0 if is_first else None
+
+
+def _stretched(label: Mask, found: Segments) -> Mask:
+    """To the photo's size, because a race also tries each image with another's label."""
+    sides = zip(label.classes.shape, found.frame.source[::-1], strict=True)
+    classes = label.classes[np.ix_(*(np.arange(new) * old // new for old, new in sides))]
+    return Mask(classes, classes.size)
 
 
 def _title(number: int, names: list[str]) -> str:
@@ -92,10 +99,9 @@ class Segmentation(Task):
             return None
         if (evidence := mask_evidence(main, clues)) is None:
             return None
-        return (
-            f"The output {main.output} is taken as a segmenter's {main.form}, because {evidence}. "
-            "If it is something else, use --task tensor."
-        )
+        if evidence != BY_SHAPE:
+            return ""
+        return f"The output {main.output} is taken as masks because {evidence}. Set --task segmentation or tensor."
 
     @classmethod
     def build(cls, clues: Clues) -> Self:
@@ -116,10 +122,6 @@ class Segmentation(Task):
             raise SettingsError("--threshold takes one value, for a segmenter with scores for two classes. Drop it.")
         threshold = (settings.threshold or [0.5])[0] if has_threshold else None
         return cls((layout.output,), layout, classes, threshold, classes == len(VOC_21) and settings.classes is None)
-
-    def settled(self, sample: Callable[[int], Predictions]) -> tuple[Self, list[str]]:
-        note = "The model's 21 classes are named as Pascal VOC's. If they are others, list them with --classes."
-        return self, [note] if self.assumes_voc else []
 
     def settings(self) -> dict[str, Any]:
         return {} if self.threshold is None else {"threshold": (self.threshold,)}
@@ -279,6 +281,17 @@ class Segmentation(Task):
             counts[row] = np.count_nonzero(overlap.margins < 0)
         return counts
 
+    def merits(self, predictions: Predictions, truth: np.ndarray) -> np.ndarray:
+        """The mean IoU of the classes that are labelled or found on enough pixels to count."""
+        merits = np.zeros(len(predictions))
+        stretched = as_rows(
+            [_stretched(as_mask(label), found) for label, found in zip(truth, predictions.rows, strict=True)]
+        )
+        for row, overlap in self._overlaps(predictions, stretched):
+            counted = overlap.extent > 1
+            merits[row] = overlap.iou[counted].mean() if counted.any() else 0
+        return merits
+
     def error_counts(self, predictions: Predictions, expected: np.ndarray) -> Counter[tuple[int, str]]:
         """In thousandths of an image."""
         counts: Counter[tuple[int, str]] = Counter()
@@ -363,18 +376,6 @@ class Segmentation(Task):
         if self.barren(tally.votes):
             title = _title(int(tally.votes.argmax()), names)
             yield f"The model finds nothing but {title}, on every pixel of every image. {_REMEDY}"
-
-    def assurance(self, predictions: Predictions) -> np.ndarray:
-        """Its mean sureness of what is not the first class, or 0 where it finds too little of that."""
-        values = np.zeros(len(predictions))
-        if self.layout.form == "classes":
-            return values
-        for row in np.flatnonzero(predictions.finite):
-            found = predictions.rows[row]
-            foreground = found.seen.classes > 0
-            if foreground.sum() * 100 >= found.seen.area * LEAST_PERCENT:
-                values[row] = found.seen_sureness()[foreground].mean()
-        return values
 
     # Wording and drawing
 

@@ -35,6 +35,18 @@ if TYPE_CHECKING:
     from dfonnx.tasks.tally import Tally
 
 
+NO_CLASS, UNREAD = -1, -2  # what a field of an output may be, other than a class's score
+
+
+@dataclass(frozen=True, eq=False)
+class Matched:
+    """What two models both find, where their outputs do not line up position by position."""
+
+    values: np.ndarray  # [theirs or mine, find, field]
+    titles: Sequence[str]  # of the fields
+    unmatched: int
+
+
 @dataclass(frozen=True)
 class Task(ABC):
     kind: ClassVar[str]  # its name in settings/techniques.py
@@ -50,6 +62,7 @@ class Task(ABC):
     relative: ClassVar[bool] = True  # a saved failure's right answer is whatever the model says on its source
     # Its `metrics` and `errors` judge each image by the others, so they need all of the data, and each image once.
     collective: ClassVar[bool] = False
+    sound_agreement: ClassVar[float] = 0.96  # what a healthy quantized copy reaches
 
     outputs: tuple[Output, ...]  # those that it reads
 
@@ -57,20 +70,29 @@ class Task(ABC):
 
     @classmethod
     def guess(cls, clues: Clues) -> str | None:
-        """None if the model does not look like this task. Otherwise what was assumed, which may be nothing."""
+        """None if the model does not look like this task. Otherwise any doubt of that, with its remedy."""
         return None
 
     @classmethod
     @abstractmethod
     def build(cls, clues: Clues) -> Self: ...
 
-    def settled(self, sample: Callable[[int], Predictions]) -> tuple[Self, list[str]]:
-        """With what depends on the data filled in from a `sample` of so many images, and notes for the user."""
-        return self, []
+    def settled(self, sample: Callable[[int], Predictions], data: Dataset) -> Self:
+        """With what depends on the data filled in. `sample` gives the predictions on so many of its images."""
+        return self
+
+    def like(self, other: Self) -> Self:
+        """A baseline's task, with what the candidate's has settled."""
+        return self
 
     def alternatives(self, clues: Clues) -> list[dict[str, Any]]:
         """Options under which the model might be better understood, for `init` to try."""
         return []
+
+    @property
+    def usual_fit(self) -> str:
+        """How models of its kind are trained, which wins a tie on the labels."""
+        return "stretch"
 
     def settings(self) -> dict[str, Any]:
         """The values of its options, as a run records them."""
@@ -87,8 +109,9 @@ class Task(ABC):
         if kind != self.kind:
             raise DataError(f"{run} fuzzed the {kind} task, not {self.kind}. Set --task to match.")
 
-    def require_gate(self) -> None:  # noqa: B027
-        """Raise if a verdict would rest on a default that the user should choose."""
+    def unset(self) -> str:
+        """What says whether an answer has changed, if that is a default which the user should choose."""
+        return ""
 
     # Answers
 
@@ -141,6 +164,20 @@ class Task(ABC):
         """What else is measured against a baseline."""
         return {}
 
+    def lines_up(self, other: Task) -> bool:
+        """Whether a position of its outputs means the same in the other's."""
+        return True
+
+    def matched(self, mine: Predictions, theirs: Predictions) -> Matched | None:
+        return None
+
+    def field_classes(self, count: int) -> np.ndarray:
+        """For an output of `count` fields: the class whose score each is, or NO_CLASS, or UNREAD."""
+        return np.arange(count) if count == self.class_count else np.full(count, NO_CLASS)
+
+    def labelled_classes(self, truth: np.ndarray) -> set[int]:
+        return set(range(self.class_count))
+
     def gaps(self, mine: Predictions, other: Task, theirs: Predictions) -> np.ndarray:
         """[2, output]: the summed squares of the other's values, and of the difference from them."""
         own, wanted = (each.rows[theirs.finite].astype(np.float64) for each in (mine, theirs))
@@ -178,8 +215,16 @@ class Task(ABC):
         return Counter()
 
     def label_readings(self, data: Dataset, names: list[str]) -> Iterator[tuple[int, list[str]]]:
-        """Other ways to read the labels that `init` should try: each an offset, and class names or none."""
+        """Other ways to read the labels that may fit better: each an offset, and class names or none."""
         return iter(())
+
+    def merits(self, predictions: Predictions, truth: np.ndarray) -> np.ndarray:
+        """How well each meets its label, from 0 to 1. The finer, the fewer images tell two recipes apart."""
+        return np.asarray(self.errors(predictions, truth) == 0, float)
+
+    def confusions(self, predictions: Predictions, truth: np.ndarray) -> list[np.ndarray]:
+        """For each image, rows of a labelled class and the class that the model gives there."""
+        return [np.zeros((0, 2), int)] * len(truth)
 
     def label_cells(self, answer: Answer) -> list[object]:
         """The answer as the cells of a label table, if it can be one."""
@@ -268,10 +313,6 @@ class Task(ABC):
     def barren(self, votes: np.ndarray) -> Fault | None:
         """A sign, in the `votes` on all the images, that the model finds nothing at all."""
         return None
-
-    def assurance(self, predictions: Predictions) -> np.ndarray:
-        """For a task that `draws`: how sure it is of what it finds in each image. Wrong preprocessing lowers that."""
-        return np.zeros(len(predictions))
 
     def misfit(self, truth: np.ndarray, answers: np.ndarray, names: list[str]) -> Fault | None:
         """A sign that the model does not belong to these labels at all."""

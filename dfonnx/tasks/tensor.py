@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -25,6 +25,7 @@ class Tensor(Tolerant):
 
     kind: ClassVar[str] = "tensor"
     bulky: ClassVar[bool] = True
+    scale: ClassVar[str] = "relative"
 
     @classmethod
     def guess(cls, clues: Clues) -> str:
@@ -34,7 +35,7 @@ class Tensor(Tolerant):
         if names := [decoder.name for decoder in choosing.fitting(clues)]:
             return (
                 f"The decoders {' and '.join(names)} both fit the model, {judged}. "
-                "Choose one with --decoder, or let dfonnx init try them against labels."
+                "Choose one with --decoder, which the command init can find by labels."
             )
         if choosing.looks_like_a_detector(clues):
             return (
@@ -50,9 +51,6 @@ class Tensor(Tolerant):
     @classmethod
     def build(cls, clues: Clues) -> Self:
         return cls(tuple(clues.useful), *tolerance_for(clues, cls.kind, 1))
-
-    def settled(self, sample: Callable[[int], Predictions]) -> tuple[Self, list[str]]:
-        return self, [] if self.given else [self._note("relative")]
 
     def decode(self, outputs: Mapping[str, np.ndarray], geometry: Geometry) -> Values:
         return Values(as_rows(list(zip(*outputs.values(), strict=True))), finite_rows(outputs.values()))
@@ -88,7 +86,7 @@ class Tensor(Tolerant):
         """The largest relative L2 change of any field of any output. One norm would let large boxes hide scores."""
         changes = []
         for output, (after, before) in zip(self.outputs, self._aligned(answer, expected), strict=True):
-            sides, axes = _fields(output, len(before) if output.ragged else 0)
+            sides, axes = field_axes(output, len(before) if output.ragged else 0)
             power, error = np.square(before).reshape(sides), np.square(after - before).reshape(sides)
             for axis in axes:
                 others = tuple(other for other in range(len(sides)) if other != axis)
@@ -96,7 +94,7 @@ class Tensor(Tolerant):
         return float(np.sqrt(np.max(changes)))
 
 
-def _fields(output: Output, rows: int) -> tuple[list[int], list[int | None]]:
+def field_axes(output: Output, rows: int) -> tuple[list[int], list[int | None]]:
     """The output's sides, and the axes along which its fields may lie. None stands for the whole."""
     if output.ragged:
         return [rows, output.size], [1 if output.size <= MOST_FIELDS else None]

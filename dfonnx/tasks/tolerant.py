@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -18,6 +18,7 @@ DEFAULT = 0.1
 @dataclass(frozen=True)
 class Tolerant(Task):
     options: ClassVar[tuple[str, ...]] = ("tolerance",)
+    scale: ClassVar[str]  # of the tolerance
 
     tolerance: tuple[float, ...]
     given: bool  # by the user
@@ -28,12 +29,12 @@ class Tolerant(Task):
     def for_baseline(self) -> dict[str, Any]:
         return super().for_baseline() | self.settings()
 
-    def require_gate(self) -> None:
-        if not self.given:
-            raise SettingsError(
-                f"A gate for a {self.kind} task needs --tolerance: how far may an output move? "
-                "Or set --task, and for a detector --decoder."
-            )
+    def unset(self) -> str:
+        words = f"A change counts from {some(self.tolerance)} ({self.scale}). Say how far an output may move with"
+        return "" if self.given else f"{words} --tolerance."
+
+    def like(self, other: Self) -> Self:
+        return replace(self, tolerance=other.tolerance)
 
     def answers(self, predictions: Predictions) -> np.ndarray:
         return predictions.rows
@@ -44,9 +45,6 @@ class Tolerant(Task):
         share = np.sqrt(np.max(noise / np.maximum(signal, 1e-60)))
         # The tolerance may have been taken from this very model's spread, and then says nothing.
         return bool(share < 1e-5 or (moved < 0.2 and share < 0.03))
-
-    def _note(self, measure: str) -> str:
-        return f"A change counts from {some(self.tolerance)} ({measure}). Set that with --tolerance."
 
 
 def tolerance_for(clues: Clues, kind: str, most: int) -> tuple[tuple[float, ...], bool]:

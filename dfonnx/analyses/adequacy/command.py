@@ -12,7 +12,8 @@ from dfonnx.analyses.adequacy.killing import Tests, find_tests, measure_kills
 from dfonnx.analyses.adequacy.mutants import ModelMutant, Mutator
 from dfonnx.analyses.adequacy.subset import fewest_tests
 from dfonnx.analyses.common.concluding import conclude
-from dfonnx.analyses.common.opening import AnyModel, open_study, read_labels
+from dfonnx.analyses.common.label_readings import read_labels
+from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.profile import Profile
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.health.exam import signs_of_chance

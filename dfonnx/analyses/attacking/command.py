@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dfonnx.analyses.common.concluding import conclude
-from dfonnx.analyses.common.opening import AnyModel, open_any_baseline, open_study
+from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.errors import DataError
 from dfonnx.results.maps import AttackedLayer, AttackResult
@@ -17,7 +17,7 @@ from dfonnx.settings.techniques import ATTACKS
 
 def attack(model: AnyModel, data: Any, settings: AttackSettings) -> AttackResult:
     with open_study("attack", model, data, settings, baseline=settings.baseline) as study:
-        baseline = open_any_baseline(study, settings.baseline)
+        baseline = study.baseline
         (baseline or study.subject).require_layers("an attack")
         seeds = Seeds(study, baseline, indices=np.arange(min(len(study.data), 4 * settings.seeds)))
         if not len(seeds):

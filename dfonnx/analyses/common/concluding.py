@@ -10,12 +10,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dfonnx.analyses.common.afterwards import next_steps
+from dfonnx.analyses.common.next_steps import Advice
 from dfonnx.analyses.common.study import Study
 from dfonnx.errors import some
-from dfonnx.graph.hugging_face import config_beside
+from dfonnx.graph.ultralytics import has_score_floor
 from dfonnx.results import base
 from dfonnx.runtime import devices
-from dfonnx.runtime.executor import Executor
 from dfonnx.runtime.runners.function import function_name
 from dfonnx.runtime.runners.sessions import LEVEL
 from dfonnx.runtime.subject import Subject
@@ -27,13 +28,16 @@ R = TypeVar("R", bound=base.Result)
 _SOURCES = ("labels", "reference", "reference_labels", "originals", "baseline", "class_map")
 
 
-def conclude(study: Study[ModelSettings], kind: type[R], **fields: Any) -> R:
+def conclude(
+    study: Study[ModelSettings], kind: type[R], measures: Mapping[str, float | None] | None = None, **fields: Any
+) -> R:
+    """`measures` are those of a command that gives all that it took in `metrics`."""
     subject, data, executor, recorder = study.subject, study.data, study.executor, study.recorder
     skipped, image = executor.skipped(data), subject.feed.image
     known = np.delete(study.labels.known, list(skipped)) if study.labels else np.zeros(0)
     optimisation = (study.settings.session_option or {}).get(LEVEL, "all")
     values = recorder.tally.values
-    return kind(
+    result = kind(
         command=study.command,
         model=subject.file,
         data=base.Data(
@@ -47,7 +51,9 @@ def conclude(study: Study[ModelSettings], kind: type[R], **fields: Any) -> R:
         input=base.Input(image.name, image.dtype, image.layout, list(subject.feed.shape(1)), subject.step),
         class_names=study.names,
         clean_accuracy=values.get("accuracy"),
-        metrics=further_metrics(values),
+        metrics=further_metrics(values) if measures is None else _taken({**values, **measures}),
+        preprocessing_source=subject.feed.recipe.source,
+        search_passes=recorder.search_passes,
         device="+".join(sorted({device for place in executor.places for device in place.devices})) or "cpu",
         runtime=base.Runtime(devices.RUNTIME_VERSION, optimisation, devices.processor()),
         seconds=time.perf_counter() - recorder.started,
@@ -56,11 +62,17 @@ def conclude(study: Study[ModelSettings], kind: type[R], **fields: Any) -> R:
         attachments=recorder.attachments,
         **fields,
     )
+    result.next_steps = result.next_steps or next_steps(Advice(study), result)
+    return result
 
 
 def further_metrics(values: Mapping[str, float]) -> dict[str, float] | None:
     """Results have fields of their own for accuracy."""
     return {name: value for name, value in values.items() if name != "accuracy"} or None
+
+
+def _taken(measures: Mapping[str, float | None]) -> dict[str, float]:
+    return {name: value for name, value in measures.items() if value is not None}
 
 
 def _settings(study: Study[ModelSettings]) -> dict[str, Any]:
@@ -77,7 +89,7 @@ def _settings(study: Study[ModelSettings]) -> dict[str, Any]:
         values |= {"bounds": space.bounds, "operators": space.operators, "ranges": space.ranges}
     if study.subject.function:
         values["model_function"] = study.subject.name
-    for baseline in study.recorder.baselines:
+    if baseline := study.baseline:
         values["baseline_preprocessing"] = feeding_of(baseline)
         values |= {"baseline_function": baseline.name} if baseline.function else {}
     return dict(base.plain(_named(values | study.recorder.resolved)))
@@ -119,43 +131,27 @@ def _warnings(study: Study[ModelSettings]) -> Iterator[str]:
             "These labels come from a selection, so the model is measured against those of its "
             f"{labels.counted.sum():,} random audit picks alone."
         )
-    for subject in (study.subject, *recorder.baselines):
+    if study.doubt and study.command != "gate":  # a gate shows that it does not matter, or refuses
+        yield study.doubt
+    if "ap" in recorder.tally.values and has_score_floor(study.subject.clues.metadata):
+        yield (
+            f"{study.subject.name} was exported with nms=True, which drops the boxes under a score floor. That lowers "
+            "its AP below Ultralytics' own figure. For that figure, export it without NMS."
+        )
+    for subject in study.subjects:
         yield from subject.notes
-        yield from _on_quantized(subject, study.executor)
-    for data in (study.data, *recorder.other_data):
+        if subject.graph and subject.graph.quantized and subject.graph.placement.wanted == "cuda":
+            yield (
+                f"{subject.name} is quantized, and what CUDA runs of it is computed in float, so its answers can "
+                "differ from a CPU's. To test its integer arithmetic, use --device cpu."
+            )
+    for data in (study.data, *filter(None, [study.reference]), *recorder.other_data):
         yield from data.warnings
         if skipped := study.executor.skipped(data):
             files = some(f"{data.id(index)} ({reason})" for index, reason in sorted(skipped.items()))
             yield f"{len(skipped):,} unreadable images of {data.name} were skipped: {files}."
     yield from recorder.warnings
-    yield from _left_behind(study)
     for name in TASK_OPTIONS:
         if name not in task.options and getattr(study.shared, name) not in (None, 0):
             yield f"{flag(name)} has no effect on the {task.kind} task. Drop it, or set --task."
     yield from sorted(note for place in study.executor.places for note in place.notes)
-
-
-def _on_quantized(subject: Subject, executor: Executor) -> Iterator[str]:
-    graph, settings = subject.graph, subject.settings
-    if not (graph and graph.quantized):
-        return
-    if graph.placement.wanted == "cuda":
-        yield (
-            f"{subject.name} is quantized, and what CUDA runs of it is computed in float, so its answers can differ "
-            "from a CPU's. To test its integer arithmetic, use --device cpu."
-        )
-    elif settings.device == "auto" and not settings.provider and executor.has_gpu:
-        yield (
-            f"{subject.name} is quantized, so it was kept on the CPU: CUDA would compute it in float, and give other "
-            "answers. To run it there anyway, use --device cuda."
-        )
-
-
-def _left_behind(study: Study[ModelSettings]) -> Iterator[str]:
-    """A model that is written elsewhere no longer has its folder's preprocessing and class names."""
-    target, graph = getattr(study.settings, "to", None), study.subject.graph
-    if not (target and graph and Path(target).suffix == ".onnx" and Path(target).is_file()):
-        return
-    files = [each.path for each in (graph.model.config, graph.model.preprocessor) if each]
-    if missing := [str(path) for path in files if not config_beside(Path(target), path.name)]:
-        yield f"Copy {' and '.join(missing)} to the folder of {target}. Otherwise it will be fed or read differently."

@@ -74,7 +74,7 @@ class Saved:
         if expected is None:
             raise DataError(
                 f"{self.folder} holds disagreements between tensors, which only the baseline can judge. "
-                f"Use dfonnx compare BASELINE MODEL {self.folder / 'failures'}."
+                f"Compare the two models on {self.folder / 'failures'}."
             )
         return expected
 

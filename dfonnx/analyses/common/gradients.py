@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from dfonnx.errors import ModelError, SettingsError, install_hint, some
+from dfonnx.feeding.feed import sample_images
 from dfonnx.graph.passes.rebatch import rebatch
 from dfonnx.graph.quantizers import quantized_operators
 from dfonnx.graph.tracing import makers, source_of
 from dfonnx.runtime import devices
-from dfonnx.runtime.feeding import sample_images
 from dfonnx.runtime.subject import Subject
 from dfonnx.tasks.classifier import Classifier
 

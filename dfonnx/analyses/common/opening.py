@@ -1,8 +1,9 @@
-"""Loading a study's models and data, and checking that they fit each other."""
+"""Loading a study's models and data, and settling what they leave open (docs/methods.md, "Preprocessing")."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,31 +11,35 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dfonnx.analyses.common import pairing
+from dfonnx.analyses.common import saved_recipes
+from dfonnx.analyses.common.label_readings import Reading, best_reading, read_labels, readings_of, refusal
+from dfonnx.analyses.common.models import AnyModel, Models, open_model
 from dfonnx.analyses.common.recorder import Recorder
+from dfonnx.analyses.common.settling import find_recipe, open_parts
 from dfonnx.analyses.common.snapshots import predict
-from dfonnx.analyses.common.study import Study, protect
+from dfonnx.analyses.common.study import Study
+from dfonnx.analyses.common.targets import protect, protect_weights
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.labels import Labels, are_yes_no, find_names, with_audit
+from dfonnx.data.labels import LabelKind, find_names
 from dfonnx.data.loading import load_data
-from dfonnx.errors import DataError, ModelError, some
-from dfonnx.graph.finders.named import NoSuchTensorError
-from dfonnx.graph.model import Model, ModelSource, load_model
+from dfonnx.errors import DataError, ModelError
+from dfonnx.feeding.recipe import FIT, ORDER
+from dfonnx.feeding.refusals import unknown_preprocessing
+from dfonnx.graph.model import Model
 from dfonnx.graph.signature import zipmap_names
 from dfonnx.mutations.space import Space
-from dfonnx.protocols import ModelFunction
 from dfonnx.runtime.batches import MODEL
-from dfonnx.runtime.describing import Hints, describe
+from dfonnx.runtime.describing import Hints
 from dfonnx.runtime.executor import Executor, Source
-from dfonnx.runtime.metadata import borrowing, follows_preprocessor
 from dfonnx.runtime.subject import Subject
-from dfonnx.settings.config import override
+from dfonnx.settings.commands import ANALYSES
 from dfonnx.settings.options import pick
-from dfonnx.settings.shared import BASELINE_KEYS, ModelSettings, PairSettings, Settings
+from dfonnx.settings.shared import KnownSettings, ModelSettings, Settings
 from dfonnx.tasks.predictions import Predictions
 
+__all__ = ["AnyModel", "open_more_data", "open_study", "require_known"]
+
 S = TypeVar("S", bound=ModelSettings)
-AnyModel = ModelSource | Model | ModelFunction
 
 
 @contextmanager
@@ -45,108 +50,76 @@ def open_study(
     settings: S,
     *,
     bounds: str = "paper",
-    labelled: bool = True,
     baseline: AnyModel | None = None,
+    may_stay_open: bool = False,
+    rereads_labels: bool = False,
 ) -> Iterator[Study[S]]:
-    """`bounds` is the command's default. Without `labelled`, the caller reads the labels itself.
+    """`bounds` is the command's default.
 
-    `baseline` is the model that `open_baseline` will be given, if any.
+    Unknown preprocessing is refused, unless it `may_stay_open` for a caller that shows it not to matter. So are labels
+    that fit the model only when read in another way, unless the caller `rereads_labels`.
     """
-    recorder = Recorder()
-    shared = settings if isinstance(settings, Settings) else Settings(**pick(settings, ModelSettings))
-    loaded, dataset = open_model(model, baseline), _open_data(data, shared)
-    protect(settings, [*_files(loaded), *dataset.files])
-    subject = _describe(loaded, settings, dataset, recorder)
+    loaded = open_model(model)
+    source = settings.reference if isinstance(settings, KnownSettings) else None
+    profile = Path(str(source)) if saved_recipes.is_profile(source) else None
+    if profile and isinstance(loaded, Model):
+        settings = saved_recipes.with_profile(settings, profile, loaded.sha256, loaded.name)
+    shared = _shared(command, settings)
+    dataset, reference = _open_data(data, shared), _open_reference(settings)
+    labelled = reference if reference and dataset.labels is None else dataset
+    hints = Hints(dataset.shape, LabelKind.of(labelled.whole), recipe=saved_recipes.of_failures(dataset))
+    models = Models(loaded, None if baseline is None else open_model(baseline), settings, hints)
+    recorder = Recorder(
+        inputs=[*models.files, *dataset.files, *(reference.files if reference else filter(None, [profile]))]
+    )
+    recorder.data_path = Path(data) if isinstance(data, str | os.PathLike) else None
+    protect(settings, recorder.inputs)
+    if isinstance(loaded, Model) and loaded.weight_files:
+        protect_weights(settings, recorder.inputs)
+    subject, old = models.described()
+    for images in filter(None, (dataset, reference)):
+        for each in filter(None, (subject, old)):
+            _check_channels(images, each)
     operators = shared.operators or [subject.task.operators, *(shared.ranges or ())]
     space = Space(shared.bounds or bounds, operators, shared.ranges, shared.seed)
     with closing(Executor(settings, shared.scheduler, shared.strict)) as executor:
-        if len(dataset):
-            subject = _settled(subject, dataset, executor, recorder)
+        names = _names(subject, dataset)
         study = Study(
-            command, settings, shared, subject, dataset, _names(subject, dataset), None, space, executor, recorder
+            command, settings, shared, subject, dataset, names, None, space, executor, recorder, models, old, reference
         )
-        if labelled:
-            labels, names = read_labels(study, dataset)
-            study = replace(study, labels=labels, names=names)
+        if len(dataset):
+            study = _with_recipe(study, rereads_labels)
+            recorder.search_passes = executor.passes
+            if not may_stay_open:
+                require_known(study)
+            study = _with_labels(_with_settled_task(study), rereads_labels)
         yield study
 
 
-def open_model(model: AnyModel, compared_with: AnyModel | None = None) -> Model | ModelFunction:
-    loaded = model if isinstance(model, Model) or callable(model) else load_model(model)
-    return borrowing(loaded, compared_with) if isinstance(loaded, Model) else loaded
-
-
-def open_any_baseline(study: Study[PairSettings], baseline: AnyModel | None) -> Subject | None:
-    """For a command whose --baseline is optional."""
-    return None if baseline is None else open_baseline(study, baseline, study.settings.baseline_options)
-
-
-def open_baseline(study: Study[ModelSettings], source: AnyModel, own_options: Mapping[str, Any] | None) -> Subject:
-    """A second model, judged as the first is. Defaults resolve for it on its own."""
-    candidate = study.subject
-    model = open_model(source, candidate.graph.model if candidate.graph else None)
-    study.protect(_files(model))
-    if unknown := set(own_options or ()) - set(BASELINE_KEYS):
-        raise DataError(f"baseline_options: {some(unknown)} cannot differ. Choose from: {some(BASELINE_KEYS, 20)}.")
-    options = pick(study.settings, ModelSettings) | study.task.for_baseline()
-    if isinstance(model, Model):
-        options["output"] = options["output"] or pairing.same_output(candidate, model)
-    else:  # a function declares nothing, and names its outputs as it likes
-        frame = candidate.feed.frame
-        if candidate.graph and follows_preprocessor(candidate.graph.model, candidate.settings):
-            options |= candidate.feed.options
-        options |= {"size": frame.shape[:2], "channels": frame.channels}
-        options["output"] = options["output"] if candidate.function else None
-    options = override(options, own_options or {})
-    try:
-        baseline = _describe(model, ModelSettings(**options), study.data, study.recorder)
-    except NoSuchTensorError as cause:
-        if "tap_tensor" in (own_options or ()):
-            raise
-        study.warn(f"The baseline gets no named layers. {cause} Give its own names as tap_tensor under [baseline].")
-        baseline = _describe(model, replace(ModelSettings(**options), tap_tensor=None), study.data, study.recorder)
-    baseline, notes = pairing.ordered_like(baseline, candidate)
-    notes += pairing.same_classes(baseline, candidate) + pairing.same_feeding(baseline, candidate)
-    if not study.task.compares_with(baseline.task):
-        raise ModelError(
-            f"{baseline.name} gives {some(baseline.task.outputs)}, and {candidate.name} {some(study.task.outputs)}, "
-            "so their answers cannot be compared. They must number their classes alike. If they do, pick matching "
-            "outputs with --output, and under [baseline]."
-        )
-    study.recorder.warnings += notes
-    study.recorder.baselines.append(baseline)
-    return baseline
-
-
-def open_more_data(
-    study: Study[ModelSettings], source: Any, labels: Any = None, *, unlabelled: bool = False
-) -> Dataset:
-    data = load_data(source, labels, unlabelled=unlabelled, bit_depth=study.shared.bit_depth)
+def open_more_data(study: Study[ModelSettings], source: Any, *, unlabelled: bool = False) -> Dataset:
+    data = load_data(source, unlabelled=unlabelled, bit_depth=study.shared.bit_depth)
     study.protect(data.files)
-    _check_shape(data, study.subject, study.recorder)
+    _check_channels(data, study.subject)
     study.recorder.other_data.append(data)
     return data
 
 
-def read_labels(study: Study[ModelSettings], data: Dataset, shift: int = 0) -> tuple[Labels | None, list[str]]:
-    """The data's labels as the task's answers, and the class names. `shift` adds to --label-offset."""
-    if data.labels is None:
-        return None, study.names
-    offset = 0 if data.final_labels else study.shared.label_offset + shift
-    labels, names = study.task.read_labels(data, study.names, offset)
-    if labels is None and not data.unmatched:
-        study.warn(f"The labels of {data.name} do not fit the {study.task.kind} task, and are ignored.")
-    return with_audit(labels, data) if labels and labels.known.any() else None, names
+def require_known(study: Study[ModelSettings], why: str = "") -> None:
+    """Refuse preprocessing that is still a guess."""
+    lacks = "no labels that could show it" if study.data.labels is not None else "no labels to find that out by"
+    for subject in study.subjects:
+        if subject.feed.unknown:
+            raise unknown_preprocessing(
+                subject.name, subject.feed, why or f"{study.data.name} has {lacks}", study.settings
+            )
 
 
-def described_like(study: Study[ModelSettings], model: Model) -> Subject:
-    """A mended copy of the study's model, fed and judged as that is."""
-    feed = study.subject.feed
-    return describe(model, replace(study.settings, **feed.options | study.task.for_baseline()), Hints(feed.frame.shape))
-
-
-def _files(model: Model | ModelFunction) -> tuple[Path, ...]:
-    return model.files if isinstance(model, Model) else ()
+def _shared(command: str, settings: ModelSettings) -> Settings:
+    if not isinstance(settings, Settings):
+        return Settings(**pick(settings, ModelSettings))
+    if settings.limit and ANALYSES[command].decides:  # data is often sorted by class, camera or time
+        return replace(settings, limit=None, sample=min(settings.limit, settings.sample or settings.limit))
+    return settings
 
 
 def _open_data(data: Any, shared: Settings) -> Dataset:
@@ -161,35 +134,103 @@ def _open_data(data: Any, shared: Settings) -> Dataset:
         seed=shared.seed,
         bit_depth=shared.bit_depth,
     )
-    dataset.class_map = shared.class_map
+    dataset.class_map = dataset.whole.class_map = shared.class_map
     return dataset
 
 
-def _describe(model: Model | ModelFunction, settings: ModelSettings, data: Dataset, recorder: Recorder) -> Subject:
-    subject = describe(model, settings, Hints(data.shape, are_yes_no(data)))
-    _check_shape(data, subject, recorder)
-    return subject
+def _open_reference(settings: ModelSettings) -> Dataset | None:
+    if not isinstance(settings, KnownSettings) or settings.reference is None:
+        return None
+    if saved_recipes.is_profile(settings.reference):
+        return None
+    reference = load_data(settings.reference, settings.reference_labels, bit_depth=settings.bit_depth)
+    reference.class_map = settings.class_map
+    return reference
 
 
-def _settled(subject: Subject, data: Dataset, executor: Executor, recorder: Recorder) -> Subject:
+def _with_recipe(study: Study[S], lenient: bool) -> Study[S]:
+    """With what labels show of the open parts.
+
+    The baseline is raced, because a miscalibrated candidate prefers a wrong recipe. The reference's labels come first,
+    because data that has drifted would favour a recipe that undoes the drift.
+    """
+    for role in ("baseline", "subject") if study.baseline else ("subject",):
+        subject: Subject = getattr(study, role)
+        for data in filter(None, (study.reference, study.data.whole)):
+            parts = open_parts(subject, data)
+            if role == "subject" and study.baseline:  # what the baseline was given apart is not meant for this one
+                parts = parts - {FIT} if subject.feed.unknown else parts - {FIT, ORDER}
+            own = replace(study, names=_names(study.subject, data))
+            if (parts or lenient) and (readings := readings_of(own, data, lenient=lenient)):
+                found = find_recipe(own, subject, study.models.again(role), data, readings, parts)
+                if found.values:
+                    study = study.under(found)
+                    break
+    for subject in study.subjects:
+        if subject.feed.image.assumed and not subject.feed.preprocess and study.command != "replay":
+            _require_flat_order(study, subject)
+    return study
+
+
+def _require_flat_order(study: Study[ModelSettings], subject: Subject) -> None:
+    data = study.data.whole
+    if readings := readings_of(study, data, lenient=False):
+        study.recorder.tried = []
+        find_recipe(study, subject, study.models.again("subject"), data, readings, ())
+        if study.recorder.tried:
+            return
+    raise ModelError(
+        f"{subject.name} takes a colour image as one row, and nothing says whether that holds one channel after "
+        "another or one pixel after another. Give labelled images that it gets right, export it with an input of four "
+        "axes, or in Python give preprocess=."
+    )
+
+
+def _with_settled_task(study: Study[S]) -> Study[S]:
+    subject, data = study.subject, study.data
+
     def sample(count: int) -> Predictions:
-        return executor.run(predict, {MODEL: Source(subject.untouched, data)}, np.arange(len(data))[:count])
+        return study.executor.run(predict, {MODEL: Source(subject.untouched, data)}, np.arange(len(data))[:count])
 
-    task, notes = subject.task.settled(sample)
-    recorder.warnings += notes
-    return subject if task is subject.task else replace(subject, task=task)
+    task = subject.task.settled(sample, data)
+    if task is subject.task:
+        return study
+    baseline = study.baseline and replace(study.baseline, task=study.baseline.task.like(task))
+    return replace(study, subject=replace(subject, task=task), baseline=baseline)
 
 
-def _check_shape(data: Dataset, subject: Subject, recorder: Recorder) -> None:
+def _with_labels(study: Study[S], rereads: bool) -> Study[S]:
+    if reading := _confirmed(study, study.data.whole, rereads):
+        study.recorder.resolved |= {"label_offset": reading.offset} | (
+            {"classes": reading.classes} if reading.classes else {}
+        )
+        study = replace(study, names=reading.classes or study.names)
+    labels, names = read_labels(study, study.data, reading.offset if reading else None)
+    study = replace(study, labels=labels, names=names)
+    if study.reference:
+        _confirmed(study, study.reference, rereads=False)
+    return study
+
+
+def _confirmed(study: Study[ModelSettings], data: Dataset, rereads: bool) -> Reading | None:
+    """A reading of the labels that fits better than the plain one. It is refused, unless the caller `rereads`."""
+    judge = study.baseline or study.subject
+    readings = readings_of(study, data, lenient=rereads)
+    if not readings or (reading := best_reading(study, judge, data, readings)).is_plain:
+        return None
+    if rereads:
+        return reading
+    raise refusal(reading, judge, data)
+
+
+def _check_channels(data: Dataset, subject: Subject) -> None:
     frame = subject.feed.frame
-    if not data.shape or subject.settings.fit or frame.resize:
-        return
-    sizes = ["x".join(map(str, sides)) for sides in (data.shape, frame.shape)]
-    mismatch = f"The images of {data.name} have the shape {sizes[0]}, but {subject.name} takes {sizes[1]}"
-    if min(data.shape[2], 3) != frame.channels:
-        raise DataError(f"{mismatch}: the channels differ. Check the data; to convert it, add --fit stretch.")
-    if data.shape[:2] != frame.shape[:2] and frame.fit == "stretch":
-        recorder.warnings.append(f"{mismatch}, so they are stretched. Choose how they fit with --fit.")
+    if data.shape and not subject.feed.recipe.source_of(FIT) and min(data.shape[2], 3) != frame.channels:
+        sizes = ["x".join(map(str, sides)) for sides in (data.shape, frame.shape)]
+        raise DataError(
+            f"The images of {data.name} have the shape {sizes[0]}, but {subject.name} takes {sizes[1]}: the channels "
+            "differ. Check the data; to convert it, add --fit stretch."
+        )
 
 
 def _names(subject: Subject, data: Dataset) -> list[str]:
@@ -203,14 +244,8 @@ def _names(subject: Subject, data: Dataset) -> list[str]:
 
 
 def _configured_names(subject: Subject, data: Dataset) -> list[str]:
-    """Those of config.json, unless the data has a folder for each class under other names, such as WordNet's ids."""
+    """The model's own, unless the data has a folder for each class under other names, such as WordNet's ids."""
     names, folders = subject.configured_names, data.folders
     if not names or len(folders) != len(names) or any(find_names(folders, names).values()):
         return names
-    if all(folder.isdecimal() for folder in folders):
-        return names
-    data.warn(
-        f"No class folder of {data.name} has a name from config.json ({some(names, 3)}), so they are numbered in "
-        "sorted order. If that is wrong, list them in the model's order with --classes."
-    )
-    return []
+    return names if all(folder.isdecimal() for folder in folders) else []

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
 from dfonnx.analyses.common.neighbours import observe_features
-from dfonnx.analyses.common.opening import open_more_data
 from dfonnx.analyses.common.probabilities import Probabilities, condense
 from dfonnx.analyses.common.study import Study, Tallied, tally
 from dfonnx.data.dataset import Dataset
@@ -23,7 +21,6 @@ from dfonnx.tasks.predictions import Predictions
 from dfonnx_kernels.statistics import MEAN
 
 S = TypeVar("S", bound=KnownSettings, covariant=True)
-PROFILE_HEADER = "dfonnx-profile"  # the array that marks a file of `drift --save-profile`
 
 
 @dataclass(frozen=True)
@@ -60,12 +57,11 @@ class Profile(Generic[S]):
 
     @cached_property
     def reference(self) -> Dataset:
-        if is_profile(self.settings.reference):
+        if (data := self.study.reference) is None:
             raise SettingsError(
                 f"{self.settings.reference} is a drift profile, and this needs the reference's images. Give those to "
                 "--reference."
             )
-        data = open_more_data(self.study, self.settings.reference, self.settings.reference_labels)
         if data.files and self.study.data.files and data.files[-1].resolve() == self.study.data.files[-1].resolve():
             self.study.warn("--reference is the data itself. It should be other, known images.")
         return data
@@ -88,17 +84,6 @@ class Profile(Generic[S]):
         sources = study.watching(study.subject.feature_layers if features else (), data)
         run = study.run if data is study.data else study.executor.run
         return run(_trace, sources, step="Running the model")
-
-
-def is_profile(source: Any) -> bool:
-    """Whether it is a file that `drift --save-profile` wrote, under any name."""
-    try:
-        with open(os.fspath(source), "rb") as file:
-            start = file.read(64)
-    except (TypeError, OSError):
-        return False
-    # The header is the archive's first entry, so even a file that was cut short is known.
-    return start.startswith(b"PK") and PROFILE_HEADER.encode() in start
 
 
 def traces_of(batch: Batch, clean: Predictions, features: np.ndarray | None = None) -> Traces:

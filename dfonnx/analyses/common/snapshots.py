@@ -24,7 +24,9 @@ class Snapshot:
     predictions: Predictions
 
 
-def take_snapshot(study: Study[ModelSettings], subject: Subject, indices: np.ndarray, counted: bool = True) -> Snapshot:
+def take_snapshot(
+    study: Study[ModelSettings], subject: Subject, indices: np.ndarray | None, counted: bool = True
+) -> Snapshot:
     return study.executor.run(_snapshot, {MODEL: Source(subject.untouched, study.data)}, indices, counted=counted)
 
 

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from dfonnx import runs
+from dfonnx.analyses.common.models import Models
 from dfonnx.analyses.common.recorder import Recorder
+from dfonnx.analyses.common.targets import protect
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.labels import Labels
+from dfonnx.data.sampling import keep
+from dfonnx.feeding.recipe import SIZE, Recipe
 from dfonnx.graph.layers import Layer
+from dfonnx.mutations import keyed
 from dfonnx.mutations.space import Space
 from dfonnx.results.base import Answer
 from dfonnx.runtime.batches import EVERY, MAPS, MODEL, Batch, Job, R, label_rows
@@ -53,10 +57,43 @@ class Study(Generic[S]):
     space: Space
     executor: Executor
     recorder: Recorder
+    models: Models
+    baseline: Subject | None
+    reference: Dataset | None  # unless there is none, or it is a profile
 
     @property
     def task(self) -> Task:
         return self.subject.task
+
+    @property
+    def subjects(self) -> list[Subject]:
+        return [self.subject, *filter(None, [self.baseline])]
+
+    @property
+    def doubt(self) -> str:
+        """Why an answer that the task calls changed may not be one, and the remedy. Labels that fit settle a task."""
+        return " ".join(filter(None, ["" if self.labels else self.subject.doubt, self.task.unset()]))
+
+    def under(self, recipe: Recipe) -> Self:
+        """With this recipe for the parts of the preprocessing that are still open."""
+        models = self.models.under(recipe)
+        subject, baseline = self.subject.under(recipe), self.baseline and self.baseline.under(recipe)
+        # What a model gave on made-up images holds for any fit, but not for other values or another size.
+        pairs = zip(self.subjects, filter(None, (subject, baseline)), strict=True)
+        if recipe.source_of(SIZE) or any(not old.feed.gives_the_same(new.feed) for old, new in pairs):
+            subject, baseline = models.described()
+        return replace(self, models=models, subject=subject, baseline=baseline)
+
+    def on_rows(self, rows: np.ndarray) -> Self:
+        """With only these inputs, which must be sorted."""
+        data = replace(self.data)
+        keep(data, rows)
+        return replace(self, data=data, labels=label_rows(self.labels, rows))
+
+    def sampled(self, count: int) -> Self:
+        """For a trial on a few inputs, of which the result keeps nothing."""
+        rows = keyed.sample(self.shared.seed, "trial", np.arange(len(self.data)), count)
+        return replace(self.on_rows(rows), recorder=Recorder())
 
     def sources(self, layers: Sequence[Layer] = (), data: Dataset | None = None) -> dict[str, Source]:
         """The model with these layers' maps exposed, or else untouched."""
@@ -84,11 +121,5 @@ class Study(Generic[S]):
         return self.task.name(answer, self.names)
 
     def protect(self, inputs: Iterable[Path], names: Sequence[str] = ()) -> None:
-        protect(self.settings, inputs, names)
-
-
-def protect(settings: ModelSettings, inputs: Iterable[Path], names: Sequence[str] = ()) -> None:
-    """Refuse now a run folder that could not be written later."""
-    if settings.out:
-        classes = [settings.classes] if isinstance(settings.classes, Path) else []
-        runs.check_folder(Path(settings.out), [runs.RESULT, runs.REPORT, *names], [*inputs, *classes])
+        self.recorder.inputs += inputs
+        protect(self.settings, self.recorder.inputs, names)

@@ -62,4 +62,4 @@ def _explanation(study: Study[Settings], errors: list[ErrorCount], classes: list
     where = f"above all in {class_title(worst.index, study.names)}"
     if study.labels:
         return f"The error that rose most is '{first.type}', from {first.baseline:,} to {first.candidate:,}, {where}."
-    return f"Against the baseline's answers, the commonest error is '{first.type}' ({first.candidate:,}), {where}."
+    return f"Against the baseline's answers, the commonest change is '{first.type}' ({first.candidate:,}), {where}."

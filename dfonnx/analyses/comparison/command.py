@@ -8,15 +8,27 @@ import numpy as np
 
 from dfonnx.analyses.common import outcomes
 from dfonnx.analyses.common.concluding import conclude
-from dfonnx.analyses.common.opening import AnyModel, open_baseline, open_study
+from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.outcomes import Outcomes
 from dfonnx.analyses.common.portraits import PICTURES, portraits
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.comparison.breakdown import break_down
 from dfonnx.analyses.comparison.examples import draw_differences
-from dfonnx.analyses.comparison.origin import Divergence
+from dfonnx.analyses.comparison.origin import Divergence, least_agreement
 from dfonnx.analyses.health.exam import examine
-from dfonnx.results.shipping import Changed, ClassComparison, Clipping, CompareResult, LayerNoise, MapNoise, Pair
+from dfonnx.analyses.outputs.findings import Judge
+from dfonnx.analyses.outputs.invariance import FEW, SAMPLE, SCENES, under_any_recipe
+from dfonnx.analyses.outputs.measuring import compare_outputs
+from dfonnx.errors import ModelError
+from dfonnx.results.shipping import (
+    Changed,
+    ClassComparison,
+    Clipping,
+    CompareResult,
+    LayerNoise,
+    MapNoise,
+    Pair,
+)
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.commands import CompareSettings
 
@@ -24,17 +36,22 @@ CLEAN, MUTATED = range(2)
 
 
 def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: CompareSettings) -> CompareResult:
-    with open_study("compare", candidate, data, settings, baseline=baseline) as study:
-        old = open_baseline(study, baseline, settings.baseline_options)
+    with open_study("compare", candidate, data, settings, baseline=baseline, may_stay_open=True) as opened:
+        invariance = under_any_recipe(opened, _is_sound_on_sample)
+        study, old = invariance.study, invariance.study.baseline
         seen = outcomes.measure(study, old, [study.space])
-        assert seen.baseline and seen.comparison
-        findings = [finding for subject in (study.subject, old) for finding in examine(study, subject, seen)]
+        assert old and seen.baseline and seen.comparison
+        findings = [finding for subject in study.subjects for finding in examine(study, subject, seen)]
+        outputs = compare_outputs(study)
+        differences = Judge(study, outputs, None).findings() if seen.candidate.finite.all() else []
+        findings += differences
         if broken := int((~seen.baseline.finite).sum()):
             study.warn(f"The baseline gives NaN or infinity on {broken:,} inputs, which count as changed.")
         for subject, responses in ((old, seen.baseline), (study.subject, seen.candidate)):
             if fault := subject.task.barren(responses.votes):
                 study.warn(f"Agreement with {subject.name} means little, because {fault.words}. {fault.remedy}")
         divergence = Divergence(study, old, seen)
+        invariance.require(not divergence.is_lost and not any(each.fails for each in differences))
         maps, layers = [], []
         for index, (layer, partner) in sorted(divergence.pairs.items()):
             ratios = divergence.noise[index].sqnr
@@ -82,7 +99,27 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
             maps=maps,
             layers=layers,
             examples=draw_differences(divergence, seen.comparison.agrees),
+            outputs=outputs.table(),
+            measures={"agreement": agreement.rate.value if agreement else None, "noise_ratio": outputs.ratio}
+            | {name: estimate.rate.value for name, estimate in alike.items() if estimate},
         )
+
+
+def _is_sound_on_sample(study: Study[CompareSettings]) -> bool | None:
+    """None where the baseline does not work."""
+    few = study.sampled(FEW)
+    outputs = compare_outputs(few)
+    if outputs.is_same or any(each.fails for each in Judge(few, outputs, None).findings()):
+        return outputs.is_same
+    sample = study.sampled(SCENES if study.task.draws else SAMPLE)
+    try:
+        seen = outcomes.measure(sample, study.baseline, [])
+    except ModelError:  # fed so wrongly, the outputs may make no sense to the task
+        return None
+    assert seen.baseline and seen.comparison
+    if not seen.baseline.finite.all() or study.task.barren(seen.baseline.votes):
+        return None
+    return (study.task.agreement.compute(seen.comparison.agreement[CLEAN]) or 0) >= least_agreement(study)
 
 
 def _agreement(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, view: int) -> float:

@@ -33,7 +33,11 @@ CARRIED = 6.0  # dB that an error may grow by in one layer
 # large again in the next heads. Rounding in float32 is far enough below any damage to allow for that.
 AMPLIFIED = 30.0
 ROUNDED = 20.0  # dB. Rounding to float16 leaves every map above this, also in a deep model
-MIN_AGREEMENT = 0.96
+
+
+def least_agreement(study: Study[CompareSettings]) -> float:
+    given = study.settings.min_agreement
+    return study.task.sound_agreement if given is None else given
 
 
 class Divergence:
@@ -42,7 +46,7 @@ class Divergence:
     ) -> None:
         assert seen.comparison
         self.study, self.baseline, self.index = study, baseline, seen.index
-        self.min_agreement = MIN_AGREEMENT if study.settings.min_agreement is None else study.settings.min_agreement
+        self.min_agreement = least_agreement(study)
         agreement = study.task.agreement.estimate(seen.comparison.agreement[0], seen.digests)
         self.is_lost = agreement is not None and agreement.rate.high < self.min_agreement
         self.returned: dict[str, float] = {}  # by the quantizers that `origin` tried without

@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.mending import ALLOWED_LOSS, require_evidence
 from dfonnx.analyses.common.opening import open_study
 from dfonnx.analyses.common.profile import Profile
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.drifting.assessment import Assessment
-from dfonnx.analyses.drifting.opinions import gather_opinions
+from dfonnx.analyses.drifting.opinions import Verdicts, gather_opinions
 from dfonnx.analyses.drifting.reference import KnownImages, sites_of
 from dfonnx.errors import ModelError, SettingsError
 from dfonnx.graph.model import ModelSource
-from dfonnx.graph.saving import check_target, save_model
+from dfonnx.graph.saving import save_model
 from dfonnx.results.drift import AdaptResult, Performance, RealignedLayer, ReferenceCost
 from dfonnx.settings.commands import AdaptSettings
-
-FEWEST_LABELS = 20  # to overrule the choice that was made without them
+from dfonnx.tasks.metrics.accuracy import drop_of
+from dfonnx.tasks.metrics.bootstrap import paired_bootstrap
+from dfonnx.tasks.metrics.sufficiency import FEWEST
 
 
 def adapt(model: ModelSource, data: Any, settings: AdaptSettings) -> AdaptResult:
@@ -32,25 +35,23 @@ def adapt(model: ModelSource, data: Any, settings: AdaptSettings) -> AdaptResult
         source = study.subject.require_graph("adapt").model
         _require_adaptable(study)
         found = Assessment(Profile(study))
-        check_target(target, source, found.inputs)
         found.warn_if_too_few()
-        verdicts = gather_opinions(study, found.judge).verdicts
+        opinions = gather_opinions(study, found.judge)
+        verdicts = opinions.verdicts
         assert verdicts
         if study.data.audit is not None and not study.data.audit.any():  # ranked picks are the old model's mistakes
-            verdicts = replace(verdicts, right=verdicts.right[:0], second_right=verdicts.right[:0])
-        estimates = found.lacks_estimate is None
+            verdicts = replace(
+                verdicts, right=np.full_like(verdicts.right, -1), second_right=np.full_like(verdicts.right, -1)
+            )
+        estimates = not (found.lacks_estimate or found.doubt_of_estimate)
         before = Performance(float(verdicts.chance.mean()) if estimates else None, _accuracy(verdicts.right))
         after = Performance(
             float(verdicts.second_chance.mean()) if estimates else None, _accuracy(verdicts.second_right)
         )
-        helped = found.adapt_helps
-        if helped and _labels_object(verdicts.right, verdicts.second_right):
-            helped = False
-            study.warn(f"By the data's own labels, realigning would take the accuracy to {after.accuracy:.1%}.")
+        helped = found.adapt_helps and _is_a_gain(study, verdicts, opinions.digests)
         cost = _reference_cost(found) if helped else None
         if helped:
-            _warn_of_limits(found)
-            save_model(found.realigned, source, target)
+            save_model(found.realigned, source, target, "adapt")
         return conclude(
             study,
             AdaptResult,
@@ -76,7 +77,7 @@ def _require_adaptable(study: Study[AdaptSettings]) -> None:
     if not study.task.exclusive:
         raise SettingsError(
             f"adapt serves classifiers that give one class an image. For the {study.task.kind} task, only labels "
-            "could show that it helps. See what changed with dfonnx drift, and fine-tune in your own framework."
+            "could show that it helps. See what changed with the command drift, and fine-tune in your own framework."
         )
     if not sites_of(subject):
         raise ModelError(
@@ -89,9 +90,25 @@ def _accuracy(right: np.ndarray) -> float | None:
     return float(right[right >= 0].mean()) if (right >= 0).any() else None
 
 
-def _labels_object(before: np.ndarray, after: np.ndarray) -> bool:
-    """adapt needs no labels, but does not write a model that those it has show to be worse."""
-    return (before >= 0).sum() >= FEWEST_LABELS and bool(after.sum() < before.sum())
+def _is_a_gain(study: Study[AdaptSettings], verdicts: Verdicts, digests: np.ndarray) -> bool:
+    """By the data's labels if it has enough, and otherwise by each answer's estimated chance of being right."""
+    labelled = verdicts.right >= 0
+    if labelled.sum() >= FEWEST:
+        drop = drop_of(verdicts.right[labelled] > 0, verdicts.second_right[labelled] > 0, digests[labelled])
+        remedy = "Label more of the images."
+    else:
+        estimate = paired_bootstrap(partial(_mean, verdicts.chance), partial(_mean, verdicts.second_chance), digests)
+        assert estimate
+        drop, remedy = estimate, "Add more images."
+    if drop.rate.value > 0:
+        study.warn(f"On these images, realigning would lose {100 * drop.rate.value:.1f} points of accuracy.")
+        return False
+    require_evidence(drop, ALLOWED_LOSS, 1, remedy)
+    return True
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> float:
+    return float(np.average(values, weights=weights))
 
 
 def _reference_cost(found: Assessment) -> ReferenceCost | None:
@@ -102,13 +119,6 @@ def _reference_cost(found: Assessment) -> ReferenceCost | None:
     assert verdicts
     accuracies = _accuracy(verdicts.right), _accuracy(verdicts.second_right)
     return ReferenceCost(len(verdicts.agrees), float(verdicts.agrees.mean()), *accuracies)
-
-
-def _warn_of_limits(found: Assessment) -> None:
-    if found.class_mix_changed:
-        found.study.warn("The data's class mix differs from the reference's. Check the new model on the other classes.")
-    if doubt := found.doubt_of_estimate:
-        found.study.warn(f"The estimates are rough, and the new model may still be poor, because {doubt}.")
 
 
 def _layers(found: Assessment) -> list[RealignedLayer]:

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from dfonnx.analyses.common.profile import Profile, is_profile
+from dfonnx.analyses.common.profile import Profile
+from dfonnx.analyses.common.saved_recipes import is_profile
 from dfonnx.analyses.drifting.calibration import MOST_CLASSES, apart
 from dfonnx.analyses.drifting.estimate import estimate
 from dfonnx.analyses.drifting.opinions import Judge, Opinions
@@ -41,16 +42,13 @@ class Assessment:
             )
         study.subject.require_layers("measuring drift")
         self.reference: Reference
-        self.inputs = [*study.subject.require_graph("measuring drift").model.files, *study.data.files]
+        study.subject.require_graph("measuring drift")
         if is_profile(source):
-            self.inputs.append(Path(source))
-            study.protect(self.inputs)
             if study.settings.reference_labels is not None:
                 study.warn("--reference-labels has no effect on a profile, which keeps those that it was made with.")
             self.reference = load_profile(Path(source), study.subject)
         else:
             self.reference = KnownImages(study, profile.reference)
-            self.inputs += profile.reference.files
 
     @cached_property
     def sample(self) -> Sample:
@@ -71,11 +69,17 @@ class Assessment:
             )
         return found
 
+    @property
+    def is_thin(self) -> bool:
+        """Whether a small change would go unseen."""
+        return min(len(self.reference.sample.index), len(self.sample.index)) < FEW_IMAGES
+
     def warn_if_too_few(self) -> None:
         """For a command whose answer may rest on there being no drift."""
-        fewest = min(len(self.reference.sample.index), len(self.sample.index))
-        if fewest < FEW_IMAGES and not self.drifted:
-            self.study.warn(f"With only {fewest} images on a side, a small change would go unseen. Use 200 or more.")
+        if self.is_thin and not self.drifted:
+            self.study.warn(
+                f"With under {FEW_IMAGES} images on a side, a small change would go unseen. Use 200 or more."
+            )
 
     @property
     def drifted(self) -> bool:

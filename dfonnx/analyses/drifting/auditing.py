@@ -27,7 +27,7 @@ def best_estimate(found: Assessment, opinions: Opinions) -> EstimatedAccuracy | 
             )
             return EstimatedAccuracy(measured.value, measured.low, measured.high, measured.count)
     if doubt := found.doubt_of_estimate:
-        study.warn(f"The estimate may be far too high, because {doubt}. Label some images with dfonnx select --audit.")
+        study.warn(f"The accuracy may lie anywhere under the estimate, because {doubt}. Label an audit to measure it.")
     return estimate
 
 
@@ -40,7 +40,7 @@ def _audited(found: Assessment, index: np.ndarray, labelled: np.ndarray) -> np.n
     if audited.sum() < FEWEST_AUDITED:
         study.warn(
             f"The labels play no part in the estimate: {audited.sum()} are of random inputs, and it takes "
-            f"{FEWEST_AUDITED}. Draw some with dfonnx select --audit 50."
+            f"{FEWEST_AUDITED}. Draw some with the --audit of select."
         )
         return None
     if marked is None:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy.stats import norm
 
-from dfonnx import runs
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.portraits import portraits
@@ -18,11 +17,8 @@ from dfonnx.analyses.drifting.auditing import best_estimate
 from dfonnx.analyses.drifting.opinions import Opinions, gather_opinions
 from dfonnx.analyses.drifting.profile_file import save_profile
 from dfonnx.analyses.drifting.testing import LEVEL
-from dfonnx.errors import SettingsError
-from dfonnx.files import check_output
 from dfonnx.results.drift import ClassShare, DriftResult, MovedInput, ShiftedLayer, ShiftedMap
 from dfonnx.settings.commands import DriftSettings
-from dfonnx.settings.shared import PathLike
 
 MOVED_INPUTS = 48
 
@@ -30,9 +26,6 @@ MOVED_INPUTS = 48
 def drift(model: AnyModel, data: Any, settings: DriftSettings) -> DriftResult:
     with open_study("drift", model, data, settings) as study:
         found = Assessment(Profile(study))
-        if settings.save_profile:
-            check_output(Path(settings.save_profile), found.inputs)
-            _require_outside_the_run(Path(settings.save_profile), settings.out)
         found.warn_if_too_few()
         opinions = gather_opinions(study, found.judge, whitening=found.whitening)
         layers, maps = _shifts(found)
@@ -54,11 +47,6 @@ def drift(model: AnyModel, data: Any, settings: DriftSettings) -> DriftResult:
             adapt_helps=found.adapt_helps,
             profile=str(settings.save_profile) if settings.save_profile else None,
         )
-
-
-def _require_outside_the_run(profile: Path, out: PathLike | None) -> None:
-    if out and profile.resolve() in {Path(out, name).resolve() for name in (runs.RESULT, runs.REPORT)}:
-        raise SettingsError(f"{profile} is one of the run's own files. Give --save-profile another name.")
 
 
 def _shifts(found: Assessment) -> tuple[list[ShiftedLayer], list[ShiftedMap]]:

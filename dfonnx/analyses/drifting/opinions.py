@@ -45,6 +45,7 @@ class Verdicts:
 @dataclass(frozen=True)
 class Opinions(Tallied):
     index: np.ndarray
+    digests: np.ndarray
     finite: np.ndarray
     verdicts: Verdicts | None
     distances: np.ndarray | None  # from the reference's centre
@@ -91,7 +92,9 @@ def _opinions(
         )
     distances = whitening.distances(looks_of(seen.statistics[0], columns)) if whitening else None
     traces = traces_of(batch, own) if traced else None
-    return Opinions(batch.indices, own.finite, verdicts, distances, traces, tally=tally(batch, own))
+    return Opinions(
+        batch.indices, batch.model.digests, own.finite, verdicts, distances, traces, tally=tally(batch, own)
+    )
 
 
 def _rightness(batch: Batch, predictions: Predictions) -> np.ndarray:

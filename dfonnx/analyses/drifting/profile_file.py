@@ -13,7 +13,7 @@ from zipfile import BadZipFile
 import numpy as np
 
 from dfonnx.analyses.common.concluding import feeding_of
-from dfonnx.analyses.common.profile import PROFILE_HEADER
+from dfonnx.analyses.common.saved_recipes import PROFILE_HEADER
 from dfonnx.analyses.drifting.calibration import Calibration
 from dfonnx.analyses.drifting.moments import Moments
 from dfonnx.analyses.drifting.reference import Reference, SavedProfile, Standing, Targets, sites_of

@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
+from dfonnx.analyses.common.label_readings import read_labels
 from dfonnx.analyses.common.neighbours import observe_features
-from dfonnx.analyses.common.opening import read_labels
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.drifting.calibration import MOST_CLASSES, Calibration
 from dfonnx.analyses.drifting.moments import Moments, measure_moments
@@ -99,7 +99,7 @@ class KnownImages:
         if broken := int((~sample.finite).sum()):
             raise ModelError(
                 f"{self.study.subject.name} gives NaN or infinity on {broken:,} images of the reference {self.name}, "
-                "so nothing can be compared with it. Find the cause with dfonnx gate."
+                "so nothing can be compared with it. Check the model and its preprocessing."
             )
         return sample
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from dfonnx.analyses.common import failures as saved
 from dfonnx.analyses.common.concluding import conclude
-from dfonnx.analyses.common.opening import AnyModel, open_any_baseline, open_model, open_study
+from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.seeds import Seeds
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.fuzzing import resuming
@@ -23,8 +23,8 @@ from dfonnx.settings.techniques import STRATEGIES
 
 def fuzz(model: AnyModel, data: Any, settings: FuzzSettings) -> FuzzResult:
     earlier = resuming.find_partial(Path(settings.out) if settings.out else None) if settings.resume else None
-    given, model = settings, open_model(model)
-    settings = resuming.as_saved(settings, model, earlier[1]) if earlier else settings
+    given = settings
+    settings = resuming.as_saved(settings, earlier[1]) if earlier else settings
     with open_study("fuzz", model, data, settings, bounds="mild", baseline=settings.baseline) as study:
         study.recorder.resolved["baseline_options"] = given.baseline_options
         study.protect([], [saved.LABELS])
@@ -33,7 +33,7 @@ def fuzz(model: AnyModel, data: Any, settings: FuzzSettings) -> FuzzResult:
             study.subject.require_layers(f"--strategy {settings.strategy}")
         if settings.conditions and settings.strategy != "hyperion":
             study.warn("--conditions is ignored: only --strategy hyperion has them.")
-        baseline = open_any_baseline(study, settings.baseline)
+        baseline = study.baseline
         for finding in signs_of_chance(study):
             study.warn(f"{finding.message} Until then, these failures may be chance.")
         seeds = Seeds(study, baseline, features=technique.load().uses_features)

@@ -8,15 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from dfonnx import runs
+from dfonnx.analyses.common.saved_recipes import recipe_in, with_saved
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.errors import DataError, SettingsError
-from dfonnx.graph.hugging_face import PREPROCESSOR
-from dfonnx.graph.model import Model, config_of
-from dfonnx.protocols import ModelFunction
 from dfonnx.settings.commands import FuzzSettings
 from dfonnx.settings.config import override
 from dfonnx.settings.options import flag
-from dfonnx.settings.shared import BASELINE_KEYS, PREPROCESSING, gives_preprocessing
+from dfonnx.settings.shared import BASELINE_KEYS
 
 CHECKPOINT = "checkpoint.npz"
 _DECISIVE = (
@@ -36,21 +34,13 @@ def find_partial(out: Path | None) -> tuple[Path, dict[str, Any]]:
     return folder, result
 
 
-def as_saved(settings: FuzzSettings, model: Model | ModelFunction, earlier: dict[str, Any]) -> FuzzSettings:
-    """With the run's task, and its preprocessing where a file beside a model would give that, and may have changed."""
-    old, settings = earlier["settings"], replace(settings, task=settings.task or earlier["task"])
-    if (
-        gives_preprocessing(settings)
-        or old.get("preprocess")
-        or not any(config_of(each, PREPROCESSOR) for each in (model, settings.baseline))
-    ):
+def as_saved(settings: FuzzSettings, earlier: dict[str, Any]) -> FuzzSettings:
+    """With the run's task, and its preprocessing wherever the options leave that to a file or to the labels."""
+    old, own = earlier["settings"], settings.baseline_options or {}
+    settings = with_saved(replace(settings, task=settings.task or earlier["task"]), recipe_in(old))
+    if not (theirs := old.get("baseline_preprocessing")):
         return settings
-    settings = replace(settings, **{name: old[name] for name in PREPROCESSING if name in old})
-    theirs = old.get("baseline_preprocessing")
-    if not theirs or theirs.get("preprocess"):
-        return settings
-    own = {name: theirs[name] for name in PREPROCESSING if name in theirs}
-    return replace(settings, baseline_options=override(own, settings.baseline_options or {}))
+    return replace(settings, baseline_options=override(recipe_in(theirs).values, own))
 
 
 def resume(search: Search, folder: Path, earlier: dict[str, Any], now: dict[str, Any]) -> None:

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Sequence
 
 import numpy as np
 
 from dfonnx.analyses.common.study import Study
-from dfonnx.analyses.gating.readings import Rule
-from dfonnx.data.labels import Labels
-from dfonnx.data.sampling import keep
+from dfonnx.analyses.gating.readings import Limit
 from dfonnx.settings.commands import GateSettings
 
 
-def on_audit(study: Study[GateSettings], rules: Mapping[str, Rule]) -> tuple[Study[GateSettings], list[str]]:
+def on_audit(study: Study[GateSettings], limits: Sequence[Limit]) -> tuple[Study[GateSettings], list[str]]:
     """The study with only the audit's images, if a check reads the labels, and the verdict's caveats."""
     audit, labels = study.data.audit, study.labels
-    if audit is None or audit.all() or not labels or not any(rule.needs_labels for rule in rules.values()):
+    if audit is None or audit.all() or not labels or not any(limit.rule.needs_labels for limit in limits):
         return study, []
     if not audit.any():
         return study, ["select picked these images for being hard, so they say little about the others"]
-    rows, data = np.flatnonzero(audit), replace(study.data)
-    keep(data, rows)
+    rows = np.flatnonzero(audit)
     caveat = f"only the {len(rows):,} random picks of the selection's audit are judged, of {len(audit):,} images"
-    return replace(study, data=data, labels=Labels(labels.values[rows], labels.known[rows])), [caveat]
+    return study.on_rows(rows), [caveat]

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+import shlex
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 
 import numpy as np
 
+from dfonnx.analyses.common.afterwards import draw_an_audit
+from dfonnx.analyses.common.next_steps import Advice
 from dfonnx.analyses.common.outcomes import likeness
 from dfonnx.analyses.common.profile import Profile
+from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.drifting.assessment import Assessment
 from dfonnx.analyses.drifting.auditing import best_estimate
 from dfonnx.analyses.drifting.opinions import gather_opinions
@@ -17,9 +21,10 @@ from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.gating.readings import Reading, Rule, fall, level, percent, points, worst
 from dfonnx.analyses.gating.validity import require_a_query_a_seed
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
-from dfonnx.errors import DataError, SettingsError
-from dfonnx.results.base import Rate
-from dfonnx.settings.commands import FuzzSettings
+from dfonnx.data.labels import find_names
+from dfonnx.errors import DataError, SettingsError, suggest
+from dfonnx.results.base import NextStep, Rate
+from dfonnx.settings.commands import FuzzSettings, GateSettings
 from dfonnx.settings.options import flag, pick
 from dfonnx.settings.shared import Settings
 from dfonnx.tasks.classifier import Classifier
@@ -27,10 +32,29 @@ from dfonnx.tasks.metrics.accuracy import drop_of, share_of
 from dfonnx.tasks.metrics.neighbours import FEWEST_FOR_OVERLAP, NEIGHBOURS
 from dfonnx.tasks.wording import class_title
 
-_COMPARE = "To find the cause, run: dfonnx compare {baseline} {model} {data}"
-_SELECT = "To see the images that it gets wrong, run: dfonnx select {model} {data}"
-_DRIFT = "To see what changed, run dfonnx drift with the same --reference."
-_SCAN = "To see which changes hurt it, and where, run: dfonnx scan {model} {data} --bounds mild"
+_COMPARE = Advice.find_the_cause
+
+
+def _select(advice: Advice) -> NextStep:
+    return advice.on_data("To see the images that it gets wrong", "select")
+
+
+def _drift(advice: Advice) -> NextStep:
+    return advice.with_reference("To see what changed", "drift")
+
+
+def _fuzz(advice: Advice) -> NextStep:
+    return advice.on_data("To see the changes that break it", "fuzz")
+
+
+def _scan(advice: Advice) -> NextStep:
+    if not advice.study.subject.layers:
+        return _fuzz(advice)
+    return advice.on_data("To see which changes hurt it, and where", "scan", bounds=advice.study.space.bounds)
+
+
+def _add_images(advice: Advice) -> NextStep:
+    return NextStep(f"Add test images that are unlike those in {advice.study.data.name}.")
 
 
 def _floor(name: str, evidence: Evidence, _: str) -> Reading:
@@ -51,26 +75,38 @@ def _estimated_accuracy(evidence: Evidence, _: str) -> Reading:
     found = Assessment(Profile(study))
     if found.lacks_estimate:
         raise SettingsError(f"{option} cannot be judged, because {found.lacks_estimate}.")
-    found.warn_if_too_few()
-    estimate = best_estimate(found, gather_opinions(study, found.judge))
-    assert estimate
-    # An estimate that may be far too high can fail a model, but cannot pass one.
+    opinions = gather_opinions(study, found.judge)
+    estimate = best_estimate(found, opinions)
+    assert estimate and opinions.verdicts
     if (
-        found.doubt_of_estimate
-        and not estimate.audited
+        not estimate.audited
         and estimate.value >= (study.settings.min_estimated_accuracy or 0)
+        and (doubt := _doubt(found))
     ):
-        raise DataError(
-            f"{option} cannot be judged, because {found.doubt_of_estimate}. Label some images, and use --min-accuracy."
-        )
+        if (opinions.verdicts.right < 0).any() or study.data.audit is not None:
+            _ask_for_an_audit(study, f"{option} cannot pass on an estimate alone, because {doubt}")
+        return level(share_of(opinions.verdicts.right > 0, evidence.digests), "by the labels, the accuracy")
     span = f"{percent(estimate.low)} to {percent(estimate.high)}"
     basis = f"from {estimate.audited:,} labels ({span})" if estimate.audited else f"without labels (likely {span})"
     evidence.caveats.append(f"the verdict rests on an estimate of the accuracy {basis}")
-    if found.drifted:
-        evidence.caveats.append("the images have drifted from the reference")
     rate = Rate(estimate.value, estimate.low, estimate.high, len(evidence.digests))
     words = f"the accuracy is estimated at {percent(estimate.value)}"
-    return Reading(rate.value, words, f"an estimate {basis}", rate, is_estimate=not estimate.audited)
+    return Reading(rate.value, words, f"an estimate {basis}", rate, is_estimate=True)
+
+
+def _doubt(found: Assessment) -> str | None:
+    """Why an estimate without labels may be too high. Under drift the model can be sure and wrong, as in a mirror."""
+    if found.drifted:
+        return "the images have drifted from the reference"
+    return found.doubt_of_estimate or ("the images are too few to show that nothing drifted" if found.is_thin else None)
+
+
+def _ask_for_an_audit(study: Study[GateSettings], why: str) -> None:
+    step = draw_an_audit(Advice(study), "To draw them")
+    words = f"{why}. Label an audit of some random images, and give its selected.csv as --labels."
+    if step.command:
+        raise DataError(f"{words} To draw them, run:", [shlex.join(step.command)])
+    raise DataError(f"{words} {step}")
 
 
 def _mutated_accuracy(evidence: Evidence, operator: str) -> Reading:
@@ -112,16 +148,27 @@ def _class_accuracy(evidence: Evidence, _: str) -> Reading:
     return _by_class(evidence, _classifier(evidence).groups(evidence.truth), "accuracy on")
 
 
-def _recall(evidence: Evidence, _: str) -> Reading:
-    task = _classifier(evidence)
-    groups = [(number, True, rows) for number, rows in task.members(evidence.truth).items() if number in task.positives]
+def _recall(evidence: Evidence, name: str) -> Reading:
+    members = _classifier(evidence).members(evidence.truth if name == "all" else evidence.labels)
+    groups = [(number, True, rows) for number, rows in members.items() if number in _positives(evidence, name)]
     return _by_class(evidence, groups, "recall of")
 
 
-def _specificity(evidence: Evidence, _: str) -> Reading:
-    task = _classifier(evidence)
-    groups = [(number, False, task.says(evidence.truth, number, yes=False)) for number in task.positives]
+def _specificity(evidence: Evidence, name: str) -> Reading:
+    task, truth = _classifier(evidence), evidence.truth if name == "all" else evidence.labels
+    groups = [(number, False, task.says(truth, number, yes=False)) for number in _positives(evidence, name)]
     return _by_class(evidence, [group for group in groups if group[2].any()], "specificity on")
+
+
+def _positives(evidence: Evidence, name: str) -> Collection[int]:
+    """The class that a limit names, or else all that may be the one to find."""
+    task, names = _classifier(evidence), evidence.study.names
+    if name == "all":
+        return task.positives(names)
+    numbers = [str(number) for number in range(task.class_count)]
+    if found := find_names([name], names)[name] or find_names([name], numbers)[name]:
+        return found
+    raise SettingsError(f"The model has no class '{name}' to set a limit on. {suggest(name, names or numbers)}")
 
 
 def _by_class(evidence: Evidence, groups: Iterable[tuple[int, bool, np.ndarray]], measure: str) -> Reading:
@@ -189,7 +236,14 @@ def _mutants(operator: str) -> str:
 
 
 def _floor_of(metric: str) -> Rule:
-    return Rule(partial(_floor, metric), _SELECT, at_least=True, needs_labels=True, metric=metric)
+    return Rule(
+        partial(_floor, metric),
+        _select,
+        at_least=True,
+        needs_labels=True,
+        metric=metric,
+        is_relative=metric != "accuracy",
+    )
 
 
 def _drop_of(metric: str) -> Rule:
@@ -198,12 +252,12 @@ def _drop_of(metric: str) -> Rule:
 
 RULES = {
     "min_accuracy": _floor_of("accuracy"),
-    "min_estimated_accuracy": Rule(_estimated_accuracy, _DRIFT, at_least=True, needs_reference=True),
-    "min_class_accuracy": Rule(_class_accuracy, _SELECT, at_least=True, needs_labels=True, needs_classes=True),
-    "min_recall": Rule(_recall, _SELECT, at_least=True, needs_labels=True, needs_classes=True),
-    "min_specificity": Rule(_specificity, _SELECT, at_least=True, needs_labels=True, needs_classes=True),
-    "min_mutated_accuracy": Rule(_mutated_accuracy, _SCAN, at_least=True, needs_labels=True, metric="accuracy"),
-    "max_flip_rate": Rule(_flip_rate, _SCAN, at_least=False),
+    "min_estimated_accuracy": Rule(_estimated_accuracy, _drift, at_least=True, needs_reference=True),
+    "min_class_accuracy": Rule(_class_accuracy, _select, at_least=True, needs_labels=True, needs_classes=True),
+    "min_recall": Rule(_recall, _select, at_least=True, needs_labels=True, needs_classes=True),
+    "min_specificity": Rule(_specificity, _select, at_least=True, needs_labels=True, needs_classes=True),
+    "min_mutated_accuracy": Rule(_mutated_accuracy, _scan, at_least=True, needs_labels=True, metric="accuracy"),
+    "max_flip_rate": Rule(_flip_rate, _scan, at_least=False),
     "max_accuracy_drop": _drop_of("accuracy"),
     "max_class_accuracy_drop": Rule(
         _class_drop, _COMPARE, False, points, needs_labels=True, needs_classes=True, needs_baseline=True
@@ -218,7 +272,9 @@ RULES = {
     "min_neighbour_overlap": Rule(
         _neighbour_overlap, _COMPARE, True, needs_baseline=True, likeness="neighbour_overlap"
     ),
-    "max_fuzz_rate": Rule(_fuzz_rate, "To see the failures, run: dfonnx fuzz {model} {data}", at_least=False),
-    "max_relative_fvs": Rule(_relative_fvs, _SCAN, at_least=False, unit="{:g}".format, extreme=None),
-    "min_coverage": Rule(_coverage, "Add test images that are unlike those in {data}.", at_least=True),
+    "max_fuzz_rate": Rule(_fuzz_rate, _fuzz, at_least=False),
+    "max_relative_fvs": Rule(
+        _relative_fvs, _scan, at_least=False, unit="{:g}".format, extreme=None, reads_answers=False, is_relative=True
+    ),
+    "min_coverage": Rule(_coverage, _add_images, at_least=True, reads_answers=False, is_relative=True),
 }

@@ -8,22 +8,24 @@ from functools import partial
 from typing import Any
 
 from dfonnx.analyses.gating.evidence import Evidence
-from dfonnx.analyses.gating.readings import Reading, Rule
+from dfonnx.analyses.gating.readings import Limit, Reading, Rule
 from dfonnx.errors import SettingsError, users_code
+from dfonnx.feeding.feed import as_array
 from dfonnx.protocols import Answers, GateCheck
-from dfonnx.runtime.feeding import as_array
+from dfonnx.results.base import NextStep
+
+_OWN = NextStep("That is a check of your own.")
 
 
-def own_rules(checks: Any) -> list[tuple[str, Rule, float]]:
-    """Each check's name, rule and limit."""
+def own_rules(checks: Any) -> list[Limit]:
     rules = []
     for check in checks if isinstance(checks, list | tuple) else [checks] if checks else ():
         name, limit, at_least = (getattr(check, each, None) for each in ("name", "limit", "at_least"))
         complete = isinstance(name, str) and isinstance(at_least, bool) and callable(getattr(check, "measure", None))
         if not (complete and isinstance(limit, numbers.Real) and math.isfinite(limit)):
             raise SettingsError(f"checks: {check!r} needs a name, a finite limit, at_least and the method measure.")
-        rule = Rule(partial(_measure, check), "That is a check of your own.", bool(at_least), "{:g}".format, None)
-        rules.append((str(name), rule, float(limit)))
+        rule = Rule(partial(_measure, check), lambda _: _OWN, bool(at_least), "{:g}".format, None, reads_answers=False)
+        rules.append(Limit(str(name), "all", rule, float(limit)))
     return rules
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
+from dfonnx.analyses.common.next_steps import Advice
 from dfonnx.analyses.gating.evidence import Evidence
-from dfonnx.results.base import Rate
+from dfonnx.results.base import NextStep, Rate
 from dfonnx.tasks.metrics.metric import Estimate
 
 
@@ -18,6 +19,15 @@ class Reading:
     rate: Rate | None = None
     interval_at: Callable[[float], tuple[float, float]] | None = None  # for another number of inputs
     is_estimate: bool = False  # its range comes from experience, so more images would not close it
+
+    def interval_for(self, images: int) -> Callable[[float], tuple[float, float]] | None:
+        """Its interval for any number of images in all, of which there are now `images`. It may count only some."""
+        rate, interval_at = self.rate, self.interval_at
+        if rate is None:
+            return None
+        return (
+            (lambda size: interval_at(size * rate.count / images)) if interval_at else lambda _: (rate.low, rate.high)
+        )
 
 
 def percent(share: float) -> str:
@@ -33,7 +43,7 @@ class Rule:
     """`measure` also gets the key of the limit, for an option that holds a table of them."""
 
     measure: Callable[[Evidence, str], Reading]
-    remedy: str  # what to do after a failure; {model}, {baseline} and {data} stand for the files
+    advise: Callable[[Advice], NextStep]  # what to do after a failure
     at_least: bool  # the limit is a floor, and not a ceiling
     unit: Callable[[float], str] = percent
     extreme: float | None = 1.0  # the highest value that it can take, if it has one
@@ -43,6 +53,33 @@ class Rule:
     needs_reference: bool = False
     metric: str | None = None  # the one of the task's that it reads
     likeness: str | None = None  # the same for those against a baseline
+    reads_answers: bool = True  # it depends on what the task takes the outputs for
+    is_relative: bool = False  # no model comes near its best value, so a limit on it is no allowed loss
+
+
+@dataclass(frozen=True)
+class Limit:
+    """One that the user has set."""
+
+    name: str  # its option
+    key: str  # in that option's table, such as an operator, or "all"
+    rule: Rule
+    value: float
+
+    @property
+    def title(self) -> str:
+        return self.name if self.key == "all" else f"{self.name}[{self.key}]"
+
+    @property
+    def measure(self) -> str:
+        """The name of what it limits."""
+        return self.title.removeprefix("min_").removeprefix("max_")
+
+    def holds(self, value: float | None) -> bool:
+        slack = 1e-12  # 0.93 - 0.92 is not 0.01 in floating point
+        return value is not None and (
+            value >= self.value - slack if self.rule.at_least else value <= self.value + slack
+        )
 
 
 def level(estimate: Estimate | None, subject: str, detail: str = "") -> Reading:

@@ -6,7 +6,7 @@ verdict, raise an error, which is exit 2. What only narrows the verdict is a cav
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from dfonnx.analyses.common.pairing import unread_outputs
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.gating.evidence import Evidence
-from dfonnx.analyses.gating.readings import Rule, percent
+from dfonnx.analyses.gating.readings import Limit, percent
 from dfonnx.analyses.health.exam import spread
 from dfonnx.errors import DataError, ModelError, SettingsError, some
 from dfonnx.mutations.space import Space
@@ -29,23 +29,34 @@ from dfonnx.tasks.metrics.intervals import wilson
 from dfonnx.tasks.misfit import Fault
 
 MOST_TIED = 0.2  # healthy int8 models tie on a few percent of their inputs
-FEW_IMAGES = 10
 MUTANT_SAMPLE = 8
 
 
-def require_answerable(study: Study[GateSettings], rules: Mapping[str, Rule]) -> None:
+def require_limits(settings: GateSettings, limits: Sequence[Limit]) -> None:
+    """Refuse what the options alone show to be no gate."""
+    if not limits:
+        raise SettingsError("The gate has no thresholds. Give one such as --min-accuracy 0.9, or set it under [gate].")
+    for limit in limits:
+        rule, option = limit.rule, flag(limit.name)
+        if rule.needs_baseline and settings.baseline is None:
+            raise SettingsError(f"{option} needs a model to compare with. Add --baseline MODEL.")
+        if rule.needs_reference and settings.reference is None:
+            raise SettingsError(f"{option} needs labelled images like the training set's. Add --reference DATA.")
+        if not rule.at_least and limit.value == rule.extreme:
+            raise SettingsError(f"{option} 1 cannot fail: a limit is a fraction, so 1 is 100%. For 1%, give 0.01.")
+
+
+def require_answerable(study: Study[GateSettings], limits: Sequence[Limit]) -> None:
     """Refuse, before any work, the checks that this model and data cannot serve."""
-    settings, task, data = study.settings, study.subject.task, study.data
+    task, data = study.task, study.data
     if data.unmatched:
         raise DataError(
             f"The model has no class for these labels of {data.name}: {some(data.unmatched, 12)}. Name the model's "
             "classes with --classes FILE, match or ignore these with --class-map FILE, or use --unlabelled."
         )
-    for name, rule in rules.items():
-        if rule.needs_baseline and settings.baseline is None:
-            raise SettingsError(f"{flag(name)} needs a model to compare with. Add --baseline MODEL.")
-        if rule.needs_reference and settings.reference is None:
-            raise SettingsError(f"{flag(name)} needs labelled images like the training set's. Add --reference DATA.")
+    for name, rule in ((each.name, each.rule) for each in limits):
+        if study.doubt and rule.reads_answers and not rule.needs_baseline and not rule.needs_labels:
+            raise SettingsError(f"{flag(name)} depends on what the outputs mean. {study.doubt}")
         if rule.needs_classes:
             task.as_classifier(flag(name))
         if rule.likeness and rule.likeness not in task.likenesses:
@@ -63,21 +74,23 @@ def require_answerable(study: Study[GateSettings], rules: Mapping[str, Rule]) ->
             raise DataError(
                 f"{flag(name)} needs a label for every image, and {some(bare)} have none. Label or remove them."
             )
-    task.require_gate()
-    if data.uncut_labels > 1 and _label_count(study) == 1:
-        cut = "--sample" if settings.sample and not settings.limit else "--limit"
-        remedy = "Raise it." if cut == "--sample" else "Use --sample N, which spreads over the classes."
-        raise DataError(
-            f"{cut} leaves images of a single class of {data.name}, on which a model that always says that class "
-            f"would pass. {remedy}"
-        )
+    if task.unset() and any(each.rule.needs_labels or each.name == "regressions" for each in limits):
+        raise SettingsError(f"The verdict depends on what counts as a right answer. {task.unset()}")
     _require_the_images(study)
 
 
-def model_caveats(subjects: Sequence[Subject]) -> Iterator[str]:
-    if unread := unread_outputs(subjects[0]):
+def caveats(evidence: Evidence, limits: Sequence[Limit]) -> Iterator[str]:
+    """Raises where too many images could not be read."""
+    study = evidence.study
+    if left_out := _require_the_images(study):
+        yield f"{left_out:,} unreadable or missing images were left out"
+    compared = [each.output for each in evidence.outputs.comparison.outputs] if evidence.outputs else []
+    if unread := [output for output in unread_outputs(study.subject) if output not in compared]:
         yield f"no check covers the output {some(repr(output.name) for output in unread)}"
-    yield from (each.graph.fallback.words for each in subjects if each.graph and each.graph.fallback)
+    yield from (each.graph.fallback.words for each in study.subjects if each.graph and each.graph.fallback)
+    for limit in limits:
+        if limit.rule.at_least and limit.rule.extreme and limit.value <= 0:
+            yield f"the check {limit.title} cannot fail with the limit 0"
 
 
 def as_check(fault: Fault) -> Check:
@@ -93,49 +106,11 @@ def require_a_query_a_seed(queries: int, seeds: int) -> None:
         )
 
 
-def data_caveats(evidence: Evidence) -> Iterator[str]:
-    """Raises where too many images could not be read."""
-    study, digests = evidence.study, evidence.digests
-    if left_out := _require_the_images(study):
-        yield f"{left_out:,} unreadable or missing images were left out"
-    distinct = len(np.unique(digests))
-    if distinct < len(digests):
-        words = f"{len(digests) - distinct:,} of the {len(digests):,} images are duplicates"
-        words += f", so the intervals count only the {distinct:,} distinct"
-        if distinct < 0.9 * len(digests):
-            yield words
-        else:
-            study.warn(f"{words}.")
-    elif distinct < FEW_IMAGES:
-        yield f"the data has only {distinct} image{'s' * (distinct > 1)}"
-    if _label_count(study) == 1:
-        yield "all the images have the same label"
-    elif len(study.task.distinct(evidence.answers())) == 1:
-        yield "all the images get the same answer"
-
-
-def limit_caveats(evidence: Evidence, name: str, rule: Rule, limit: float) -> Iterator[str]:
-    """Raises where a drop cannot fail because the baseline has nothing to lose."""
-    if rule.extreme is None:
-        return
-    if limit <= 0 if rule.at_least else limit >= rule.extreme:
-        hint = "" if rule.at_least else ": it is a fraction, so 1% is 0.01"
-        yield f"the check {name} cannot fail with the limit {limit:g}{hint}"
-    elif rule.metric and rule.needs_baseline and evidence.baseline:
-        metric = evidence.study.task.metrics[rule.metric]
-        before = metric.compute(evidence.outcomes.of(baseline=True).measured[rule.metric][0]) or 0.0
-        words = f"the check {name} cannot fail, because the baseline's {metric.title} is only {percent(before)}"
-        if before == 0 and not _picked_for_errors(evidence.study):
-            raise ModelError(f"The baseline {evidence.baseline.name} is broken: {words}. Check it, and the labels.")
-        if before <= limit:
-            yield words
-
-
-def require_sound_baseline(evidence: Evidence, findings: Sequence[Finding], rules: Mapping[str, Rule]) -> None:
+def require_sound_baseline(evidence: Evidence, findings: Sequence[Finding], limits: Sequence[Limit]) -> None:
     baseline = evidence.baseline
     if baseline is None:
         return
-    faults = [*_faults(evidence, baseline, findings), *_label_faults(evidence, baseline, rules)]
+    faults = [*_faults(evidence, baseline, findings), *_label_faults(evidence, baseline, limits)]
     for fault in faults:
         raise ModelError(
             f"The baseline {baseline.name} is broken, so nothing can be judged against it: {fault.words}. "
@@ -143,10 +118,10 @@ def require_sound_baseline(evidence: Evidence, findings: Sequence[Finding], rule
         )
 
 
-def candidate_faults(evidence: Evidence, findings: Sequence[Finding], rules: Mapping[str, Rule]) -> list[Fault]:
+def candidate_faults(evidence: Evidence, findings: Sequence[Finding], limits: Sequence[Limit]) -> list[Fault]:
     """Ask after the checks have run, so that every pass which they made is seen."""
     subject = evidence.study.subject
-    return [*_faults(evidence, subject, findings), *_label_faults(evidence, subject, rules)]
+    return [*_faults(evidence, subject, findings), *_label_faults(evidence, subject, limits)]
 
 
 def _require_the_images(study: Study[GateSettings]) -> int:
@@ -161,15 +136,6 @@ def _require_the_images(study: Study[GateSettings]) -> int:
         index, reason = min(skipped.items())
         causes.append(f"{len(skipped):,} images of {data.name} cannot be read, such as {data.id(index)}: {reason}")
     raise DataError(f"{', and '.join(causes)}. Mend them, or allow that with --allow-skipped {count}.")
-
-
-def _label_count(study: Study[GateSettings]) -> int:
-    return len(study.task.distinct(study.labels.values[study.labels.known])) if study.labels else 0
-
-
-def _picked_for_errors(study: Study[GateSettings]) -> bool:
-    """Saved failures and ranked picks are answered wrongly by design."""
-    return study.data.final_labels or (study.data.audit is not None and not study.data.audit.all())
 
 
 def _faults(evidence: Evidence, subject: Subject, findings: Sequence[Finding]) -> Iterator[Fault]:
@@ -211,17 +177,20 @@ def _finite_mutants(space: Space, batch: Batch) -> np.ndarray:
     return batch.model.predict(space.random(batch.indices)).finite
 
 
-def _label_faults(evidence: Evidence, subject: Subject, rules: Mapping[str, Rule]) -> Iterator[Fault]:
+def _label_faults(evidence: Evidence, subject: Subject, limits: Sequence[Limit]) -> Iterator[Fault]:
     """A model that does not fit the labels. Where no check reads them and no model fits them, they may be at fault."""
     is_baseline = subject is evidence.baseline
-    fault = None if _picked_for_errors(evidence.study) else _misfit(evidence, is_baseline)
+    fault = None if evidence.is_picked_for_errors else _misfit(evidence, is_baseline)
     if fault is None:
         return
     other_fits = evidence.baseline is not None and not _misfit(evidence, not is_baseline)
-    if other_fits or any(rule.needs_labels for rule in rules.values()):
+    if other_fits or any(limit.rule.needs_labels for limit in limits):
         yield fault
     elif not is_baseline:
-        evidence.caveats.append(fault.words)
+        raise DataError(
+            f"No check reads the labels of {evidence.study.data.name}, but they show that something is wrong: "
+            f"{fault.words}. {fault.remedy} If the labels are not this model's, add --unlabelled."
+        )
 
 
 def _misfit(evidence: Evidence, baseline: bool) -> Fault | None:

@@ -6,10 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dfonnx.analyses.common.snapshots import predict_on
+from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.health.exam import Exam
+from dfonnx.feeding.feed import sample_images
 from dfonnx.geometry import Fitted
 from dfonnx.results.base import Finding
-from dfonnx.runtime.feeding import sample_images
+from dfonnx.runtime.subject import Subject
+from dfonnx.settings.shared import ModelSettings
+from dfonnx.tasks.predictions import Predictions
 
 FEWEST_OTHERS = 5  # images that should get another answer, before one answer for all is a fault
 
@@ -26,24 +31,26 @@ def check(exam: Exam) -> Iterator[Finding]:
             "constant",
             name,
             f"The output '{name}' hardly depends on the image: {effect}. Such a model looks robust, and is useless. "
-            "The usual cause is wrong preprocessing, such as pixels from 0 to 1 for a model that takes 0 to 255: "
-            "dfonnx init MODEL DATA finds the right one. Otherwise check the weights and the quantizers' ranges.",
+            "The usual cause is wrong preprocessing, such as pixels from 0 to 1 for a model that takes 0 to 255. "
+            "Otherwise check the weights and the quantizers' ranges.",
             fails=True,
         )
 
 
-def _one_output(exam: Exam) -> str:
+def ignores_the_image(study: Study[ModelSettings], subject: Subject, seen: Predictions) -> bool:
     """Images of one kind may rightly give one output, so the model must also ignore some that are nothing like them."""
-    seen = exam.sample.predictions
-    usable = seen[seen.finite]
-    if not len(usable) or not exam.task.is_flat(usable):
-        return ""
-    noise = sample_images(exam.subject.feed, 2)
+    usable, task = seen[seen.finite], subject.task
+    if not len(usable) or not task.is_flat(usable):
+        return False
+    noise = sample_images(subject.feed, 2)
     pixels = np.concatenate([noise, np.zeros_like(noise[:1]), np.full_like(noise[:1], 255)])
-    unlike = exam.predict(Fitted.as_they_are(pixels))
-    if unlike.finite.all() and exam.task.is_flat(type(usable).join([usable, unlike])):
-        return "your images, noise, black and white all give nearly the same values"
-    return ""
+    unlike = predict_on(study, subject.untouched, Fitted.as_they_are(pixels), counted=False)
+    return bool(unlike.finite.all()) and task.is_flat(type(usable).join([usable, unlike]))
+
+
+def _one_output(exam: Exam) -> str:
+    is_deaf = ignores_the_image(exam.study, exam.subject, exam.sample.predictions)
+    return "your images, noise, black and white all give nearly the same values" * is_deaf
 
 
 def _one_answer(exam: Exam, count: int) -> str:

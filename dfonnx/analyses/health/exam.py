@@ -11,10 +11,10 @@ import onnx
 from dfonnx.analyses.common.outcomes import Outcomes
 from dfonnx.analyses.common.snapshots import Snapshot, predict_on, take_snapshot
 from dfonnx.analyses.common.study import Study
+from dfonnx.feeding.feed import sample_images
 from dfonnx.geometry import Fitted
 from dfonnx.graph.tracing import live_nodes
 from dfonnx.results.base import Finding
-from dfonnx.runtime.feeding import sample_images
 from dfonnx.runtime.runners.runner import Runner
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.shared import ModelSettings

@@ -38,7 +38,7 @@ def check(exam: Exam) -> Iterator[Finding]:
         node,
         f"The node '{node}'{layer} saturates on x86 CPUs without VNNI, which add pairs of 8-bit products in 16 bits. "
         f"On {images} images, the error is {risky[node]:.0%} of its sums' standard deviation. {count}. So this file "
-        "can give other answers on those CPUs, and lose accuracy there. Mend it with dfonnx requantize, quantize it "
+        "can give other answers on those CPUs, and lose accuracy there. Mend it with requantize, quantize it "
         "again with 7-bit weights (reduce_range=True), or test and deploy it with "
         "--session-option session.x64quantprecision=1.",
     )

@@ -13,7 +13,9 @@ from dfonnx.analyses.common import outcomes
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.failures import Saved, load_failures
 from dfonnx.analyses.common.gradients import differentiable
-from dfonnx.analyses.common.opening import described_like, open_study
+from dfonnx.analyses.common.mending import require_evidence
+from dfonnx.analyses.common.models import described_like
+from dfonnx.analyses.common.opening import open_study
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.repairing.robot import first_order_losses
 from dfonnx.analyses.scanning.aligned import Aligner, measure_aligned
@@ -21,8 +23,8 @@ from dfonnx.analyses.scanning.command import rank_maps
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.graph.layers import Layer
-from dfonnx.graph.model import ModelSource, load_model
-from dfonnx.graph.saving import check_target, save_model
+from dfonnx.graph.model import ModelSource
+from dfonnx.graph.saving import save_model
 from dfonnx.mutations import keyed
 from dfonnx.results.maps import Accuracy
 from dfonnx.results.shipping import Checkpoint, FailuresUsed, RepairResult, TargetedMap, Training
@@ -32,12 +34,15 @@ from dfonnx.runtime.subject import Subject
 from dfonnx.settings.commands import RepairSettings
 from dfonnx.settings.techniques import FAILURE_PICKS, STRENGTHS
 from dfonnx.settings.values import budget_count
+from dfonnx.tasks.metrics.accuracy import drop_of
+from dfonnx.tasks.metrics.sufficiency import FEWEST
 
 if TYPE_CHECKING:
     from dfonnx.analyses.repairing.training import Examples, Trainer
 
 FEWEST_INPUTS = 40
 SCAN_SAMPLE = 4000
+_MORE = "Add labelled images, or raise --holdout or --max-accuracy-drop."
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,10 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
         # It trains on all of a selection's picks, so what it holds out cannot be the audit alone.
         study = replace(opened, labels=opened.labels and replace(opened.labels, audit=None))
         subject, source = study.subject, study.subject.require_graph("repair").model
-        study.protect([run.folder for run in saved])
-        check_target(target, source, [*study.data.files, *(file for run in saved for file in run.folder.rglob("*"))])
+        study.protect([file for run in saved for file in (run.folder, *run.folder.rglob("*"))])
         study.task.require_trainable()
+        if study.doubt:
+            raise SettingsError(f"repair must know which answers are right. {study.doubt}")
         if not settings.pick_failures and settings.failure_budget != RepairSettings.failure_budget:
             study.warn("--failure-budget is ignored without --pick-failures, so all the failures are used.")
         network = differentiable(subject)
@@ -82,16 +88,12 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
         # The original is measured first, so that the result's own accuracy is the original's.
         start = _accuracy(study, subject, validation)
         winner, trainings = _compete(trainer, validation, start)
-        best = winner.model
-        if best is not None:
-            save_model(best, source, target)
-        repaired = subject if best is None else described_like(study, load_model(target))
-        before = _accuracy(study, subject, test)
-        after = before if best is None else _accuracy(study, repaired, test)
-        if after.clean < before.clean - settings.max_accuracy_drop or (best and after.mutated <= before.mutated):
-            study.warn("On the other held-out half the gain or the limit does not hold. Check on more data.")
+        repaired = winner.model and described_like(subject, replace(source, proto=winner.model))
+        before, after, helped = _held_out(study, repaired, test)
+        if winner.model and helped:
+            save_model(winner.model, source, target, "repair")
         was = _scores(study, subject, maps, test, aligner)
-        now = was if best is None else _scores(study, repaired, maps, test, aligner)
+        now = was if repaired is None else _scores(study, repaired, maps, test, aligner)
         targeted = [
             TargetedMap(layer.name, layer.index, channel, old[0], new[0], old[1], new[1])
             for (layer, channel), old, new in zip(maps, was, now, strict=True)
@@ -100,17 +102,32 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
         return conclude(
             study,
             RepairResult,
-            helped=best is not None,
+            helped=helped,
             before=before,
             after=after,
             held_out=len(test),
-            written=str(target) if best else None,
+            written=str(target) if helped else None,
             maps=targeted,
             checkpoints=winner.checkpoints,
             start=start,
             trainings=trainings,
             failures_used=used if saved else None,
         )
+
+
+def _held_out(
+    study: Study[RepairSettings], repaired: Subject | None, test: np.ndarray
+) -> tuple[Accuracy, Accuracy, bool]:
+    """Before and after, and whether the gain and the limit hold on images that did not choose the checkpoint."""
+    metric, limit = study.task.metrics["accuracy"], study.settings.max_accuracy_drop
+    old = _outcomes(study, study.subject, test)
+    new = _outcomes(study, repaired, test) if repaired else old
+    before, after = _accuracy_of(study, old), _accuracy_of(study, new)
+    drop = metric.drop(old.candidate.measured["accuracy"][0], new.candidate.measured["accuracy"][0], old.digests)
+    if not drop or drop.rate.value > limit + 1e-12 or after.mutated <= before.mutated:
+        return before, after, False
+    require_evidence(drop, limit, study.settings.holdout / 2, _MORE)
+    return before, after, True
 
 
 def _compete(trainer: Trainer, validation: np.ndarray, start: Accuracy) -> tuple[_Run, list[Training]]:
@@ -127,7 +144,7 @@ def _train(trainer: Trainer, strengths: str, validation: np.ndarray, start: Accu
     study, best, record, kept, checkpoints = trainer.study, None, None, -1, list[Checkpoint]()
     source = study.subject.require_graph("repair").model
     for epoch, share, proto in trainer.checkpoints(STRENGTHS[strengths].load()(trainer)):
-        now = _accuracy(study, described_like(study, replace(source, proto=proto)), validation)
+        now = _accuracy(study, described_like(study.subject, replace(source, proto=proto)), validation)
         allowed = start.clean - now.clean <= study.settings.max_accuracy_drop + 1e-12
         if allowed and now.mutated > (record or start).mutated:
             best, record, kept = proto, now, len(checkpoints)
@@ -146,6 +163,10 @@ def _split(study: Study[RepairSettings]) -> tuple[np.ndarray, np.ndarray, np.nda
         )
     order = keyed.shuffled(study.settings.seed, "holdout", labelled)
     half = max(1, round(len(order) * study.settings.holdout / 2))
+    if half < FEWEST:  # no training could settle it
+        unchanged = np.ones(half, bool)
+        limit, share = study.settings.max_accuracy_drop, study.settings.holdout / 2
+        require_evidence(drop_of(unchanged, unchanged, np.arange(half)), limit, share, _MORE)
     return np.sort(order[2 * half :]), np.sort(order[:half]), np.sort(order[half : 2 * half])
 
 
@@ -201,9 +222,17 @@ def _pixels(batch: Batch) -> _Read:
     return _Read(batch.indices, {name: model.pixels for name, model in batch.models.items()})
 
 
+def _outcomes(study: Study[RepairSettings], subject: Subject, indices: np.ndarray) -> outcomes.Outcomes:
+    return outcomes.measure(replace(study, subject=subject), None, [study.space], indices)
+
+
+def _accuracy_of(study: Study[RepairSettings], seen: outcomes.Outcomes) -> Accuracy:
+    metric = study.task.metrics["accuracy"]
+    return Accuracy(*(metric.compute(rows) or 0.0 for rows in seen.candidate.measured["accuracy"]))
+
+
 def _accuracy(study: Study[RepairSettings], subject: Subject, indices: np.ndarray) -> Accuracy:
-    seen = outcomes.measure(replace(study, subject=subject), None, [study.space], indices).candidate
-    return Accuracy(*(study.task.metrics["accuracy"].compute(rows) or 0.0 for rows in seen.measured["accuracy"]))
+    return _accuracy_of(study, _outcomes(study, subject, indices))
 
 
 def _scores(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import tempfile
 import time
 from dataclasses import dataclass, field, replace
@@ -14,7 +15,9 @@ import onnx
 
 from dfonnx.analyses.common import outcomes
 from dfonnx.analyses.common.concluding import conclude
-from dfonnx.analyses.common.opening import described_like, open_baseline, open_study
+from dfonnx.analyses.common.mending import ALLOWED_LOSS, require_evidence
+from dfonnx.analyses.common.models import described_like
+from dfonnx.analyses.common.opening import open_study
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.comparison.interventions import Laboratory
 from dfonnx.analyses.comparison.noise import decibels, sample_size
@@ -29,14 +32,16 @@ from dfonnx.graph.integer_share import integer_multiplications
 from dfonnx.graph.model import ModelSource, load_model
 from dfonnx.graph.quantization.anatomy import Weight
 from dfonnx.graph.quantization.plan import Plan, apply
-from dfonnx.graph.saving import check_target, save_model
+from dfonnx.graph.saving import save_model
 from dfonnx.mutations import keyed
 from dfonnx.results.mending import Change, Quality, RequantizeResult
 from dfonnx.runtime.runners.sessions import open_session
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.commands import RequantizeSettings
+from dfonnx.tasks.metrics.sufficiency import FEWEST
 
-FEWEST_INPUTS, MOST_USED, MOST_HELD_OUT = 20, 256, 2000
+FEWEST_USED, MOST_USED, MOST_HELD_OUT = 10, 256, 2000
+CLEAR_GAIN = 3.0  # dB
 UNRELATED = 0.01  # a loss that undoing all quantization should get under
 RISK_SAMPLE, TIMED_RUNS = 8, 9
 
@@ -58,27 +63,28 @@ def requantize(
         raise SettingsError("Name the model to write with -o OUT.onnx.")
     target = Path(settings.to)
     with open_study("requantize", candidate, data, settings, baseline=baseline) as study:
-        source, old = (
-            study.subject.require_graph("requantize").model,
-            open_baseline(study, baseline, settings.baseline_options),
-        )
-        check_target(target, source, [*study.data.files, *old.require_graph("its float weights").model.files])
+        source, old = study.subject.require_graph("requantize").model, study.baseline
+        assert old
+        old.require_graph("its float weights")
         used, held_out = _split(study)
         seen = outcomes.measure(study, old, [], held_out)
         before = _quality(study, study.subject, seen)
         mended = _mend(study, old, used, before.agreement < settings.min_agreement)
         after, helped = before, False
-        if mended.proto is not None:
+        if (proto := mended.proto) is not None:
             with tempfile.TemporaryDirectory() as folder:
                 copy = onnx.ModelProto()
-                copy.CopyFrom(mended.proto)
-                save_model(copy, source, Path(folder, target.name))
-                written = described_like(study, load_model(Path(folder, target.name)))
+                copy.CopyFrom(proto)
+                save_model(copy, source, Path(folder, target.name), "requantize")
+                written = described_like(study.subject, load_model(Path(folder, target.name)))
                 now = outcomes.measure(replace(study, subject=written), old, [], held_out)
                 after = _quality(study, written, now)
-            helped = _is_better(before, after, mended.portable)
+                if not now.candidate.finite.all() or overflowing_tensors(study, written):
+                    mended = replace(mended, obstacle="Keeping the nodes that overflow in float32 does not mend it.")
+            helped = not mended.obstacle and _is_better(before, after, mended.portable)
             if helped:
-                save_model(mended.proto, source, target)
+                _require_evidence(study, seen, now, after.sqnr_db - before.sqnr_db)
+                save_model(proto, source, target, "requantize")
         if helped and after.agreement < settings.min_agreement:
             study.warn(
                 f"The mended model agrees on {after.agreement:.1%}, under --min-agreement {settings.min_agreement:g}."
@@ -107,16 +113,29 @@ def requantize(
 def _is_better(before: Quality, after: Quality, portable: bool) -> bool:
     """On a few hundred images, a point of agreement either way is chance, so the outputs' noise must bear it out."""
     gain = after.sqnr_db - before.sqnr_db
-    if portable or gain > 3:
-        return after.agreement >= before.agreement - 0.01 and gain > -1.5
+    if portable or gain > CLEAR_GAIN:
+        return after.agreement >= before.agreement - ALLOWED_LOSS and gain > -1.5
     return after.agreement >= before.agreement and gain > 0.5
+
+
+def _require_evidence(
+    study: Study[RequantizeSettings], old: outcomes.Outcomes, new: outcomes.Outcomes, gain: float
+) -> None:
+    """Where the outputs' error has halved, that shows more than a count of changed answers can."""
+    assert old.comparison and new.comparison
+    drop = study.task.agreement.drop(old.comparison.agreement[0], new.comparison.agreement[0], old.digests)
+    if drop:
+        limit = 0 if gain > CLEAR_GAIN or not old.candidate.finite.all() else ALLOWED_LOSS
+        require_evidence(drop, limit, study.settings.holdout, "Add more images.")
 
 
 def _split(study: Study[RequantizeSettings]) -> tuple[np.ndarray, np.ndarray]:
     """Inputs to mend by, and to report on."""
-    if len(study.data) < FEWEST_INPUTS:
+    share = study.settings.holdout
+    if len(study.data) < (fewest := math.ceil(max(FEWEST / share, FEWEST_USED / (1 - share)) - 1e-9)):
         raise DataError(
-            f"requantize needs at least {FEWEST_INPUTS} images, and {study.data.name} has {len(study.data)}. Add more."
+            f"requantize needs at least {fewest} images, to judge the mended model on {FEWEST} that it holds out, and "
+            f"{study.data.name} has {len(study.data)}. Add more."
         )
     order = keyed.shuffled(study.settings.seed, "holdout", np.arange(len(study.data)))
     count = max(1, round(len(order) * study.settings.holdout))

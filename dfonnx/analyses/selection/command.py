@@ -13,7 +13,8 @@ from dfonnx import runs
 from dfonnx.analyses.common.concluding import conclude
 from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.portraits import PICTURES, portraits
-from dfonnx.analyses.common.profile import Traces, is_profile
+from dfonnx.analyses.common.profile import Traces
+from dfonnx.analyses.common.saved_recipes import is_profile
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.covering.command import require
 from dfonnx.analyses.selection import exporting, handover, own, returning, second_opinion

@@ -12,8 +12,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from dfonnx.analyses.common.label_readings import read_labels
 from dfonnx.analyses.common.neighbours import directions, nearest
-from dfonnx.analyses.common.opening import read_labels
 from dfonnx.analyses.selection import ensemble
 from dfonnx.analyses.selection.pool import Pool
 from dfonnx.analyses.selection.ranking import Ranking

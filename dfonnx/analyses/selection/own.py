@@ -8,7 +8,7 @@ from dfonnx import protocols
 from dfonnx.analyses.selection.pool import Pool
 from dfonnx.analyses.selection.ranking import Ranking
 from dfonnx.errors import SettingsError, users_code
-from dfonnx.runtime.feeding import as_array
+from dfonnx.feeding.feed import as_array
 
 
 def rank(profile: Pool, selector: protocols.Selector) -> Ranking:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
-from dfonnx.analyses.common.profile import is_profile
+from dfonnx.analyses.common.saved_recipes import is_profile
 from dfonnx.analyses.drifting.assessment import Assessment
 from dfonnx.analyses.drifting.opinions import gather_opinions
 from dfonnx.analyses.drifting.sample import FEWEST_IMAGES
@@ -32,7 +32,7 @@ def find_drift(profile: Pool) -> Assessment | None:
         return None
     study.warn(
         f"The images have drifted from the reference (p = {found.difference.p_value:.2g}), so the model may be sure "
-        "of wrong answers. To see how, and what it costs, run dfonnx drift."
+        "of wrong answers. The command drift says how, and what it costs."
     )
     return found
 

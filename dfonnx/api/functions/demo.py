@@ -13,6 +13,7 @@ from dfonnx.settings.shared import PathLike, Progress
 def demo(
     *,
     out: PathLike | None = None,
+    force: bool = False,
     device: str = "auto",
     threads: int | None = None,
     batch_size: int | None = None,
@@ -23,6 +24,7 @@ def demo(
 
     Args:
         out: The folder to save the run in.
+        force: Replace a file that dfonnx did not write, or that has been edited since.
         device: Where the model runs. auto keeps a quantized one on the CPU. One of: auto, cpu, cuda. Default
             "auto".
         threads: Threads to use. Default: every core that the process may use.

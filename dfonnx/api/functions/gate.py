@@ -22,8 +22,8 @@ def gate(
     min_accuracy: float | None = None,
     min_estimated_accuracy: float | None = None,
     min_class_accuracy: float | None = None,
-    min_recall: float | None = None,
-    min_specificity: float | None = None,
+    min_recall: float | Mapping[str, float] | None = None,
+    min_specificity: float | Mapping[str, float] | None = None,
     min_ap: float | None = None,
     min_ap50: float | None = None,
     min_miou: float | None = None,
@@ -66,6 +66,7 @@ def gate(
     operators: Sequence[str | Operator] | None = None,
     ranges: Mapping[str, Sequence[float]] | None = None,
     scheduler: str | None = None,
+    config: PathLike | None = None,
     classes: PathLike | Sequence[str] | None = None,
     scale: float | None = None,
     mean: float | Sequence[float] | None = None,
@@ -74,7 +75,7 @@ def gate(
     preset: str | None = None,
     fit: str | None = None,
     resize: int | None = None,
-    pad_value: int = 0,
+    pad_value: int | None = None,
     size: int | str | Sequence[int] | None = None,
     channels: int | None = None,
     interpolation: str | None = None,
@@ -92,6 +93,7 @@ def gate(
     tap: str = "activation",
     tap_tensor: Sequence[str] | None = None,
     out: PathLike | None = None,
+    force: bool = False,
     device: str = "auto",
     threads: int | None = None,
     batch_size: int | None = None,
@@ -108,8 +110,10 @@ def gate(
         min_accuracy: Accuracy on the clean inputs.
         min_estimated_accuracy: Accuracy as estimated without labels, from a labelled `reference`.
         min_class_accuracy: The worst class's accuracy.
-        min_recall: Recall of the positive class, or the worst class's.
-        min_specificity: Specificity, or the worst class's.
+        min_recall: Recall of this class, or else the worst class's. Of two classes without names, that of class
+            1. A dictionary by class, or one number for all.
+        min_specificity: Specificity, for the same class or classes. A dictionary by class, or one number for
+            all.
         min_ap: For detection: COCO's mean average precision.
         min_ap50: The same at an overlap of 0.5 alone.
         min_miou: For segmentation: the classes' mean intersection over union.
@@ -136,7 +140,7 @@ def gate(
         checks: Your own thresholds, each an object that fits `dfonnx.GateCheck`.
         allow_skipped: How many unreadable or missing images to tolerate.
         allow: Pass despite this kind of finding: training_mode, random, batch, double_softmax, constant,
-            float16_overflow, saturation.
+            float16_overflow, saturation, output_scale, output_kind, output_differs, output_order.
         min_sqnr: A map under this is damaged. Default 40 for float models. A quantized one goes by agreement.
         baseline_options: The options that differ for the baseline, like [baseline] in dfonnx.toml. Keys:
             preset, scale, mean, std, bgr, fit, resize, pad_value, size, interpolation, channels, preprocess,
@@ -151,7 +155,7 @@ def gate(
         class_map: For boxes: a table from the labels' class names to the model's.
         unlabelled: Ignore the data's own labels and folder names.
         label_offset: Added to each label.
-        limit: Use the first N inputs.
+        limit: Use the first N inputs. In gate, repair, requantize and adapt it means `sample`.
         sample: Use N inputs, drawn at random and spread over the classes.
         bit_depth: The bits that 16-bit or float images really use.
         strict: Stop at an unreadable image, instead of skipping it.
@@ -163,15 +167,18 @@ def gate(
             `dfonnx.Operator` may stand in place of a name.
         ranges: One operator's range. A dictionary by operator, of (low, high).
         scheduler: Send the work to this Dask scheduler.
+        config: A settings file. Other options win over it. The command line's default is ./dfonnx.toml.
         classes: Class names, in output order.
-        scale: Input is (pixel * scale - mean) / std. Default 1/255, or 1 for an integer input.
+        scale: Input is (pixel * scale - mean) / std. With none of the three, the model's own files or your
+            labels decide.
         mean: Subtracted after scaling, in the model's channel order.
         std: Divided by after the mean, in the model's channel order.
         bgr: The model takes blue, green, red.
         preset: Resize to 256 and crop, with ImageNet's mean and std. One of: imagenet.
-        fit: How images meet the input. Default stretch. One of: stretch, crop, letterbox, letterbox-corner.
+        fit: How images meet the input. Default: as the model declares, or the labels show, or else stretch. One
+            of: stretch, crop, letterbox, letterbox-corner.
         resize: The shorter side before the centre crop.
-        pad_value: The letterbox's grey level.
+        pad_value: The letterbox's grey level. Default 0.
         size: The input size, where the model leaves it open.
         channels: The input's channels, where the model leaves them open.
         interpolation: The resize filter. Default bilinear. One of: bilinear, bicubic, nearest.
@@ -194,6 +201,7 @@ def gate(
         tap: Take maps after the layer's own operations, or raw. One of: activation, conv. Default "activation".
         tap_tensor: Also treat the tensors of this name or pattern as layers.
         out: The folder to save the run in.
+        force: Replace a file that dfonnx did not write, or that has been edited since.
         device: Where the model runs. auto keeps a quantized one on the CPU. One of: auto, cpu, cuda. Default
             "auto".
         threads: Threads to use. Default: every core that the process may use.
@@ -202,8 +210,8 @@ def gate(
         progress: Called with a step's name, the work done and the total, as work goes on.
 
     Returns:
-        The `GateResult`, which adds `passed`, `reason`, `checks`, `baseline`, `origin`, `findings`, `breakdown`
-        to the fields of every `Result`.
+        The `GateResult`, which adds `passed`, `reason`, `checks`, `baseline`, `origin`, `findings`,
+        `breakdown`, `outputs`, `no_verdict` to the fields of every `Result`.
 
     Raises:
         SettingsError: An option or a settings file is wrong.

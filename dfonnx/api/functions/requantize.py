@@ -38,6 +38,7 @@ def requantize(
     operators: Sequence[str | Operator] | None = None,
     ranges: Mapping[str, Sequence[float]] | None = None,
     scheduler: str | None = None,
+    config: PathLike | None = None,
     classes: PathLike | Sequence[str] | None = None,
     scale: float | None = None,
     mean: float | Sequence[float] | None = None,
@@ -46,7 +47,7 @@ def requantize(
     preset: str | None = None,
     fit: str | None = None,
     resize: int | None = None,
-    pad_value: int = 0,
+    pad_value: int | None = None,
     size: int | str | Sequence[int] | None = None,
     channels: int | None = None,
     interpolation: str | None = None,
@@ -64,6 +65,7 @@ def requantize(
     tap: str = "activation",
     tap_tensor: Sequence[str] | None = None,
     out: PathLike | None = None,
+    force: bool = False,
     device: str = "auto",
     threads: int | None = None,
     batch_size: int | None = None,
@@ -88,7 +90,7 @@ def requantize(
         class_map: For boxes: a table from the labels' class names to the model's.
         unlabelled: Ignore the data's own labels and folder names.
         label_offset: Added to each label.
-        limit: Use the first N inputs.
+        limit: Use the first N inputs. In gate, repair, requantize and adapt it means `sample`.
         sample: Use N inputs, drawn at random and spread over the classes.
         bit_depth: The bits that 16-bit or float images really use.
         strict: Stop at an unreadable image, instead of skipping it.
@@ -100,15 +102,18 @@ def requantize(
             `dfonnx.Operator` may stand in place of a name.
         ranges: One operator's range. A dictionary by operator, of (low, high).
         scheduler: Send the work to this Dask scheduler.
+        config: A settings file. Other options win over it. The command line's default is ./dfonnx.toml.
         classes: Class names, in output order.
-        scale: Input is (pixel * scale - mean) / std. Default 1/255, or 1 for an integer input.
+        scale: Input is (pixel * scale - mean) / std. With none of the three, the model's own files or your
+            labels decide.
         mean: Subtracted after scaling, in the model's channel order.
         std: Divided by after the mean, in the model's channel order.
         bgr: The model takes blue, green, red.
         preset: Resize to 256 and crop, with ImageNet's mean and std. One of: imagenet.
-        fit: How images meet the input. Default stretch. One of: stretch, crop, letterbox, letterbox-corner.
+        fit: How images meet the input. Default: as the model declares, or the labels show, or else stretch. One
+            of: stretch, crop, letterbox, letterbox-corner.
         resize: The shorter side before the centre crop.
-        pad_value: The letterbox's grey level.
+        pad_value: The letterbox's grey level. Default 0.
         size: The input size, where the model leaves it open.
         channels: The input's channels, where the model leaves them open.
         interpolation: The resize filter. Default bilinear. One of: bilinear, bicubic, nearest.
@@ -131,6 +136,7 @@ def requantize(
         tap: Take maps after the layer's own operations, or raw. One of: activation, conv. Default "activation".
         tap_tensor: Also treat the tensors of this name or pattern as layers.
         out: The folder to save the run in.
+        force: Replace a file that dfonnx did not write, or that has been edited since.
         device: Where the model runs. auto keeps a quantized one on the CPU. One of: auto, cpu, cuda. Default
             "auto".
         threads: Threads to use. Default: every core that the process may use.

@@ -25,7 +25,7 @@ from dfonnx.report.figures.kinds import (
 )
 from dfonnx.report.figures.maps import titled
 from dfonnx.report.formats import percent
-from dfonnx.report.summaries.inputs import groupings
+from dfonnx.report.summaries.inputs import cases, groupings
 from dfonnx.report.summaries.parts import class_of, name
 from dfonnx.results.inputs import Failure, FuzzResult, Replayed, ReplayResult, Selected, SelectResult
 from dfonnx.settings.operators import OPERATORS
@@ -105,7 +105,7 @@ def _failures(result: FuzzResult) -> Cards:
     turns = (position for turn in itertools.zip_longest(*queues) for position in turn if position is not None)
     order = dict.fromkeys([*turns, *range(len(facts))])
     return Cards(
-        title="The failures",
+        title=f"The {cases(result).lower()}",
         note="Each seed image, and the mutant of it that fails. Choose one to enlarge it.",
         layout="strips" if is_drawn(result.task) else "pairs",
         cards=[_failure(result, result.failures[position], facts[position]) for position in order],
@@ -148,8 +148,8 @@ def _discovery(result: FuzzResult) -> Plot:
         note="If the line still rises at its end, a longer search would find more.",
         half=True,
         x=Axis("queries", ticks([query for query, _ in points])),
-        y=Axis("Failures", ticks([len(found)])),
-        lines=[Line("failures", points)],
+        y=Axis(cases(result), ticks([len(found)])),
+        lines=[Line(cases(result).lower(), points)],
     )
 
 
@@ -163,7 +163,7 @@ def _strengths(result: FuzzResult) -> Grid | None:
     if not counts:
         return None
     most, total = max(max(each.values()) for each in counts.values()), sum(each.total() for each in counts.values())
-    note = "Failures by cause, and by its strength: up to this share of the most that the bounds allow."
+    note = f"{cases(result)} by cause, and by its strength: up to this share of the most that the bounds allow."
     if total < len(result.failures):
         note += f" Only {total:,} of {len(result.failures):,} have a single cause."
     rows = [

@@ -39,6 +39,8 @@ def compare(result: CompareResult, brief: bool) -> list[Figure]:
 
 
 def gate(result: GateResult, brief: bool) -> list[Figure]:
+    if result.no_verdict:
+        return []
     note = f"The dot is the measured value, the bar its {interval_title(result.checks)}, and the shaded side fails."
     return [
         Gauges(

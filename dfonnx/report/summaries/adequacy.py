@@ -30,13 +30,7 @@ def adequacy(result: AdequacyResult) -> Summary:
     if result.subset:
         proof = "No fewer do." if result.subset_is_smallest else "The search for fewer ran out of time."
         details.append(f"A subset of {len(result.subset):,} reaches the same score. {proof}")
-    weakest = min(result.classes, key=lambda each: each.score, default=None)
-    wanted = f"images of class {name(result, weakest.label)}" if weakest else "images"
-    step = f"To raise the score, add {wanted} that the model is unsure of. dfonnx select MODEL POOL finds such images."
-    if result.score == 1:
-        tried_all = result.mutants + len(result.discarded) == result.possible_mutants
-        step = f"To try more damage, {'name more --model-operators' if tried_all else 'raise --mutants'}."
-    return Summary(headline, details, [table for table in _tables(result) if table.rows], step)
+    return Summary(headline, details, [table for table in _tables(result) if table.rows])
 
 
 def _tables(result: AdequacyResult) -> list[Table]:

@@ -32,5 +32,5 @@ _SUMMARIES: dict[str, Callable[[Any], Summary]] = {
 
 def summarise(result: Result) -> Summary:
     if result.command not in _SUMMARIES:
-        return Summary(f"{result.command} ran on {result.data.count:,} inputs.", next_step="Read its result.json.")
+        return Summary(f"{result.command} ran on {result.data.count:,} inputs.")
     return _SUMMARIES[result.command](result)

@@ -24,7 +24,7 @@ def drift(result: DriftResult) -> Summary:
         details.insert(0, _estimate(estimate) + ("" if known is None else f" On the reference it is {percent(known)}."))
     if result.profile:
         details.append(f"Wrote the profile {result.profile}. Give it to --reference in place of the images.")
-    return Summary(_headline(result), details, _tables(result), _next_step(result))
+    return Summary(_headline(result), details, _tables(result))
 
 
 def _headline(result: DriftResult) -> str:
@@ -68,24 +68,13 @@ def _tables(result: DriftResult) -> list[Table]:
     ]
 
 
-def _next_step(result: DriftResult) -> str:
-    if result.adapt_helps:
-        return "Realigning should help. Write that model with: dfonnx adapt MODEL DATA --reference KNOWN -o OUT.onnx"
-    if result.drifted:
-        return "To measure what it costs, label a few images: dfonnx select MODEL DATA --reference KNOWN --audit 50"
-    if result.profile or result.reference.is_profile:
-        return "Run this on each new batch of images."
-    return "To watch new images without the reference's own, save it once with --save-profile FILE."
-
-
 def adapt(result: AdaptResult) -> Summary:
     before, after = result.before, result.after
     if not result.helped:
         reason = "No realignment is clearly better than the model as it is."
-        remedy = "See what changed with dfonnx drift, and pick images to label and train on with dfonnx select."
         if not result.drifted:
-            reason, remedy = f"The images have not drifted (p = {result.p_value:.2g}).", "Keep the model as it is."
-        return Summary(f"No model was written. {reason}", next_step=remedy)
+            reason = f"The images have not drifted (p = {result.p_value:.2g})."
+        return Summary(f"No model was written. {reason}")
     change = ""
     if before.accuracy is not None:
         change = f" Accuracy goes from {percent(before.accuracy)} to {percent(after.accuracy)}."
@@ -105,7 +94,6 @@ def adapt(result: AdaptResult) -> Summary:
             Table("Before and after", columns, [row for row in rows if row[1] is not None], None),
             Table("Realigned layers", ("Layer", "Name", Column("Median gain", ".2f")), layers, 0),
         ],
-        "Use it only on images like these. To confirm the gain, label a few with dfonnx select --audit 50.",
     )
 
 

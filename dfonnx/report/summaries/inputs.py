@@ -6,9 +6,9 @@ import statistics
 
 from dfonnx.report.formats import figure, percent
 from dfonnx.report.summaries.parts import Column, Summary, Table, name
+from dfonnx.results.base import Result
 from dfonnx.results.inputs import Failure, FailureMap, FuzzResult, Group, ReplayResult, SelectResult
 from dfonnx.settings.techniques import STRATEGIES
-from dfonnx.tasks.wording import is_trainable
 
 
 def select(result: SelectResult) -> Summary:
@@ -44,30 +44,12 @@ def select(result: SelectResult) -> Summary:
         headline,
         details,
         [Table("Selected", ("Rank", "Input", "Predicted", "Why"), rows, 5, charted=True), *_suspects(result)],
-        _labelling(result),
     )
 
 
 def _suspects(result: SelectResult) -> list[Table]:
     rows = [(each.id, each.label_name, each.predicted_name, each.reason) for each in result.suspects]
     return [Table("Labels to check", ("Input", "Label", "Predicted", "Why"), rows, 5)] if rows else []
-
-
-def _labelling(result: SelectResult) -> str:
-    again = "For a second round, give the corrected labels as --labels, and this run as --exclude."
-    if folder := result.settings.get("served_folder"):
-        return (
-            f"In Label Studio, add {folder} as local storage, with the folder above it as the document root. "
-            f"Paste in label_config.xml, and import tasks.json. {again}"
-        )
-    if form := result.settings.get("export"):
-        where = "annotations.json" if form == "coco" else "labels/"
-        return f"Correct the boxes in {where} in your labelling tool. {again}"
-    if result.settings.get("decoder"):
-        return "To start labelling from the model's boxes, run this again with --export label-studio, coco or yolo."
-    return (
-        "Fill in the label column of selected.csv. For a second round, give it as --labels, and this run as --exclude."
-    )
 
 
 def fuzz(result: FuzzResult) -> Summary:
@@ -86,42 +68,55 @@ def fuzz(result: FuzzResult) -> Summary:
     details += [_mapped(result.failure_map)] if result.failure_map else []
     if not broken:
         return Summary(
-            f"None of the {seeds} broke.",
+            f"None of the {seeds} {'broke' if knows_the_truth(result) else 'changed its answer'}.",
             details,
             (),
-            f"Search harder with --queries{' or --epsilon' if is_crafted else ', --operators all or --bounds paper'}.",
         )
     verb = "make the two models disagree on" if result.baseline else "break"
+    verb = verb if result.baseline or knows_the_truth(result) else "leave a changed answer on"
+    word = "failure" if knows_the_truth(result) else "change"
     if margins := [each.baseline_margin for each in result.failures if each.baseline_margin is not None]:
         details.append(
-            f"On the failures, the baseline's margin has a median of {statistics.median(margins):.2g}, and is at most "
+            f"On the {word}s, the baseline's margin has a median of {statistics.median(margins):.2g}, and is at most "
             f"{max(margins):.2g}. Any two models differ where it is near 0."
         )
     if result.shrink_passes:
         median = statistics.median(len(each.operators) for each in result.failures)
         details.append(
-            f"Shrinking the failures took {result.shrink_passes:,} more runs of the model. "
-            f"After it, the median failure needs {median:g} operator{'s' * (median != 1)}."
+            f"Shrinking the {word}s took {result.shrink_passes:,} more runs of the model. "
+            f"After it, the median {word} needs {median:g} operator{'s' * (median != 1)}."
         )
     cause = result.triage.by_operator[0].name
     blame = f" The commonest cause is {cause}." if cause not in ("several", "gradient") else ""
 
+    many = "s" * (result.fault_types != 1)
+    kinds = (
+        f"with {result.fault_types} fault type{many}"
+        if knows_the_truth(result)
+        else f"in {result.fault_types} way{many}"
+    )
     glances = {"cause": 7, "fault_type": 5, "class": 0}
     rows = [
         (each.id, each.description, name(result, each.expected), name(result, each.predicted))
         for each in result.failures
     ]
     return Summary(
-        f"{changes} {verb} {broken:,} of {seeds} ({percent(broken / result.seeds)}), "
-        f"with {result.fault_types} fault type{'s' * (result.fault_types != 1)}.{blame}",
+        f"{changes} {verb} {broken:,} of {seeds} ({percent(broken / result.seeds)}), {kinds}.{blame}",
         details,
         [
             *(_groups(result, fact, groups, glances.get(fact, 10)) for fact, groups in groupings(result).items()),
-            Table("Failures", ("Input", "Mutation", "Expected", "Predicted"), rows, 0, charted=True),
+            Table(cases(result), ("Input", "Mutation", "Expected", "Predicted"), rows, 0, charted=True),
         ],
-        "Test a new model on these with dfonnx replay MODEL RUN"
-        + (", or train on them with dfonnx repair --failures RUN." if is_trainable(result.task) else "."),
     )
+
+
+def knows_the_truth(result: Result) -> bool:
+    """Without labels, the answer that changed may have been the wrong one."""
+    return result.data.labelled > 0
+
+
+def cases(result: FuzzResult) -> str:
+    return "Failures" if knows_the_truth(result) else "Changed answers"
 
 
 def _mapped(found: FailureMap) -> str:
@@ -146,7 +141,7 @@ def groupings(result: FuzzResult) -> dict[str, list[Group]]:
 
 def _groups(result: FuzzResult, fact: str, groups: list[Group], glance: int) -> Table:
     words = fact.replace("_", " ")
-    columns = (Column(words.capitalize(), shows=fact), "Failures", "For example", "Maps moved most (layer:channel)")
+    columns = (Column(words.capitalize(), shows=fact), cases(result), "For example", "Maps moved most (layer:channel)")
     rows = [
         (
             each.name,
@@ -170,13 +165,7 @@ def replay(result: ReplayResult) -> Summary:
         for each in result.replayed
         if each.failing
     ]
-    remedy = (
-        "Train on them with dfonnx repair --failures RUN."
-        if is_trainable(result.task)
-        else "Add images like them to the training data."
-    )
     return Summary(
         f"{result.still_failing:,} of {result.total:,} saved failures still fail.",
         tables=[Table("Still failing", ("Input", "Mutation", "Expected", "Predicted"), rows, 5, charted=True)],
-        next_step=remedy if rows else "Keep it so with dfonnx gate --regressions RUN.",
     )

@@ -7,7 +7,6 @@ from dfonnx.report.summaries.parts import Column, Summary, Table
 from dfonnx.report.summaries.setup import metric_title, metrics_text
 from dfonnx.results.maps import AttackedLayer, AttackResult, CoverageResult, ScanResult, Slice
 from dfonnx.settings.techniques import CRITERIA
-from dfonnx.tasks.wording import is_trainable
 
 SCORE_FORMATS = {"fvs": FIGURE, "relative": FIGURE, "aligned": FIGURE, "impact": PERCENT}
 # What the images do, for each criterion of coverage.
@@ -51,9 +50,6 @@ def scan(result: ScanResult) -> Summary:
         f"By {ranking_score(result)}, the most vulnerable map is layer {top.layer_index}, channel {top.channel}.",
         details,
         [_vulnerable_maps(result), Table("Operators", columns, by_operator, None)],
-        "To find the images that small changes break, run dfonnx fuzz MODEL DATA."
-        + " To train the model against such changes, use dfonnx repair."
-        * bool(result.accuracy and is_trainable(result.task)),
     )
 
 
@@ -102,7 +98,6 @@ def coverage(result: CoverageResult) -> Summary:
             Table("Coverage", ("Criterion", Column("Covered", PERCENT)), list(result.criteria.items()), glance),
             *_missing_combinations(result),
         ],
-        "To hold a test set to a level, use dfonnx gate --min-coverage CRITERION=VALUE.",
     )
 
 
@@ -134,7 +129,6 @@ def attack(result: AttackResult) -> Summary:
         f"Random noise of the same size changes {percent(top.noise_success_rate)}.",
         [_extent(result)],
         [Table("Maps", ("Layer", "Name", "Channel", *rates, *distances), rows, note=note)],
-        "To see which maps carry ordinary failures, run dfonnx scan MODEL DATA --impact K.",
     )
 
 
@@ -144,16 +138,14 @@ def _layer_attack(result: AttackResult, layer: AttackedLayer) -> Summary:
     note = "A map's importance is how much it adds to the right answer, on copies of the image with pixels dropped."
     table = Table(f"The maps of {place}", ("Channel", Column("Importance", FIGURE)), rows, 5, note=note)
     whose, details = "", [_extent(result)]
-    next_step = "To try the same attack on another export, run dfonnx attack OTHER DATA --method fia --baseline MODEL."
     if layer.baseline_success_rate is not None:
-        whose, next_step = " of the baseline", "To see where the two models differ, use dfonnx compare."
+        whose = " of the baseline"
         details.append(f"It changes {percent(layer.baseline_success_rate)} of the baseline's own answers.")
     return Summary(
         f"An attack on {place}{whose} changes {percent(layer.success_rate)} of the model's answers. "
         f"Random noise of the same size changes {percent(layer.noise_success_rate)}.",
         details,
         [table],
-        next_step,
     )
 
 

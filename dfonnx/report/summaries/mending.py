@@ -15,7 +15,7 @@ def requantize(result: RequantizeResult) -> Summary:
         if not result.obstacle and before.agreement >= result.settings["min_agreement"]:
             reason = f"The candidate already agrees on {percent(before.agreement)}, which meets --min-agreement."
         details = [result.origin.explanation] if result.origin else []
-        return Summary(f"No model was written. {reason}", details, [], "Check the pair with dfonnx compare.")
+        return Summary(f"No model was written. {reason}", details, [])
     details = [
         f"Measured on the written file, with {result.held_out:,} images that played no part in the mending.",
         f"It keeps {percent(result.integer_share)} of the integer multiplications. Wrote {result.written}.",
@@ -34,7 +34,6 @@ def requantize(result: RequantizeResult) -> Summary:
             ),
             Table("Changes", ("Node", "Now has"), [(change.node, change.action) for change in result.changes]),
         ],
-        "Check the new model on your test set with dfonnx gate --baseline MODEL.",
     )
 
 

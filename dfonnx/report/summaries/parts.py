@@ -61,7 +61,6 @@ class Summary:
     headline: str
     details: Sequence[str] = ()
     tables: Sequence[Table] = ()
-    next_step: str = ""
     findings: Sequence[Finding] = ()
     # A page opens with these two in the place of a headline that is a paragraph long.
     title: str = ""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dfonnx.report.formats import PERCENT, percent
 from dfonnx.report.summaries.parts import Column, Summary, Table
-from dfonnx.report.summaries.setup import normalisation, task_text
+from dfonnx.report.summaries.setup import feeding, normalisation, task_text
 from dfonnx.results.preparation import DemoResult, InitResult, InspectResult
 
 
@@ -12,19 +12,13 @@ def demo(result: DemoResult) -> Summary:
     return Summary(
         f"A small Fashion-MNIST model, tested on {result.data.count:,} images: scanned, searched for faults and gated.",
         ["Then a damaged int8 copy of it is mended, and it is adapted to darkened images."] if result.mends else [],
-        next_step="Try your own model: dfonnx init MODEL DATA, then dfonnx scan MODEL DATA.",
     )
 
 
 def init(result: InitResult) -> Summary:
     written = [f"Wrote {result.written}."] if result.written else []
     if not result.trials:
-        return Summary(
-            "Without labels, dfonnx cannot tell which preprocessing is right.",
-            written,
-            (),
-            "Set scale, mean and std as in your training code, or run this again with labels.",
-        )
+        return Summary(f"There are no labels, so this is only what was declared. {feeding(result)}", written)
     rows = [(trial.recipe, trial.label_offset, trial.accuracy) for trial in result.trials]
     best, is_share = result.trials[0], result.measure != "confidence"
     slack = 0.015 if result.measure == "accuracy" else 0.03 * best.accuracy
@@ -47,7 +41,6 @@ def init(result: InitResult) -> Summary:
             *written,
         ],
         [Table("Recipes", ("Recipe", "Label offset", score), rows, 12)],
-        "Check that against your training code, then run dfonnx scan MODEL DATA.",
     )
 
 
@@ -75,8 +68,5 @@ def inspect(result: InspectResult) -> Summary:
             *([f"Wrote {result.written}."] if result.written else []),
         ],
         [Table("Layers", columns, rows, None)],
-        "Run the written model with any ONNX runtime. The Output column names the tensor of each layer's maps."
-        if result.written
-        else "Find its preprocessing with dfonnx init MODEL DATA.",
         result.findings,
     )

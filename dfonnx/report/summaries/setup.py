@@ -8,6 +8,13 @@ from typing import Any
 from dfonnx.report.formats import percent
 from dfonnx.results.base import ModelFile, Result
 
+_TITLES = {"ap": "AP", "ap50": "AP50", "miou": "mIoU"}
+_SOURCES = {
+    "model": "as the model declares",
+    "verified": "found by the labels",
+    "irrelevant": "unknown, but the verdict is the same under all the usual ones. The figures are for",
+}
+
 
 def model_name(result: Result) -> str:
     if function := result.settings.get("model_function"):
@@ -24,20 +31,31 @@ def baseline_name(result: Result) -> str | None:
 
 
 def opening(result: Result) -> str:
-    """What shows wrong preprocessing soonest: the clean accuracy or, without labels, the preprocessing itself."""
+    """The first sentences. Preprocessing that the user did not give is always among them."""
+    words, is_news = _measured(result), result.preprocessing_source in _SOURCES
+    if result.command in ("inspect", "expose", "gate", "init"):
+        return words
+    return f"{words} {feeding(result)}".strip() if is_news or not words else words
+
+
+def _measured(result: Result) -> str:
+    """What shows wrong preprocessing soonest."""
     if result.clean_accuracy is not None:
         # A gate's details give the preprocessing, and the provider with it.
         provider = "" if result.command == "gate" else _provider(result.settings)
         return f"Clean accuracy: {percent(result.clean_accuracy)}{provider}."
-    if result.metrics:
-        return f"On the clean images: {metrics_text(result.metrics)}."
-    if result.command in ("inspect", "expose", "gate"):
-        return ""
-    return f"Preprocessing: {preprocessing(result.settings)}."
+    if measured := {name: value for name, value in (result.metrics or {}).items() if name in _TITLES}:
+        return f"On the clean images: {metrics_text(measured)}{_cap(result)}."
+    return ""
+
+
+def feeding(result: Result) -> str:
+    source = _SOURCES.get(result.preprocessing_source or "")
+    return f"Preprocessing{f', {source}' if source else ''}: {preprocessing(result.settings)}."
 
 
 def metric_title(name: str) -> str:
-    return {"ap": "AP", "ap50": "AP50", "miou": "mIoU"}.get(name, name)
+    return _TITLES.get(name, name)
 
 
 def metrics_text(metrics: Mapping[str, float]) -> str:
@@ -78,3 +96,8 @@ def normalisation(used: Mapping[str, Any]) -> str:
 
 def _provider(used: Mapping[str, Any]) -> str:
     return f"; run with the provider {used['provider']}" if used.get("provider") else ""
+
+
+def _cap(result: Result) -> str:
+    most = result.settings.get("most_boxes")
+    return f", with up to {most:,} boxes an image" if most else ""

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import PurePath
 
+from dfonnx.errors import some
 from dfonnx.report.formats import FIGURE, PERCENT, figure, formatted, percent
 from dfonnx.report.summaries.parts import Column, Problem, Summary, Table, name
 from dfonnx.report.summaries.setup import (
     baseline_difference,
     baseline_name,
+    feeding,
     metric_title,
     model_name,
-    preprocessing,
     task_text,
 )
 from dfonnx.results.base import Result
@@ -23,6 +24,7 @@ from dfonnx.results.shipping import (
     ErrorCount,
     GateResult,
     MetricChange,
+    OutputNoise,
     Pair,
     RepairResult,
 )
@@ -40,6 +42,7 @@ def compare(result: CompareResult) -> Summary:
         f"On mutants their agreement is {percent(result.mutated_agreement)}. "
         f"The outputs' SQNR is {result.output_sqnr_db:.1f} dB."
     ]
+    details += _outputs(result.outputs)
     if likeness := result.likeness:
         overlap = likeness.get("neighbour_overlap")
         details.append(
@@ -66,20 +69,21 @@ def compare(result: CompareResult) -> Summary:
             _maps(result),
             Table("Changed answers", ("Input", "Baseline", "Candidate"), changed, 0, charted=True),
         ],
-        "Mend the file with dfonnx requantize BASELINE CANDIDATE DATA -o OUT.onnx."
-        if result.origin and result.quantizers
-        else "Check this in CI with dfonnx gate --baseline MODEL, "
-        "or hunt for disagreements with dfonnx fuzz --baseline MODEL.",
         result.findings,
     )
 
 
+def _outputs(outputs: Sequence[OutputNoise]) -> list[str]:
+    ratios = [f"{each.noise_ratio:.2f} for '{each.name}'" for each in outputs if each.noise_ratio is not None]
+    return [f"The noise ratio is {some(ratios)}. Up to 0.5, an output counts as the baseline's."] if ratios else []
+
+
 def _without_origin(result: CompareResult) -> str:
     if result.agreement >= result.min_agreement:
-        return "No layer is damaged." if result.layers else ""
+        return "No layer stands out." if result.layers else ""
     limit = percent(result.min_agreement)
     if result.agreement_interval and result.agreement_interval[1] >= result.min_agreement:
-        return f"That is under {limit}, but there are too few images to be sure. Add more, or raise --min-agreement."
+        return f"That is under {limit}, but there are too few images to be sure. Add more."
     return f"That is a real loss, under {limit}, but no single layer explains it."
 
 
@@ -114,7 +118,7 @@ def _losses(result: Result, breakdown: Breakdown | None) -> list[Table]:
         both = sum(each.baseline for each in errors), sum(each.candidate for each in errors)
         return both if labelled else both[1:]
 
-    errors = Column("Errors" if labelled else "Errors against the baseline", separator=ARROW)
+    errors = Column("Errors" if labelled else "Changes from the baseline", separator=ARROW)
     metric = [Column(metric_title(change.name), PERCENT, separator=ARROW) for change in breakdown.changes[:1]]
     classes = [
         (
@@ -173,6 +177,8 @@ def interval_title(checks: Sequence[Check]) -> str:
 
 
 def gate(result: GateResult) -> Summary:
+    if result.no_verdict:
+        return Summary("NO VERDICT: the latest run stopped with an error.", [result.reason])
     columns = (
         "Check",
         "Result",
@@ -189,7 +195,8 @@ def gate(result: GateResult) -> Summary:
     source = f" of {result.data.path}" if result.data.path else ""
     details = [
         f"Tested {model_name(result)}{against}, on {result.data.count:,} images{source}.",
-        f"Task: {task_text(result)}. Preprocessing: {preprocessing(result.settings)}.",
+        f"Task: {task_text(result)}. {feeding(result)}",
+        *_outputs(result.outputs),
         *baseline_difference(result),
     ]
     failed = {check.name for check in result.checks if not check.passed}
@@ -197,9 +204,6 @@ def gate(result: GateResult) -> Summary:
         f"{'PASSED' if result.passed else 'FAILED'}: {result.reason}",
         details,
         [Table("Checks", columns, rows, None, charted=True), *_losses(result, result.breakdown)],
-        "Run this gate in CI on every export. The run folder's junit.xml and summary.md are made for that."
-        if result.passed
-        else "Follow the remedy of each failed check, and then run the gate again.",
         findings=[each for each in result.findings if each.kind not in failed],  # the verdict says the others
         title="" if result.passed else _failure_title(result),
         problems=_problems(result),
@@ -220,7 +224,8 @@ def _problems(result: GateResult) -> list[Problem]:
             sentence = check_sentence(check)
             if check.sentence:
                 sentence = f"{sentence[0].upper()}{sentence[1:]} ({check.name})"
-            by_remedy.setdefault(check.remedy, []).append(f"{sentence}.")
+            is_a_step = check.remedy in map(str, result.next_steps)
+            by_remedy.setdefault("" if is_a_step else check.remedy, []).append(f"{sentence}.")
     problems = [Problem(sentences, remedy) for remedy, sentences in by_remedy.items()]
     causes = [each.explanation for each in (result.breakdown, result.origin) if each and each.explanation]
     return [*problems, Problem(causes)] if problems and causes else problems
@@ -266,9 +271,10 @@ def repair(result: RepairResult) -> Summary:
         tables.insert(0, _trainings(result))
     if not result.helped:
         headline = (
-            "Repair did not help: no checkpoint gained on mutants within --max-accuracy-drop, so no model was written."
+            "Repair did not help: on held-out images nothing gained on mutants within --max-accuracy-drop, so no model "
+            "was written."
         )
-        return Summary(headline, notes, tables, "Try more data, more --epochs or a larger --max-accuracy-drop.")
+        return Summary(headline, notes, tables)
     score = "aligned" if result.settings.get("rank") == "aligned" else "relative"
     maps = [
         (m.layer_index, m.layer, m.channel, getattr(m, f"{score}_before"), getattr(m, f"{score}_after"))
@@ -284,7 +290,6 @@ def repair(result: RepairResult) -> Summary:
             f"Wrote {result.written}.",
         ],
         [Table(f"The {score} score of the maps that were steadied", columns, maps), *tables],
-        "Check the new model on your test set with dfonnx gate.",
     )
 
 

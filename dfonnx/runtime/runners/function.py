@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from dfonnx.errors import ModelError, users_code
+from dfonnx.feeding.feed import as_array
 from dfonnx.protocols import ModelFunction
 from dfonnx.runtime.buffers import MapBuffers
 from dfonnx.runtime.engine import HostEngine
-from dfonnx.runtime.feeding import as_array
 from dfonnx.runtime.program import Program
 from dfonnx.runtime.runners.providers import Place
 

@@ -7,11 +7,11 @@ from typing import ClassVar
 
 import numpy as np
 
+from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.decoders import evidence
 from dfonnx.tasks.decoders.candidates import best_classes
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
-from dfonnx.tasks.decoders.ultralytics import class_names
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,14 +7,13 @@ import numpy as np
 from dfonnx.tasks.decoders.checking import check_corners, misread
 from dfonnx.tasks.decoders.decoder import Arrays, Decoder, Found
 
-MOST_CANDIDATES = 1000
-MOST_BOXES = 100
+CANDIDATES_A_BOX = 10  # that go into NMS, for each box that may come out
 
 
-def detect(decoder: Decoder, outputs: Arrays, floor: float, nms_iou: float) -> Found:
+def detect(decoder: Decoder, outputs: Arrays, floor: float, nms_iou: float, most: int = 100) -> Found:
     """Boxes [n, 4] as left, top, right, bottom in input pixels, their scores and their classes, best first."""
     boxes, scores, classes = decoder.candidates(outputs, floor)
-    order = _best_first(scores)[: MOST_CANDIDATES if decoder.needs_nms else MOST_BOXES]
+    order = _best_first(scores)[: most * (CANDIDATES_A_BOX if decoder.needs_nms else 1)]
     boxes = np.ascontiguousarray(boxes.take(order, axis=0), np.float64)
     scores = np.minimum(scores[order].astype(np.float64), 1)  # a coarse quantizer rounds a score to over 1
     classes = classes[order].astype(np.int64)
@@ -28,7 +27,7 @@ def detect(decoder: Decoder, outputs: Arrays, floor: float, nms_iou: float) -> F
 
     from dfonnx_kernels.boxes import suppress  # Numba is slow to import, and choosing a decoder does not need it
 
-    kept = np.empty(MOST_BOXES, np.int64)
+    kept = np.empty(most, np.int64)
     kept = kept[: suppress(boxes, classes, float(nms_iou), kept)]
     return boxes[kept], scores[kept], classes[kept]
 

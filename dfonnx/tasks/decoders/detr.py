@@ -7,12 +7,12 @@ from typing import ClassVar
 
 import numpy as np
 
+from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.decoders import evidence
 from dfonnx.tasks.decoders.candidates import best_classes, corners, softmax
 from dfonnx.tasks.decoders.checking import misread
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
-from dfonnx.tasks.decoders.ultralytics import class_names
 
 COCO_IDS = 91  # from 0, which no category has
 

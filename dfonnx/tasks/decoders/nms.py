@@ -7,10 +7,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.clues import Clues, Output
 from dfonnx.tasks.decoders import checking, evidence
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
-from dfonnx.tasks.decoders.ultralytics import class_names
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from dfonnx.errors import SettingsError, suggest, users_code
+from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.decoders import checking
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
-from dfonnx.tasks.decoders.ultralytics import class_names
 
 _LOADING = threading.RLock()
 

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.decoders import checking, evidence, grids, ultralytics
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
@@ -27,7 +28,7 @@ class Rows(Head):
         matrices = [each for each in clues.useful if each.floating and len(each.shape) == (1 if each.ragged else 2)]
         if len(matrices) != 1 or clues.metadata.get("task") in ultralytics.OTHER_TASKS:
             return None
-        output, names = matrices[0], ultralytics.class_names(clues.metadata)
+        output, names = matrices[0], class_names(clues.metadata)
         width = output.shape[-1] - ultralytics.mask_columns(clues)
         if width not in (6, 7):
             return None

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import ClassVar
 
+from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.decoders.candidates import best_classes, corners
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
 from dfonnx.tasks.decoders.evidence import are_normalised
 from dfonnx.tasks.decoders.tables import has_objectness, tables
-from dfonnx.tasks.decoders.ultralytics import class_names
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,13 +7,13 @@ from typing import ClassVar
 
 import numpy as np
 
+from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.decoders import evidence, grids
 from dfonnx.tasks.decoders.candidates import best_objects, corners
 from dfonnx.tasks.decoders.checking import misread
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
 from dfonnx.tasks.decoders.tables import Table, tables
-from dfonnx.tasks.decoders.ultralytics import class_names
 
 RAW_REACH = 16  # neither an offset in cells nor a logarithm gets this large
 

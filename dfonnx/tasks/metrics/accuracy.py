@@ -47,9 +47,9 @@ class Accuracy:
 
 def share_of(hits: np.ndarray, digests: np.ndarray) -> Estimate:
     rate = intervals.rate(hits, digests)
-    return Estimate(rate, partial(intervals.wilson, rate.value))
+    return Estimate(rate, partial(intervals.exact, rate.value))
 
 
 def drop_of(before: np.ndarray, after: np.ndarray, digests: np.ndarray) -> Estimate:
     lost, gained = (before & ~after).mean(), (after & ~before).mean()
-    return Estimate(intervals.paired_drop(before, after, digests), partial(intervals.bonett_price, lost, gained))
+    return Estimate(intervals.paired_drop(before, after, digests), partial(intervals.cautious_drop, lost, gained))

@@ -32,7 +32,12 @@ def bootstrap(metric: Weighted, digests: np.ndarray, lowest: float = 0.0) -> Est
         factor = math.sqrt(count / size)
         return max(float(value + under * factor), lowest), min(float(value + over * factor), 1.0)
 
-    return Estimate(Rate(value, *interval_at(count), count), interval_at)
+    def cautious(size: float) -> tuple[float, float]:
+        """Draws cannot show a mistake that no image has, so one image's worth is always allowed for."""
+        low, high = interval_at(size)
+        return max(min(low, value - 1 / size), lowest), min(max(high, value + 1 / size), 1.0)
+
+    return Estimate(Rate(value, *interval_at(count), count), cautious)
 
 
 def paired_bootstrap(before: Weighted, after: Weighted, digests: np.ndarray) -> Estimate | None:

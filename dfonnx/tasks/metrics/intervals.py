@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from scipy.special import betaincinv
 
 from dfonnx.results.base import Rate
 
@@ -23,6 +24,19 @@ def wilson(share: float, size: float) -> tuple[float, float]:
     centre = (share + Z**2 / (2 * size)) / (1 + Z**2 / size)
     half = Z * math.sqrt(share * (1 - share) / size + Z**2 / (4 * size**2)) / (1 + Z**2 / size)
     return centre - half if share > 0 else 0.0, centre + half if share < 1 else 1.0
+
+
+def exact(share: float, size: float) -> tuple[float, float]:
+    """Clopper and Pearson's interval. Wilson's misses the truth too often near 0 and 1 for a verdict to rest on it."""
+    hits, misses = share * size, (1 - share) * size
+    low = betaincinv(hits, misses + 1, 0.025) if share > 0 else 0
+    return float(low), float(betaincinv(hits + 1, misses, 0.975) if share < 1 else 1)
+
+
+def cautious_drop(lost: float, gained: float, size: float) -> tuple[float, float]:
+    """Bonett and Price's interval, widened to the exact one where nearly all changes go one way."""
+    low, high = bonett_price(lost, gained, size)
+    return min(low, lost - exact(gained, size)[1]), max(high, exact(lost, size)[1] - gained)
 
 
 def paired_drop(before: np.ndarray, after: np.ndarray, digests: np.ndarray | None = None) -> Rate:

@@ -15,7 +15,7 @@ from dfonnx.tasks.predictions import Predictions
 @dataclass(frozen=True)
 class Estimate:
     rate: Rate
-    interval_at: Callable[[float], tuple[float, float]]  # the interval for another number of such images
+    interval_at: Callable[[float], tuple[float, float]]  # for any number of such images. A pass rests on this one
 
 
 # How alike two models are, from all the answers of each and the images' digests. None if the images are too few.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ import numpy as np
 from dfonnx.data.fitting import Frame
 from dfonnx.data.formats.arrays import read_npy
 from dfonnx.errors import ModelError, SettingsError, suggest, users_code
+from dfonnx.feeding.recipe import FILTER, FIT, NUMBERS, SIZE, Recipe
 from dfonnx.graph.model import Model
 from dfonnx.graph.signature import ImageInput, Port, inputs_of
 from dfonnx.protocols import Preprocess
-from dfonnx.settings.shared import IMAGENET_MEAN, IMAGENET_STD, ModelSettings
+from dfonnx.settings.shared import ModelSettings
 
 MAX_INPUT_PIXELS = 8192 * 8192
 
@@ -39,9 +40,14 @@ class Feed:
     image: ImageInput
     frame: Frame
     normalisation: Normalisation
+    recipe: Recipe  # what is known of the two above. The rest of them is a guess
     fixed: tuple[tuple[Port, np.ndarray], ...] = ()
-    preprocess: Preprocess | None = None  # the user's, in the place of the normalisation
     declared: bool = True  # the model says which shape and type it takes, as a graph does and a function does not
+
+    @property
+    def preprocess(self) -> Preprocess | None:
+        """The user's function, in the place of the normalisation."""
+        return self.recipe.values.get("preprocess")
 
     @property
     def planar(self) -> bool:
@@ -57,7 +63,22 @@ class Feed:
     @property
     def table(self) -> np.ndarray:
         levels = self.normalisation.levels(self.frame.channels)
-        return (np.rint(levels) if "int" in self.image.dtype else levels).astype(self.image.dtype)
+        return (np.rint(levels) if self.image.is_integer else levels).astype(self.image.dtype)
+
+    @property
+    def unknown(self) -> list[str]:
+        """The parts that are a guess, and on which no result may rest."""
+        return [part for part in (NUMBERS, SIZE) if not self.recipe.source_of(part)]
+
+    def completed(self, other: Recipe) -> Feed:
+        """At the same size, with the other's values for the parts that are still open."""
+        recipe, shape = self.recipe.completed(other), self.frame.shape
+        numbers = _normalisation(self.image, shape[2], recipe)
+        return replace(self, frame=_frame(shape, recipe), normalisation=numbers, recipe=recipe)
+
+    def gives_the_same(self, other: Feed) -> bool:
+        """Whether both make one input of the same pixels."""
+        return self.normalisation.bgr == other.normalisation.bgr and np.array_equal(self.table, other.table)
 
     def shape(self, count: int) -> tuple[int, ...]:
         if self.image.length:
@@ -104,7 +125,7 @@ class Feed:
             raise SettingsError(f"preprocess returned a {type(result).__name__}. Return the model's input as an array.")
         if not self.declared:
             return np.ascontiguousarray(values)
-        loses_values = "int" in self.image.dtype and not np.array_equal(values, values.astype(self.image.dtype))
+        loses_values = self.image.is_integer and not np.array_equal(values, values.astype(self.image.dtype))
         if values.shape != wanted or loses_values:
             raise SettingsError(
                 f"preprocess returned {values.dtype} {list(values.shape)} for uint8 images {list(pixels.shape)}, "
@@ -113,35 +134,38 @@ class Feed:
         return np.ascontiguousarray(values, self.image.dtype)
 
 
-def make_feed(model: Model | None, image: ImageInput, shape: tuple[int, int, int], settings: ModelSettings) -> Feed:
+def make_feed(
+    model: Model | None, image: ImageInput, shape: tuple[int, int, int], settings: ModelSettings, recipe: Recipe
+) -> Feed:
     """`shape` is the height, width and channels that the input will have. A function has no `model`."""
     if shape[0] * shape[1] > MAX_INPUT_PIXELS:
         raise ModelError(f"An input of {shape[0]}x{shape[1]} is over the limit of 8192x8192. Set a smaller --size.")
-    resize = settings.resize
-    if settings.preset and not resize and settings.fit in (None, "crop"):
-        resize = round(min(shape[:2]) * 256 / 224)
-    if resize and resize < min(shape[:2]):
-        raise SettingsError(f"--resize {resize} is under the input's {shape[0]}x{shape[1]}. Raise it, or drop it.")
-    fit = settings.fit or ("crop" if resize else "stretch")
-    frame = Frame(*shape, fit, resize, settings.pad_value, settings.interpolation or "bilinear")
     fixed = _fixed_inputs(model, image, settings) if model else ()
-    return Feed(image, frame, _normalisation(image, shape[2], settings), fixed, settings.preprocess, model is not None)
+    return Feed(image, _frame(shape, recipe), _normalisation(image, shape[2], recipe), recipe, fixed, model is not None)
 
 
-def _normalisation(image: ImageInput, channels: int, settings: ModelSettings) -> Normalisation:
-    integer = "int" in image.dtype
-    mean = tuple(
-        settings.mean or (IMAGENET_MEAN if settings.preset else [-np.iinfo("int8").min * (image.dtype == "int8")])
-    )
-    std = tuple(settings.std or (IMAGENET_STD if settings.preset else [1.0]))
+def _frame(shape: tuple[int, int, int], recipe: Recipe) -> Frame:
+    given = recipe.only(FIT, FILTER).values
+    if given.get("resize", max(shape)) < min(shape[:2]):
+        raise SettingsError(
+            f"--resize {given['resize']} is under the input's {shape[0]}x{shape[1]}. Raise it, or drop it."
+        )
+    return Frame(*shape, **given)
+
+
+def _normalisation(image: ImageInput, channels: int, recipe: Recipe) -> Normalisation:
+    integer, given = image.is_integer, recipe.values
+    mean = tuple(map(float, given.get("mean") or [128 * (image.dtype == "int8")]))
+    std = tuple(map(float, given.get("std") or [1]))
     for name, values in (("mean", mean), ("std", std)):
         if len(values) not in (1, channels):
-            given = f"--{name}" if getattr(settings, name) else f"--preset's {name}"
             raise SettingsError(
-                f"{given} has {len(values)} values, but the input has {channels} channel(s). Give one each."
+                f"The {name} has {len(values)} values, but the input has {channels} channel(s). "
+                f"Give one each with --{name}, and no --preset."
             )
-    scale = settings.scale or (1.0 if integer else 1 / 255)
-    normalisation = Normalisation(scale, tuple(map(float, mean)), std, bool(settings.bgr))
+    normalisation = Normalisation(
+        given.get("scale") or (1.0 if integer else 1 / 255), mean, std, bool(given.get("bgr"))
+    )
     levels = normalisation.levels(channels)
     limits = np.iinfo(image.dtype) if integer else np.finfo(image.dtype)
     if levels.min() < limits.min or levels.max() > limits.max or (integer and not np.allclose(levels, np.rint(levels))):

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from dfonnx.errors import ModelError
+from dfonnx.feeding.recipe import FILTER, FIT, NUMBERS, Declared, Recipe
 from dfonnx.graph.hugging_face import Config
 from dfonnx.graph.model import Model
-from dfonnx.graph.signature import ImageInput
 from dfonnx.settings import values as v
 from dfonnx.settings.shared import IMAGENET_MEAN, IMAGENET_STD
 
@@ -62,15 +63,9 @@ _FILTERS = {0: "nearest", 2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
 _LANCZOS = 1
 # The steps that are applied here, or that do not touch the image. `do_pad` alone pads a batch to its largest image.
 _STEPS = ("resize", "center_crop", "rescale", "normalize", "flip_channel_order", "convert_rgb")
-_HARMLESS = (*_STEPS, "reduce_labels", "convert_annotations")
+_HARMLESS = (*_STEPS, "pad", "reduce_labels", "convert_annotations")
 _UNSUPPORTED = ("pad_size", "keep_aspect_ratio")
 CONVNEXT_STRETCHES_FROM = 384
-
-
-@dataclass(frozen=True)
-class Declared:
-    options: dict[str, Any]
-    unusable: list[str]  # what the file asks for and does not get, in words
 
 
 @dataclass(frozen=True)
@@ -80,45 +75,47 @@ class _Geometry:
     unusable: str = ""
 
 
-def preprocessor_size(model: Model) -> Size | None:
-    return _geometry(*_entries(model)).size if model.preprocessor else None
+def size(model: Model) -> Size | None:
+    """A damaged file gives none, and `read` says what is wrong with it."""
+    with suppress(ModelError):
+        return _geometry(*_entries(model)).size if model.preprocessor else None
+    return None
 
 
-def read_preprocessor(model: Model, image: ImageInput, shape: tuple[int, int, int]) -> Declared:
+def read(model: Model, shape: tuple[int, int, int], known: Recipe) -> Declared:
     """`shape` is the height, width and channels that the input will have."""
-    kind, entries = _entries(model)
-    geometry, unusable = _geometry(kind, entries), _unknown_steps(kind, entries)
+    if not model.preprocessor:
+        return Declared()
+    try:
+        kind, entries = _entries(model)
+    except ModelError:
+        if known.source_of(NUMBERS) and known.source_of(FIT):  # a damaged file stops nobody who does without it
+            return Declared()
+        raise
+    geometry, near = _geometry(kind, entries), []
     options: dict[str, Any] = {"fit": "stretch"}
-    if geometry.unusable:
-        unusable.append(geometry.unusable)
-    if geometry.size and geometry.size != shape[:2]:
-        unusable.append(f"the size {geometry.size[0]}x{geometry.size[1]} (the input is {shape[0]}x{shape[1]})")
     if geometry.size and geometry.shorter:
         # At another input size, the crop keeps its share of the image.
         resize = round(geometry.shorter * min(shape[:2]) / min(geometry.size))
         options = {"fit": "crop", "resize": max(resize, min(shape[:2]))}
+    near += [(FIT, words) for words in (geometry.unusable, *_unknown_geometry(kind, entries)) if words]
     resample = entries["resample"]
     options["interpolation"] = _FILTERS.get(resample, "bicubic" if resample == _LANCZOS else "bilinear")
     if resample not in _FILTERS:
-        unusable.append(f"resample {resample} ({options['interpolation']} is used)")
-    numbers = _numbers(kind, entries)
-    if "int" in image.dtype:
-        unusable.append(f"its rescaling and normalisation (an input of {image.dtype} takes the levels as they are)")
-    elif {len(numbers["mean"]), len(numbers["std"])} - {1, shape[2]}:
-        unusable.append(f"image_mean and image_std (the input has {shape[2]} channel(s))")
-        options["scale"] = numbers["scale"]
-    else:
-        options |= numbers
-    if entries.get("do_flip_channel_order") and shape[2] == 3:
-        options |= {"bgr": True} | {name: options[name][::-1] for name in ("mean", "std") if name in options}
-    return Declared(options, unusable)
+        near.append((FILTER, f"resample {resample} ({options['interpolation']} is used)"))
+    numbers, flips = _numbers(kind, entries), bool(entries.get("do_flip_channel_order"))
+    fits_input = not {len(numbers["mean"]), len(numbers["std"])} - {1, shape[2]}
+    if fits_input and _says_its_numbers(kind, entries, model.preprocessor):
+        order = slice(None, None, -1 if flips else 1)
+        options |= numbers | {"mean": numbers["mean"][order], "std": numbers["std"][order], "bgr": flips}
+    return Declared(options, near)
 
 
 def _entries(model: Model) -> tuple[str, dict[str, Any]]:
     """The processor's kind, and its checked entries over that kind's defaults."""
     file = model.preprocessor
     assert file
-    remedy = "Mend it, or give the preprocessing as options, which dfonnx init MODEL DATA --fit stretch can find."
+    remedy = "Mend it, or give the whole preprocessing as options: --scale, --mean, --std and --fit."
     if file.problem:
         raise ModelError(f"{file.problem} {remedy}")
     kind = _kind(file, model.config)
@@ -217,12 +214,20 @@ def _numbers(kind: str, entries: Mapping[str, Any]) -> dict[str, Any]:
     return {"scale": scale, "mean": tuple(mean.tolist()), "std": tuple(std.tolist())}
 
 
-def _unknown_steps(kind: str, entries: Mapping[str, Any]) -> list[str]:
-    harmless = (*_HARMLESS, *["pad"] * (kind in ("detr", "yolos", "rtdetr")))
-    steps = [key for key in entries if key.startswith("do_") and key.removeprefix("do_") not in harmless]
-    unusable = [key for key in (*steps, *_UNSUPPORTED) if entries.get(key)]
-    if kind not in PROCESSORS:
-        unusable += [key for key in ("crop_pct", "rescale_offset", "include_top") if entries.get(key)]
-        if kind:
-            unusable.append(f"any step or default that is peculiar to the processor '{kind}'")
-    return unusable
+def _unknown_geometry(kind: str, entries: Mapping[str, Any]) -> list[str]:
+    keys = [
+        *_UNSUPPORTED,
+        *["do_pad"] * (kind not in ("detr", "yolos", "rtdetr")),
+        *["crop_pct"] * (kind not in PROCESSORS),
+    ]
+    return [key for key in keys if entries.get(key)]
+
+
+def _says_its_numbers(kind: str, entries: Mapping[str, Any], file: Config) -> bool:
+    """Not where a step is unknown, or where the file leaves them to the defaults of a processor that is."""
+    if any(entries[key] for key in entries if key.startswith("do_") and key.removeprefix("do_") not in _HARMLESS):
+        return False
+    if kind in PROCESSORS:
+        return True
+    is_explicit = not entries["do_normalize"] or {"image_mean", "image_std"} <= file.values.keys()
+    return is_explicit and not (entries.get("rescale_offset") or entries.get("include_top"))

@@ -1,0 +1,138 @@
+"""One output of two models, field by field: how far they differ, and what would explain that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import expit, log_softmax, softmax
+
+SAME, DIFFERENT = 0.5, 1.0  # noise ratios
+LARGEST = 1e6  # stands for a ratio over zero, which JSON cannot hold
+ROUNDING = 2.0**-10  # float16's step, as a share of the value
+SMALLEST_HALF = 2.0**-24
+EXPLAINED = 0.2  # of the difference, the most that an explanation may leave
+FAR = 0.05  # of the spread between images, from which a gain and an offset are far from 1 and 0
+FEWEST_TO_FIT = 8  # values, for a field to get a gain and an offset of its own
+
+_SQUASHINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "softmax": lambda values: softmax(values, axis=-1),
+    "log softmax": lambda values: log_softmax(values, axis=-1),
+    "exponential": np.exp,
+    "sigmoid": expit,
+}
+
+
+@dataclass(frozen=True)
+class Rescaling:
+    """The candidate gives `gain` times the baseline's value, plus `offset`."""
+
+    field: int
+    gain: float
+    offset: float
+
+
+@dataclass(frozen=True)
+class Squashing:
+    function: str
+    is_added: bool  # the candidate has it and the baseline does not, rather than the reverse
+
+
+@dataclass(frozen=True, eq=False)
+class Fields:
+    """Each array is [image, position, field]."""
+
+    baseline: np.ndarray
+    candidate: np.ndarray
+    noise: np.ndarray  # what noise on the images adds to the baseline's values
+
+    @classmethod
+    def of(cls, baseline: np.ndarray, candidate: np.ndarray, noise: np.ndarray) -> Fields:
+        """Where the baseline is not finite there is nothing to compare with. The candidate's NaN is simply far off."""
+        known = np.isfinite(baseline)
+        clipped = (np.clip(np.nan_to_num(each, nan=1e15), -1e15, 1e15) for each in (baseline, candidate))
+        old, new = (np.where(known, each, 0) for each in clipped)
+        return cls(old, new, np.clip(np.where(np.isfinite(noise), noise, 0), -1e15, 1e15))
+
+    @cached_property
+    def groups(self) -> list[np.ndarray]:
+        """The fields of one kind: scores, and all the others. Coordinates in the hundreds would hide the first."""
+        is_score = (self.baseline.min(axis=(0, 1)) >= 0) & (self.baseline.max(axis=(0, 1)) <= 1.001)
+        return [group for group in (np.flatnonzero(is_score), np.flatnonzero(~is_score)) if len(group)]
+
+    @cached_property
+    def ratios(self) -> np.ndarray:
+        power, typical = _mean_square(self.baseline), np.zeros(self.baseline.shape[2], np.float32)
+        for group in self.groups:
+            typical[group] = np.sqrt(np.median(power[group]))
+        difference = np.abs(self.candidate - self.baseline)
+        # A value that is a sum of others carries their rounding, however small it is itself.
+        difference[difference <= ROUNDING * (np.abs(self.baseline) + typical) + SMALLEST_HALF] = 0
+        ratios = np.sqrt(_mean_square(difference) / np.maximum(_mean_square(self.noise), 1e-60))
+        return np.asarray(np.minimum(ratios, LARGEST))
+
+    @property
+    def differing(self) -> np.ndarray:
+        return np.flatnonzero(self.ratios >= DIFFERENT)
+
+    def distance(self, chosen: np.ndarray) -> float:
+        """On the worst kind of the `chosen` fields: the difference, as a share of the spread between images."""
+        errors = _mean_square(self.candidate - self.baseline) * (self.ratios > SAME)
+        spreads = _mean_square(self.baseline - self.baseline.mean(axis=0))
+        kinds = (np.intersect1d(group, chosen) for group in self.groups)
+        shares = (np.sqrt(errors[each].sum() / max(spreads[each].sum(), 1e-60)) for each in kinds)
+        return float(min(max(shares), LARGEST))
+
+    def explanation(self) -> Rescaling | Squashing | None:
+        """The one that leaves least, for some kind of field."""
+        found: list[tuple[float, Rescaling | Squashing]] = []
+        for group in (each for each in self.groups if np.isin(each, self.differing).any()):
+            old, new = (each[..., group].astype(np.float64) for each in (self.baseline, self.candidate))
+            if (whole := _rms(new - old)) < 1e12:
+                offers: list[tuple[float, Rescaling | Squashing]] = [
+                    *_squashings(old, new),
+                    *_rescalings(old, new, group),
+                ]
+                found += [(left / whole, each) for left, each in offers if left <= EXPLAINED * whole]
+        return min(found, key=lambda pair: round(pair[0], 3))[1] if found else None
+
+
+def _squashings(old: np.ndarray, new: np.ndarray) -> Iterator[tuple[float, Squashing]]:
+    """Each with what it leaves unexplained."""
+    for name, function in _SQUASHINGS.items():
+        for is_added, (raw, squashed) in ((True, (old, new)), (False, (new, old))):
+            if name != "log softmax" and (squashed.min() < 0 or squashed.max() > 1.01):
+                continue
+            with np.errstate(over="ignore", invalid="ignore"):
+                left = _mean_square(function(raw) - squashed)
+            if name == "sigmoid":  # it may be on some of the fields alone
+                left = np.minimum(left, _mean_square(raw - squashed))
+            is_of_its_kind = name != "log softmax" or np.allclose(np.exp(np.minimum(squashed, 9)).sum(axis=-1), 1, 0.05)
+            if is_of_its_kind and np.ptp(squashed) > 0:
+                yield float(np.sqrt(left.mean())), Squashing(name, is_added)
+
+
+def _rescalings(old: np.ndarray, new: np.ndarray, group: np.ndarray) -> Iterator[tuple[float, Rescaling]]:
+    """One gain and offset for all the fields, and one for each."""
+    spread = _rms(old - old.mean(axis=0))
+    for axes in ((0, 1, 2), (0, 1)) if old[..., 0].size >= FEWEST_TO_FIT else ((0, 1, 2),):
+        x, y = old - old.mean(axis=axes), new - new.mean(axis=axes)
+        power = np.square(x).mean(axis=axes)
+        gain = np.where(power > 0, (x * y).mean(axis=axes) / np.maximum(power, 1e-300), 1)
+        offset = new.mean(axis=axes) - gain * old.mean(axis=axes)
+        moved = _mean_square((gain - 1) * old + offset)
+        # Two unrelated models may differ mostly by their means, so the candidate must also follow the baseline.
+        if (left := _rms(y - gain * x)) <= 0.5 * _rms(y) + 1e-12 and np.sqrt(moved.mean()) >= FAR * spread:
+            at = int(moved.argmax())
+            gains, offsets = (np.broadcast_to(each, len(group)) for each in (gain, offset))
+            yield left, Rescaling(int(group[at]), float(gains[at]), float(offsets[at]))
+
+
+def _mean_square(values: np.ndarray) -> np.ndarray:
+    return np.asarray(np.square(values).sum(axis=(0, 1), dtype=np.float64) / max(values[..., 0].size, 1))
+
+
+def _rms(values: np.ndarray) -> float:
+    return float(np.sqrt(np.square(values).mean()))

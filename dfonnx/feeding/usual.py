@@ -1,0 +1,78 @@
+"""The usual ways to preprocess an image. In each table the plainest come first, and win a tie."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dfonnx.feeding.feed import Feed
+from dfonnx.feeding.recipe import GIVEN, NUMBERS, ORDER, usual_resize
+from dfonnx.settings.shared import IMAGENET_MEAN, IMAGENET_STD
+
+Choices = dict[str, dict[str, Any]]  # options, by a name for the reader
+Numbers = tuple[float, Sequence[float], Sequence[float]]  # scale, mean and std, with channels in RGB order
+
+SCALINGS: dict[str, Numbers] = {
+    "0-1": (1 / 255, (0.0,), (1.0,)),
+    "ImageNet": (1 / 255, IMAGENET_MEAN, IMAGENET_STD),
+    "±1": (1 / 255, (0.5,), (0.5,)),
+    "0-255": (1.0, (0.0,), (1.0,)),
+    "Caffe": (1.0, (123.0, 117.0, 104.0), (1.0,)),
+    "±128": (1.0, (128.0,), (1.0,)),
+    "MNIST": (1 / 255, (0.1307,), (0.3081,)),
+}
+# These are so like ImageNet's that they are tried only where that has won, and only on images of CIFAR's size.
+VARIANTS: dict[str, Numbers] = {
+    "CIFAR": (1 / 255, (0.4914, 0.4822, 0.4465), (0.247, 0.2435, 0.2616)),
+    "CIFAR, narrow std": (1 / 255, (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.201)),
+}
+SMALL = 64  # pixels on a side
+GREY = 114  # what the YOLOs pad with
+SIDES = (224, 256, 299, 384, 160, 128, 96, 64, 32)
+SCENE_SIDES = (640, 512, 416, 320, 224)  # for models whose answers have a place in the image
+
+
+def scalings(feed: Feed, table: Mapping[str, Numbers] = SCALINGS) -> Choices:
+    """Each normalisation and channel order that is still open, or else one choice that sets nothing."""
+    recipe, channels = feed.recipe, feed.frame.channels
+    source = recipe.source_of(NUMBERS)
+    # Whoever gives the numbers gives them for RGB, unless they say otherwise.
+    order_is_open = channels == 3 and not recipe.source_of(ORDER) and source != GIVEN
+    choices: Choices = {}
+    for bgr in (False, True) if order_is_open else (feed.normalisation.bgr,):
+        order, suffix = {"bgr": bgr} if order_is_open else {}, ", BGR" * bgr
+        if source:
+            choices[f"as {'given' if source == GIVEN else 'declared'}{suffix}"] = order
+        for name, (scale, mean, std) in () if source else table.items():
+            step = -1 if bgr else 1
+            if len(mean) in (1, channels) and (name != "MNIST" or channels == 1):
+                choices[name + suffix] = {"scale": scale, "mean": mean[::step], "std": std[::step], **order}
+    return choices
+
+
+def variants(feed: Feed, winner: str) -> Choices:
+    """What may still beat the `winner` among the `scalings` of this feed."""
+    if not winner.startswith("ImageNet") or max(feed.frame.shape[:2]) > SMALL:
+        return {}
+    return {name: each for name, each in scalings(feed, VARIANTS).items() if ("BGR" in name) == ("BGR" in winner)}
+
+
+def fits(size: Sequence[int]) -> Choices:
+    return {
+        "stretch": {"fit": "stretch"},
+        "resize and crop": {"fit": "crop", "resize": usual_resize(size)},
+        "crop": {"fit": "crop"},
+    }
+
+
+def scene_fits(likeliest: str) -> Choices:
+    """None crops, because that would cut objects off."""
+    padded = ((fit, pad) for pad in (GREY, 0) for fit in ("letterbox", "letterbox-corner"))
+    choices: Choices = {"stretch": {"fit": "stretch"}}
+    choices |= {f"{fit} on {pad}": {"fit": fit, "pad_value": pad} for fit, pad in padded}
+    return dict(sorted(choices.items(), key=lambda pair: pair[1]["fit"] != likeliest))
+
+
+def sizes(first: Sequence[int], for_scenes: bool) -> Choices:
+    sides = [tuple(first), *((side, side) for side in (SCENE_SIDES if for_scenes else SIDES))]
+    return {f"{height}x{width}": {"size": (height, width)} for height, width in sides}
