@@ -2,41 +2,35 @@
 
 from __future__ import annotations
 
-import codecs
 import os
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import charset_normalizer
+
 from dfonnx.errors import DataError, DfonnxError, PlatformError, SettingsError
 
 MAX_TEXT_BYTES = 1 << 30
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def read_text(path: Path, error: type[DfonnxError] = DataError) -> str:
-    """The file's text with plain newlines, whether it is UTF-8, UTF-16 or Windows-1252."""
+    """The file's text with plain newlines, whether it is UTF-8, or UTF-16 with a byte order mark."""
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise error(f"{path} is over the limit of 1 GiB for a text file. Check that it is the right file.")
         raw = path.read_bytes()
     except OSError as cause:
         raise error(f"{path} cannot be read: {cause.strerror}. Check the path.") from cause
-    encodings = [name for mark, name in _MARKS if raw.startswith(mark)][:1] or ["utf-8", "cp1252"]
-    if encodings[0] == "utf-8" and raw[:200].count(0) > len(raw[:200]) // 3:
-        encodings = ["utf-16-be" if raw[0] == 0 else "utf-16-le"]
-    for encoding in encodings:
-        with suppress(UnicodeDecodeError):
-            text = raw.decode(encoding)
-            if "\0" not in text:
-                return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
-    raise error(f"{path} is not a text file. Save it as UTF-8 text; from a spreadsheet, choose CSV.")
+    # An old code page cannot be told from another in a short file, so none is tried.
+    match = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16"]).best()
+    if match is None or "\0" in (text := str(match)):
+        raise error(
+            f"{path} is not UTF-8 text. It may be in an old code page, such as Windows-1252 or GBK, whose letters "
+            'cannot be read with certainty. Save it as UTF-8; in a spreadsheet, choose "CSV UTF-8".'
+        )
+    return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def check_output(path: Path, inputs: Iterable[Path]) -> None:

@@ -30,7 +30,7 @@ def labelled(content, ids=IDS):
 @given(
     labels=st.lists(st.integers(0, 2), min_size=3, max_size=3),
     separator=st.sampled_from(",;\t|"),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     header=st.sampled_from([None, ["file", "label"], ["File Name", "CLASS"]]),
     spelling=st.sampled_from([str, "{}.0".format, NAMES.__getitem__, lambda n: NAMES[n].upper()]),
     ending=st.sampled_from(["\n", "\r\n", "\r"]),
@@ -92,7 +92,7 @@ def test_an_ambiguous_table_is_refused(text, cause):
     [
         ("c.txt", "cat\r\nDög\r\n\r\nsea lion\r\n".encode("utf-16")),
         ("c.csv", 'Class name\ncat\n"Dög"\nsea lion'.encode("utf-8-sig")),
-        ("c.csv", "id;name\n2;sea lion\n0;cat\n1;Dög".encode("cp1252")),
+        ("c.csv", "id;name\n2;sea lion\n0;cat\n1;Dög".encode()),
         ("c.csv", "# Exported today\nid,name,count\n0,cat,7\n1,Dög,8\n2,sea lion,9".encode()),
         ("c.txt", "cat,Dög,sea lion".encode()),
         ("c.json", '{"id2label": {"0": "cat", "1": "Dög", "2": "sea lion"}}'.encode()),
