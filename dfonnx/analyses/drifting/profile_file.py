@@ -7,15 +7,18 @@ import json
 import zlib
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TypeVar
+from tokenize import TokenError
+from typing import Annotated, Any, TypeVar
 from zipfile import BadZipFile
 
+import msgspec
 import numpy as np
 
 from dfonnx.analyses.common.concluding import feeding_of
 from dfonnx.analyses.common.profile import PROFILE_HEADER
 from dfonnx.analyses.drifting.calibration import Calibration
 from dfonnx.analyses.drifting.moments import Moments
+from dfonnx.analyses.drifting.profile_shapes import check_arrays
 from dfonnx.analyses.drifting.reference import Reference, SavedProfile, Standing, Targets, sites_of
 from dfonnx.analyses.drifting.resemblance import Signatures
 from dfonnx.analyses.drifting.sample import Sample
@@ -26,8 +29,25 @@ from dfonnx.runtime.subject import Subject
 from dfonnx.settings.options import flag
 
 FORMAT = 1
-_REMEDY = "Make it again with: dfonnx drift MODEL DATA --reference IMAGES --save-profile FILE"
+_REMEDY = "Make it again: give the reference's images as --reference, and add --save-profile."
 T = TypeVar("T", Sample, Signatures, Moments, Calibration)
+# What NumPy, zipfile, json and msgspec raise on a file that is not as it was written.
+_DAMAGE = (
+    *(OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError, MemoryError, OverflowError, SyntaxError),
+    *(TokenError, BadZipFile, zlib.error, msgspec.ValidationError),
+)
+
+
+class _Standing(msgspec.Struct):
+    labelled: Annotated[int, msgspec.Meta(ge=0)]
+    accuracy: Annotated[float, msgspec.Meta(ge=0, le=1)] | None
+
+
+class _Header(msgspec.Struct):
+    format: int
+    sha256: str
+    options: dict[str, Any]
+    standing: _Standing | None = None
 
 
 def save_profile(path: Path, reference: Reference, subject: Subject) -> None:
@@ -50,16 +70,21 @@ def load_profile(path: Path, subject: Subject) -> SavedProfile:
         with np.load(path, allow_pickle=False) as archive:
             arrays = dict(archive)
         header = json.loads(str(arrays[PROFILE_HEADER]))
+        msgspec.convert(header, _Header)
         _check(path, header, subject)
+        check_arrays(arrays, subject)
         standing = targets = None
-        if "standing" in header:
+        if subject.task.exclusive:
             standing = Standing(_revived(Calibration, "calibration", arrays), **header["standing"])
+            if standing.labelled and standing.accuracy is None:
+                raise KeyError("accuracy")
         if "features" in arrays:
             moments = [_revived(Moments, f"site{number}", arrays) for number in range(len(sites_of(subject)))]
             targets = Targets(moments, arrays["features"])
         sample, signatures = _revived(Sample, "sample", arrays), _revived(Signatures, "signatures", arrays)
-    except (OSError, EOFError, KeyError, TypeError, ValueError, BadZipFile, zlib.error) as cause:
-        raise DataError(f"The profile {path} is damaged ({cause}). {_REMEDY}") from cause
+    except _DAMAGE as cause:
+        reason = f"it lacks {cause}" if isinstance(cause, KeyError) else cause
+        raise DataError(f"The profile {path} is damaged ({reason}). {_REMEDY}") from cause
     return SavedProfile(str(path), sample, standing, targets, signatures)
 
 
