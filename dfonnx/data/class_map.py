@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from dfonnx.data.cells import clean, read_rows
+from dfonnx.data.json_files import read_json
 from dfonnx.data.labels import fold
 from dfonnx.errors import DataError
-from dfonnx.files import read_text
 
 
 def read_class_map(source: Any) -> dict[str, str]:
@@ -32,10 +31,7 @@ def _read_pairs(path: Path) -> list[tuple[Any, Any]]:
         if len(rows[0]) > 2:
             raise DataError(f"{path} has {len(rows[0])} columns. Give two, with a comma: the label, the model's class.")
         return [(row[0], row[1] if len(row) == 2 else "") for row in rows]
-    try:
-        content = json.loads(read_text(path))
-    except json.JSONDecodeError as cause:
-        raise DataError(f"{path}: line {cause.lineno} is not valid JSON ({cause.msg}). Mend the file.") from None
-    if not isinstance(content, dict):
-        raise DataError(f'{path} is no JSON object. Write {{"name in the labels": "name in the model"}}.')
+    content = read_json(path)
+    if not isinstance(content, dict) or any(isinstance(target, dict | list) for target in content.values()):
+        raise DataError(f'{path} is no JSON object of names. Write {{"name in the labels": "name in the model"}}.')
     return list(content.items())

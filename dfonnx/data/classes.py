@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from dfonnx.data.cells import as_number, clean, read_rows
+from dfonnx.data.json_files import read_json
+from dfonnx.data.known_classes import is_gap
 from dfonnx.data.sheets import WORKBOOK_SUFFIXES
 from dfonnx.errors import DataError, some
 from dfonnx.files import read_text
@@ -48,6 +49,10 @@ def _from_text(path: Path, count: int) -> list[list[str]]:
     else:
         lines = [line for line in map(clean, read_text(path).split("\n")) if line.strip(",;\t") and line[:4] != "sep="]
     numbered = _numbered(rows)
+    # Only a space can also stand inside a name.
+    is_spaced = not any(re.search(r"[,;\t|]|^\d+:", line.strip(",;\t")) for line in lines)
+    if is_spaced and (_is_one_word(numbered) or 2 * len(numbered) <= len(rows) == count):
+        numbered = []
     if numbered and len(numbered) >= len(rows) - 4:
         return [numbered]
     if len(lines) == 1 and count != 1:
@@ -70,13 +75,22 @@ def _numbered(rows: list[list[str]]) -> list[str]:
     ]
     if titled and len(rows[0]) > 2:
         rows = [[row[0], row[titled[-1]]] for row in rows]
+    filled = [list(filter(None, row)) or [""] for row in rows]  # names of several words make the rows ragged
     for column in (0, -1) if len(rows[0]) > 1 else ():
-        pairs = [(as_number(row[column].rstrip(":")), row[1:] if column == 0 else row[:-1]) for row in rows]
-        named = sorted((number, " ".join(filter(None, rest))) for number, rest in pairs if number is not None)
+        pairs = [(as_number(row[column].rstrip(":")), row[1:] if column == 0 else row[:-1]) for row in filled]
+        named = sorted((number, " ".join(rest)) for number, rest in pairs if number is not None)
         numbers = [number for number, _ in named]
         if len(named) > 1 and numbers in (list(range(len(named))), list(range(1, len(named) + 1))):
             return [name for _, name in named]
     return []
+
+
+def _is_one_word(names: list[str]) -> bool:
+    """Whether the numbers are needed to tell these apart, as in "grade 0" and "grade 1", or "1 star" and "2 stars"."""
+    words = [name.casefold() for name in names if not is_gap(name)]
+    different = set(words)
+    is_repeated = len(different) < len(words) and 2 * len(different) <= len(words) + 1
+    return is_repeated or (len(words) > 1 and len({re.sub("e?s?$", "", word) for word in different}) == 1)
 
 
 def _unquoted(line: str) -> str:
@@ -84,8 +98,8 @@ def _unquoted(line: str) -> str:
 
 
 def _from_json(path: Path) -> list[str]:
+    content = read_json(path)
     try:
-        content = json.loads(read_text(path))
         if isinstance(content, dict):
             content = content.get("id2label", content)
             if all(isinstance(value, int) for value in content.values()):

@@ -18,6 +18,7 @@ from dfonnx.data.formats import arrays, coco, cvat, fiftyone, idx, label_studio,
 from dfonnx.data.formats.beside import look_like_masks
 from dfonnx.data.formats.folders import list_files
 from dfonnx.data.formats.pairing import count_partners
+from dfonnx.data.json_files import read_json
 from dfonnx.data.picks import Picked, picks_near, recall
 from dfonnx.data.sheets import WORKBOOK_SUFFIXES
 from dfonnx.errors import DataError, some
@@ -78,7 +79,7 @@ def _attach_file(dataset: Dataset, path: Path) -> None:
 
 
 def _attach_json(dataset: Dataset, path: Path) -> None:
-    content = coco.read_json(path)
+    content = read_json(path)
     if label_studio.is_export(content):
         label_studio.attach(dataset, path, content)
     elif fiftyone.is_export(content):

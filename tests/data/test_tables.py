@@ -110,3 +110,27 @@ def test_written_text_stays_text_in_a_spreadsheet_and_reads_back():
     Path("t.csv").write_bytes(write_rows([cells]))
     assert Path("t.csv").read_text().split() == ["'=1+1,'@cmd,'-x.png,'007,'1e5,plain"]
     assert read_rows(Path("t.csv")) == [cells]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"grade {number}" for number in range(10)],
+        ["Grade 1", "grade 2"],
+        ["0 stars", "1 star", "2 stars"],
+        ["1 star", "2 stars"],
+        ["1 person", "2 people", "3 people"],
+        ["normal", "early stage 1", "early stage 2", "early stage 3"],
+        ["bus", "car", "Boeing 1", "Airbus 2"],
+    ],
+)
+def test_a_number_that_is_part_of_a_name_stays(names):
+    Path("c.txt").write_text("\n".join(names))
+    assert read_classes(Path("c.txt"), len(names)) == names
+
+
+@pytest.mark.parametrize("line", ["{0} {1}", "{1} {0}", "{0}: {1}", "{0},{1}", "{1}\t{0}"])
+@pytest.mark.parametrize("names", [NAMES, ["grade 0", "grade 1"], ["crane", "hen", "crane", "owl", "jay"]])
+def test_an_index_is_no_part_of_a_name(line, names):
+    Path("c.txt").write_text("\n".join(line.format(*row) for row in list(enumerate(names))[::-1]), encoding="utf-8")
+    assert read_classes(Path("c.txt"), len(names)) == names

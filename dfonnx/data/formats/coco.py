@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import re
@@ -14,9 +13,9 @@ import numpy as np
 from dfonnx.data.annotations import Annotations, Box, as_objects
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.pairing import pair_by_name, report_missing, set_labels
+from dfonnx.data.json_files import read_json
 from dfonnx.data.names import tidy
 from dfonnx.errors import DataError, some
-from dfonnx.files import read_text
 
 AUDIT = "dfonnx_audit"  # in the images that select exports
 Entry = dict[str, Any]
@@ -63,15 +62,6 @@ def attach(dataset: Dataset, path: Path, content: Entry) -> None:
     if content["annotations"] and all(entry.get("score", 1) != 1 for entry in content["annotations"]):
         dataset.warn(f"Every box in {path} has a score, as a model's predictions do. Check that they are labels.")
     set_labels(dataset, path, Annotations([None if at is None else objects[at] for at in places], names))
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_text(path))
-    except json.JSONDecodeError as cause:
-        raise DataError(f"{path}: line {cause.lineno} is not valid JSON ({cause.msg}). Mend the file.") from None
-    except (ValueError, RecursionError):
-        return None
 
 
 def is_coco(content: Any) -> bool:

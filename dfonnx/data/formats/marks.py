@@ -56,7 +56,7 @@ def understanding(where: str, tool: str) -> Iterator[None]:
     """Turn an entry of the wrong shape into an error that names it."""
     try:
         yield
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as cause:
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as cause:
         detail = f"it lacks {cause}" if isinstance(cause, KeyError) else str(cause)
         raise DataError(f"{where} is not as {tool} writes it ({detail}). Export it again, or mend it.") from None
 

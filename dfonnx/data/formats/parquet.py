@@ -54,7 +54,7 @@ def read_parquet(name: Path, files: list[Path], limit: int | None) -> Dataset:
 
 def _label_names(schema: Any, column: str | None) -> tuple[str, ...]:
     """What Hugging Face's notes say that the numbers in this column stand for."""
-    with suppress(KeyError, TypeError, ValueError, AttributeError, IndexError):
+    with suppress(KeyError, TypeError, ValueError, AttributeError, IndexError, RecursionError):
         feature = json.loads(schema.metadata[b"huggingface"])["info"]["features"][column]
         entry = feature[0] if isinstance(feature, list) else feature.get("feature", feature)  # for a list of labels
         return tuple(map(str, entry["names"]))

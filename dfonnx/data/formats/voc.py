@@ -61,7 +61,8 @@ def _read_boxes(dataset: Dataset, folder: Path, files: Sequence[str]) -> Annotat
     indices: dict[str, int] = {}  # in the order in which the names turn up
     objects = [_read_objects(path, indices) if path else None for path in pair_by_stem(dataset, folder, files)]
     names = sorted(indices, key=int) if all(map(str.isdecimal, indices)) else sorted(indices)
-    places = [names.index(name) for name in indices]
+    sorted_places = {name: place for place, name in enumerate(names)}
+    places = [sorted_places[name] for name in indices]
     for found in filter(None, objects):
         found.classes[:] = [places[index] for index in found.classes]
     return Annotations(objects, names)

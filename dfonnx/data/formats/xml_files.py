@@ -29,18 +29,19 @@ class Element:
 def parse(path: Path) -> Element:
     parser = expat.ParserCreate()
     stack = [Element("", 0)]
+    pieces: list[list[str]] = [[]]  # of each open element's text. Adding each to a string would take quadratic time
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         element = Element(tag, parser.CurrentLineNumber, attributes)
         stack[-1].children.append(element)
         stack.append(element)
+        pieces.append([])
 
     def add_text(text: str) -> None:
-        stack[-1].text += text
+        pieces[-1].append(text)
 
     def end(tag: str) -> None:
-        element = stack.pop()
-        element.text = element.text.strip()
+        stack.pop().text = "".join(pieces.pop()).strip()
 
     def refuse_doctype(*declaration: object) -> None:
         # Its entities could read other files, or expand without end.

@@ -25,6 +25,7 @@ _NAME_FILES = ("classes.txt", "obj.names", "classes.names")
 _NOT_LABELS = ("classes", "labels", "train", "val", "valid", "test", "license", "readme")
 _OVERHANG = 0.5  # boxes may reach past the edge, but much larger numbers are pixels
 _MOST_CLASSES = 1_000_000
+_MOST_ALIASES = 20  # each can double what the file expands to
 
 
 @dataclass(frozen=True)
@@ -88,8 +89,17 @@ def attach_files(
 def load_yaml(path: Path) -> dict[str, Any]:
     import yaml  # slow to import, and seldom needed
 
+    class Loader(yaml.SafeLoader):
+        aliases = 0
+
+        def fetch_alias(self) -> None:
+            self.aliases += 1
+            if self.aliases > _MOST_ALIASES:
+                raise DataError(f"{path} has more than {_MOST_ALIASES} YAML aliases (*name). Write their values out.")
+            super().fetch_alias()
+
     try:
-        content = yaml.safe_load(read_text(path))
+        content = yaml.load(read_text(path), Loader)
     except (yaml.YAMLError, RecursionError, ValueError) as cause:
         mark = getattr(cause, "problem_mark", None)
         where = f"{path}: line {mark.line + 1}" if mark else path
