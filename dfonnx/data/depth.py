@@ -35,34 +35,39 @@ def check_depth(name: str, high: float, bit_depth: int) -> None:
         )
 
 
-def darkness(name: str, high: float, white: int, *, given: bool) -> list[str]:
-    """A warning if the brightest value lies far below white. A depth that the user gave is doubted far less."""
-    if white <= 1 or (white <= 255 and not given) or not 0 < high <= white / (255 if given else 4):
-        return []
-    return [
-        f"The brightest value found in {name} is {high:g}, but white is taken to be {white:,}, so the images are "
-        f"read as dark. If they use fewer bits, say so, such as with --bit-depth {_bits(high)}."
-    ]
+def check_fills_16_bits(name: str, high: float) -> None:
+    """Cameras keep 10, 12 or 14 bits in 16, and nothing in the file tells those from dark images."""
+    if 0 < high <= WHITE_16 / 4:
+        raise DataError(
+            f"{name} holds 16-bit images whose brightest value is only {high:g}, so the value of white is unknown. "
+            f"Say how many bits they use, such as --bit-depth {_bits(high)}, or --bit-depth 16 if they really are dark."
+        )
 
 
-def find_scale(name: str, sources: Sequence[Path | bytes], bit_depth: int | None) -> tuple[Scale, list[str]]:
-    """One scale for all these files, and warnings about it."""
+def check_not_black(name: str, high: float, bit_depth: int) -> None:
+    if bit_depth > 1 and 0 < high <= white_of(bit_depth) / 255:
+        raise DataError(
+            f"{name} holds values up to {high:g}, so with --bit-depth {bit_depth} every image would be black. "
+            f"Use --bit-depth {_bits(high)}."
+        )
+
+
+def find_scale(name: str, sources: Sequence[Path | bytes], bit_depth: int | None) -> Scale:
+    """One scale for all these files."""
     ranges = _survey(sources)
-    if bit_depth:
-        high = max((high for _, high in ranges.values()), default=0)
-        check_depth(name, high, bit_depth)
-        scale = Scale(white_of(bit_depth), white_of(bit_depth))
-    elif "open" in ranges:
-        scale = Scale(open_white=_usual_white(name, *ranges["open"]))
-    else:
-        scale = Scale()
-    warnings = []
+    open_white = _usual_white(name, *ranges["open"]) if "open" in ranges and not bit_depth else None
     for kind, (low, high) in ranges.items():
-        white = (scale.open_white if kind == "open" else scale.white_16) or WHITE_16
-        warnings += darkness(name, high, white, given=bool(bit_depth))
-        if low < -1e-3 or high > white * 1.001:
-            warnings.append(f"{name} holds values from {low:g} to {high:g}. They are clipped to 0-{white}.")
-    return scale, warnings
+        if low < min(high * (1 - OVERSHOOT), -1e-3):
+            raise DataError(
+                f"{name} holds values from {low:g} to {high:g}, and those under 0 would be lost. "
+                "Save the images with pixels from 0, as the model saw them in training."
+            )
+        if bit_depth:
+            check_depth(name, high, bit_depth)
+            check_not_black(name, high, bit_depth)
+        elif kind == "16" or open_white == WHITE_16:
+            check_fills_16_bits(name, high)
+    return Scale(white_of(bit_depth), white_of(bit_depth)) if bit_depth else Scale(open_white=open_white)
 
 
 def deep_values(source: Path | bytes, image: ImageFile.ImageFile, scale: Scale) -> np.ndarray | None:
@@ -86,7 +91,7 @@ def _bits(high: float) -> int:
 def _usual_white(name: str, low: float, high: float) -> int:
     if high > WHITE_16 * OVERSHOOT:
         raise DataError(f"{name} holds values up to {high:g}. Say how many bits they use with --bit-depth.")
-    white = next(white for white in (1, 255, WHITE_16) if high <= white * OVERSHOOT)
+    white = next((white for white in (1, 255) if high <= white * (1 if high.is_integer() else OVERSHOOT)), WHITE_16)
     if high < 8 and (low < 1 - OVERSHOOT or (white > 1 and not high.is_integer())):
         raise DataError(
             f"{name} holds values from {low:.3g} to {high:.3g}, so it is already normalised. "
@@ -105,7 +110,7 @@ def _survey(sources: Sequence[Path | bytes]) -> dict[str, tuple[float, float]]:
             continue
         with suppress(Exception), open_image(source) as image:  # a damaged file is reported when it is decoded
             kind = _kind(image)
-            # A 16-bit file's values decide only a warning, so some files are enough.
+            # Some 16-bit files are enough to show whether they use all their bits.
             if kind == "open" or (kind in ("grey", "colour") and is_spot_check):
                 group = "open" if kind == "open" else "16"
                 values = _values(source, image, kind)
@@ -131,6 +136,8 @@ def _kind(image: ImageFile.ImageFile) -> str | None:
         return "declared" if isinstance(maximum, int) and 255 < maximum < WHITE_16 else "open"
     if image.mode in ("I", "F"):
         return "open"
+    if image.mode == "RGB" and image.format == "PPM":
+        return "colour" if _arguments(image.tile[0])[-1] == WHITE_16 else None
     return "colour" if image.tile and _DEEP_COLOUR.fullmatch(str(_arguments(image.tile[0])[0])) else None
 
 
@@ -140,6 +147,8 @@ def _arguments(tile: ImageFile._Tile) -> tuple[object, ...]:
 
 
 def _values(source: Path | bytes, image: ImageFile.ImageFile, kind: str) -> np.ndarray:
+    if kind == "colour" and image.format == "PPM":
+        return _ppm_values(source, image)
     values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
     if kind != "colour":
         return values
@@ -147,6 +156,14 @@ def _values(source: Path | bytes, image: ImageFile.ImageFile, kind: str) -> np.n
     with open_image(source) as again:
         again.tile = [_byte_swapped(tile) for tile in again.tile]
         return (values * 256 + np.asarray(again))[..., :3]
+
+
+def _ppm_values(source: Path | bytes, image: ImageFile.ImageFile) -> np.ndarray:
+    """Pillow rounds a PPM to 8 bits, but not a PGM. So its samples are read as a PGM of three times the width."""
+    content = source if isinstance(source, bytes) else source.read_bytes()
+    header = f"{'P2' if content.startswith(b'P3') else 'P5'} {3 * image.width} {image.height} {WHITE_16}\n"
+    with open_image(header.encode() + content[image.tile[0].offset :]) as grey:
+        return np.asarray(grey, np.float32).reshape(image.height, image.width, 3)
 
 
 def _byte_swapped(tile: ImageFile._Tile) -> ImageFile._Tile:

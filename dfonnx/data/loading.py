@@ -72,8 +72,7 @@ def load_data(
         attach_labels(dataset, labels)
     if isinstance(source, str | os.PathLike) and isinstance(dataset.images, list):
         # Before the cut, so that an image has the same pixels in every sample.
-        dataset.scale, warnings = find_scale(dataset.name, dataset.images, bit_depth)
-        dataset.warnings += warnings
+        dataset.scale = find_scale(dataset.name, dataset.images, bit_depth)
     cut(dataset, limit, sample, seed)
     check_sizes(dataset)
     return dataset

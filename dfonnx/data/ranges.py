@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfonnx.data.depth import WHITE_16, check_depth, white_of
+from dfonnx.data.depth import WHITE_16, check_depth, check_fills_16_bits, white_of
 from dfonnx.errors import DataError
 
 
@@ -47,6 +47,7 @@ class ValueRange:
         if self.high <= 255.001:
             return 1 if self.high <= 1.001 else 255
         if self.is_uint16:
+            check_fills_16_bits(name, self.high)
             return WHITE_16
         raise DataError(
             f"{name} holds values up to {self.high:g}. Say how many bits they use with --bit-depth, "

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.data.depth import darkness
+from dfonnx.data.depth import check_not_black
 from dfonnx.data.items import Label, Source, as_source, has_label, split_item
 from dfonnx.data.ranges import ValueRange, to_eight_bit
 from dfonnx.errors import DataError
@@ -24,7 +24,6 @@ class Reader:
 
     def __init__(self, name: str, source: Any, *, labelled: bool, bit_depth: int | None) -> None:
         self.name, self.source, self.labelled, self.bit_depth = name, source, labelled, bit_depth
-        self.warnings: list[str] = []  # the data set shares this list, so what is noticed late is still reported
         self.values = ValueRange()  # of the arrays that are not uint8
         self.has_labels = False
         self.labels: Sequence[Label] = ()  # by row, once they are known
@@ -52,25 +51,26 @@ class Reader:
     def settle_scale(self) -> None:
         if self.values != ValueRange():
             self._white = self.values.white(self.name, self.bit_depth)
-            self.warnings += darkness(self.name, self.values.high, self._white, given=bool(self.bit_depth))
+            if self.bit_depth and self.values.fractional:  # whole numbers may be a few dark items among bright ones
+                check_not_black(self.name, self.values.high, self.bit_depth)
 
     def image(self, row: int) -> Source:
         """The item's image, with arrays as uint8."""
         image, label = self._read(row)
         if row < len(self.labels) and label != self.labels[row]:
-            # Labels that are drawn at random get the warning. A steady difference means that the shortcut misled.
+            # A steady difference means that the shortcut misled, and not that the labels are drawn at random.
             if self.shortcut and all(self.label(row) == label for _ in range(3)):
                 raise DataError(
                     f"{self._item_name(row)} has the label {label}, but {self.shortcut} says {self.labels[row]}. "
                     "Make them agree, or give the right labels with labels=."
                 )
-            self.warn_of_change("labels")
+            raise self.changing("labels")
         if isinstance(image, np.ndarray) and image.dtype != np.uint8:
             return self._on_scale(row, image)
         return image
 
-    def warn_of_change(self, what: str) -> None:
-        self._warn(
+    def changing(self, what: str) -> DataError:
+        return DataError(
             f"{self.name} gives other {what} each time an item is read, so results cannot be repeated or compared. "
             "Turn off its random augmentation."
         )
@@ -86,7 +86,7 @@ class Reader:
         if row in self._checksums or len(self._checksums) < _REMEMBERED:
             checksum = _checksum(image)
             if self._checksums.setdefault(row, checksum) != checksum:
-                self.warn_of_change("pixels")
+                raise self.changing("pixels")
         return image, label
 
     def _on_scale(self, row: int, image: np.ndarray) -> np.ndarray:
@@ -100,19 +100,15 @@ class Reader:
                 f"{name} holds values up to {own.high:g}, but the items that were read first end at {self._white}. "
                 f"Put all images on one scale. If the first ones are only dark, give bit_depth={needed.bit_length()}."
             )
-        if self._white > 1 and own.fractional and own.high <= 1.001:
-            self._warn(
-                f"Some images of {self.name} lie between 0 and 1, but white is {self._white:,} for the whole data set, "
-                "so they are read as black. If they are not, put all images on one scale."
+        if self._white > 1 and own.fractional and own.high <= 1.001 and not self.bit_depth:
+            raise DataError(
+                f"{name} lies between 0 and 1, but other items go up to {self._white:,}. Put all images on one scale. "
+                f"If this one really is black, give bit_depth={self._white.bit_length()}."
             )
         return to_eight_bit(image, self._white)
 
     def _item_name(self, row: int) -> str:
         return f"item {row} of {self.name}"
-
-    def _warn(self, warning: str) -> None:
-        if warning not in self.warnings:
-            self.warnings.append(warning)
 
 
 class Items:

@@ -32,22 +32,24 @@ def twelve_bit(images):
 def test_twelve_bits_in_sixteen(model, data, accuracy, suffix):
     deep, labels = twelve_bit(data[0][:40, ..., 0]), data[1][:40]
     source = folder(deep, suffix) if suffix else deep
-    assert "--bit-depth 12" in " ".join(dfonnx.scan(model, source, unlabelled=True).warnings)
+    with pytest.raises(dfonnx.DataError, match=r"white is unknown.*--bit-depth 12"):
+        load_data(source)
     assert load_data(source, bit_depth=16).warnings == []
-    result = dfonnx.scan(model, source, labels=labels, bit_depth=12)
+    result = dfonnx.scan(model, source, labels=labels, bit_depth=12, scale=1 / 255)
     assert (result.clean_accuracy, result.warnings) == (accuracy(40), [])
     assert np.array_equal(pixels(load_data(source, bit_depth=12), 28, 28, 1), data[0][:40])
     with pytest.raises(dfonnx.DataError, match="Use --bit-depth 12"):
         load_data(source, bit_depth=10)
 
 
-@pytest.mark.parametrize("suffix", [".png", ".tif"])
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".ppm", ".plain.ppm"])
 def test_twelve_bit_colour(suffix):
     import cv2
 
     image = np.random.default_rng(0).integers(0, 256, (9, 8, 3))
-    cv2.imwrite(f"a{suffix}", twelve_bit(image[..., ::-1]))
-    assert "--bit-depth 12" in load_data(f"a{suffix}").warnings[0]
+    cv2.imwrite(f"a{suffix}", twelve_bit(image[..., ::-1]), [cv2.IMWRITE_PXM_BINARY, 0] * ("plain" in suffix))
+    with pytest.raises(dfonnx.DataError, match=r"white is unknown.*--bit-depth 12"):
+        load_data(f"a{suffix}")
     assert np.array_equal(pixels(load_data(f"a{suffix}", bit_depth=12), 9, 8, 3)[0], image)
 
 
@@ -65,6 +67,29 @@ def test_a_pgm_that_declares_its_maximum_keeps_it():
     Path("a.pgm").write_bytes(b"P5 2 1 4095\n" + np.array([4095, 819], ">u2").tobytes())
     for bit_depth in (None, 12):
         assert pixels(load_data("a.pgm", bit_depth=bit_depth), 1, 2, 1).ravel().tolist() == [255, 51]
+
+
+def test_twelve_bits_in_a_data_set_of_items(data):
+    items = [(image, 0) for image in twelve_bit(data[0][:5])]
+    with pytest.raises(dfonnx.DataError, match=r"white is unknown.*--bit-depth 12"):
+        load_data(items)
+    assert np.array_equal(pixels(load_data(items, bit_depth=12), 28, 28, 1), data[0][:5])
+
+
+@pytest.mark.parametrize("form", [np.asarray, lambda images: folder(images, ".tif"), lambda images: [(images[0], 0)]])
+def test_a_depth_that_would_leave_only_black_is_refused(data, form):
+    with pytest.raises(dfonnx.DataError, match="--bit-depth 12 every image would be black"):
+        load_data(form(data[0][:2, ..., 0] / np.float32(255)), bit_depth=12)
+
+
+def test_values_far_under_zero_are_not_clipped_in_silence():
+    with pytest.raises(dfonnx.DataError, match="from -1024 to 3000, and those under 0 would be lost"):
+        load_data(folder([np.array([[-1024, 3000]], "i4")], ".tif"), bit_depth=12)
+
+
+def test_the_overshoot_of_a_resize_is_clipped():
+    dataset = load_data(folder([np.array([[-6.5, 261.5]], "f4")], ".tif"))
+    assert (pixels(dataset, 1, 2, 1).ravel().tolist(), dataset.warnings) == ([0, 255], [])
 
 
 def test_normalised_files_are_refused():

@@ -154,14 +154,21 @@ def test_a_hugging_face_label_column_spares_the_pass():
     assert len(source.reads) < 20
 
 
-def test_random_augmentation_is_reported():
+def test_random_augmentation_is_refused():
     random = np.random.default_rng(0)
     for what, item in {
         "pixels": lambda _: random.random((8, 6)),
         "labels": lambda _: (PIXELS[0], random.random()),
     }.items():
-        (warning,) = load_data(Rows(30, item)).warnings
-        assert f"other {what} each time" in warning
+        with pytest.raises(dfonnx.DataError, match=f"other {what} each time.*random augmentation"):
+            load_data(Rows(30, item))
+
+
+def test_items_on_two_scales_are_refused():
+    items = Rows(20, lambda row: PIXELS[row] / (255 if row == 7 else 1))
+    with pytest.raises(dfonnx.DataError, match=r"item 7 .* between 0 and 1, but other items go up to 255"):
+        pixels(load_data(items))
+    assert pixels(load_data(items, bit_depth=8))[7].max() == 1
 
 
 def test_a_reused_buffer_does_not_repeat_an_image():

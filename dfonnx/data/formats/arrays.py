@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from dfonnx.data.dataset import Dataset, RawLabels
-from dfonnx.data.depth import darkness
+from dfonnx.data.depth import check_not_black
 from dfonnx.data.ranges import ValueRange, to_eight_bit
 from dfonnx.errors import DataError, some
 
@@ -51,8 +51,7 @@ def read_npy(path: Path) -> np.ndarray:
 
 
 def from_arrays(name: str, images: Any, labels: Any = None, *, bit_depth: int | None = None) -> Dataset:
-    pixels, warnings = _eight_bit(name, _as_stack(name, images), bit_depth)
-    dataset = Dataset(name, pixels, warnings=warnings)
+    dataset = Dataset(name, _eight_bit(name, _as_stack(name, images), bit_depth))
     if labels is not None:
         dataset.labels, dataset.label_source = as_labels(name, labels, len(dataset)), name
     return dataset
@@ -80,16 +79,18 @@ def _as_stack(name: str, images: Any) -> np.ndarray:
     return array
 
 
-def _eight_bit(name: str, array: np.ndarray, bit_depth: int | None) -> tuple[np.ndarray, list[str]]:
-    """The pixels on one scale, and warnings about that scale."""
+def _eight_bit(name: str, array: np.ndarray, bit_depth: int | None) -> np.ndarray:
+    """The pixels on one scale."""
     if array.dtype == np.uint8:
-        return array, []
+        return array
     values = ValueRange.of(name, array)
     white = values.white(name, bit_depth)
+    if bit_depth:
+        check_not_black(name, values.high, bit_depth)
     pixels, step = np.empty(array.shape, np.uint8), max(1, (1 << 22) // array[0].size)
     for start in range(0, len(array), step):
         pixels[start : start + step] = to_eight_bit(array[start : start + step], white)
-    return pixels, darkness(name, values.high, white, given=bool(bit_depth))
+    return pixels
 
 
 def as_labels(name: str, labels: Any, count: int) -> RawLabels:

@@ -89,7 +89,7 @@ def _read_paths(items: Sequence[Any], limit: int | None, *, labelled: bool, bit_
     if paths[0].is_dir():
         raise DataError(f"{NAME} lists the folder {paths[0]}. Give one folder without a list, or a list of its files.")
     dataset = Dataset(NAME, paths, [path.as_posix() for path in paths], files=within_limit)
-    dataset.scale, dataset.warnings = find_scale(NAME, within_limit, bit_depth)
+    dataset.scale = find_scale(NAME, within_limit, bit_depth)
     dataset.labels, dataset.label_source = raw_labels(NAME, [label for _, label in kept]), NAME
     if len(kept) < len(pairs):
         dataset.uncut_labels = count_different(NAME, [label for _, label in pairs])

@@ -27,7 +27,7 @@ def read_object(name: str, source: Any, limit: int | None, *, labelled: bool, bi
     total = len(source)
     count = min(limit or total, total)
     reader = Reader(name, source, labelled=labelled, bit_depth=bit_depth)
-    dataset = Dataset(name, Items(reader, range(count if labelled else total)), warnings=reader.warnings)
+    dataset = Dataset(name, Items(reader, range(count if labelled else total)))
     if not count:
         return dataset
     seen, files = _survey(reader, count)
@@ -47,8 +47,7 @@ def read_object(name: str, source: Any, limit: int | None, *, labelled: bool, bi
         _add_labels(dataset, reader, offer, seen, total)
     reader.settle_scale()
     if files:
-        dataset.scale, warnings = find_scale(name, files, bit_depth)
-        dataset.warnings += warnings
+        dataset.scale = find_scale(name, files, bit_depth)
     return dataset
 
 
@@ -71,7 +70,7 @@ def _survey(reader: Reader, count: int) -> tuple[dict[int, Label], list[Path | b
             seen[row] = reader.survey(row)[1]
     for row in list(seen)[:READ_TWICE]:
         if reader.survey(row)[1] != seen[row]:
-            reader.warn_of_change("labels")
+            raise reader.changing("labels")
     return seen, files
 
 
