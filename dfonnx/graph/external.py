@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from dfonnx.errors import ModelError
+from dfonnx.errors import ModelError, some
 
 SMALL = 64  # values: enough for a quantizer's scale or a Reshape's shape
 
@@ -37,7 +37,13 @@ def find_files(tensors: Sequence[onnx.TensorProto], path: Path | None) -> tuple[
 
 def real_folder(files: Sequence[Path]) -> Path:
     """The nearest folder that holds all of these files, once symbolic links are followed."""
-    return Path(os.path.commonpath([file.resolve().parent for file in files]))
+    try:
+        return Path(os.path.commonpath([file.resolve().parent for file in files]))
+    except ValueError:
+        raise ModelError(
+            f"The weights {some(files)} are links that lead to two drives, and ONNX Runtime reads them from one "
+            "folder. Copy the files themselves beside the model."
+        ) from None
 
 
 def settle(tensors: Sequence[onnx.TensorProto], path: Path, folder: Path) -> None:

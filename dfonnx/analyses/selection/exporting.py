@@ -40,8 +40,8 @@ def check(study: Study[SelectSettings]) -> None:
             "--export would call the classes by their indices, which --label-offset would shift when they come back. "
             "Name them with --classes FILE."
         )
-    if settings.export == FORM and not settings.copy_to and not _files(study):
-        raise SettingsError(f"Label Studio shows files, and {study.data.name} has none. Add --copy-to DIR.")
+    if settings.export == FORM and not settings.copy_to:
+        _served_folder(study)
 
 
 def attach(study: Study[SelectSettings], selected: Sequence[Selected], answers: np.ndarray) -> None:
@@ -63,7 +63,9 @@ def attach(study: Study[SelectSettings], selected: Sequence[Selected], answers: 
 
 def _files(study: Study[SelectSettings]) -> list[Path]:
     images = study.data.images
-    return [each for each in images if isinstance(each, Path)] if isinstance(images, list) else []
+    return (
+        [Path(os.path.abspath(each)) for each in images if isinstance(each, Path)] if isinstance(images, list) else []
+    )
 
 
 def _places(study: Study[SelectSettings], selected: Sequence[Selected], picks: list[Pick]) -> tuple[Path, list[Path]]:
@@ -71,9 +73,20 @@ def _places(study: Study[SelectSettings], selected: Sequence[Selected], picks: l
     if study.settings.copy_to:
         folder = Path(os.path.abspath(study.settings.copy_to))
         return folder, [folder / pick.file for pick in picks]
-    # Of all the images, so that every round's tasks work in one project.
-    files = [Path(os.path.abspath(file)) for file in _files(study)]
-    return Path(os.path.commonpath({file.parent for file in files})), [files[each.index] for each in selected]
+    files = _files(study)
+    return _served_folder(study), [files[each.index] for each in selected]
+
+
+def _served_folder(study: Study[SelectSettings]) -> Path:
+    """Of all the images, so that every round's tasks work in one project."""
+    if not (files := _files(study)):
+        raise SettingsError(f"Label Studio shows files, and {study.data.name} has none. Add --copy-to DIR.")
+    try:
+        return Path(os.path.commonpath({file.parent for file in files}))
+    except ValueError:
+        raise SettingsError(
+            f"Label Studio serves one folder, and the images of {study.data.name} lie on two drives. Add --copy-to DIR."
+        ) from None
 
 
 def _again(study: Study[SelectSettings], indices: list[int]) -> Iterator[Any]:
