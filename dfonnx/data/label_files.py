@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import tempfile
 import zipfile
@@ -14,20 +15,28 @@ from typing import Any
 from dfonnx.data.cells import read_rows
 from dfonnx.data.codecs import is_image_name
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.formats import arrays, coco, cvat, fiftyone, idx, label_studio, masks, tables, voc, yolo
+from dfonnx.data.formats import arrays, coco, cvat, fiftyone, idx, label_studio, labelme, masks, tables, voc, yolo
 from dfonnx.data.formats.beside import look_like_masks
 from dfonnx.data.formats.folders import list_files
 from dfonnx.data.formats.pairing import count_partners
 from dfonnx.data.json_files import read_json
-from dfonnx.data.picks import Picked, picks_near, recall
+from dfonnx.data.picks import Picked, labelled, picks_near, recall
 from dfonnx.data.sheets import WORKBOOK_SUFFIXES
+from dfonnx.data.splits import check_folder_splits
 from dfonnx.errors import DataError, some
 from dfonnx.files import MAX_TEXT_BYTES, writing
 
 _ARCHIVE_SUFFIXES = (".zip", ".tar", ".bz2", ".xz", ".zst", ".7z", ".rar")
 _TEXT_SUFFIXES = (".xml", ".json", ".txt", ".csv", ".names", ".data", *yolo.YAML_SUFFIXES)
 # Where labelling tools put the one file that holds all the labels.
-_WHOLE_FILES = ("annotations.xml", "annotations/instances_*.json", "labels.json", "samples.json", "result.json")
+_WHOLE_FILES = (
+    "annotations.xml",
+    "annotations/instances_*.json",
+    "labels.json",
+    "samples.json",
+    "result.json",
+    coco.ROBOFLOW,
+)
 
 
 def attach_labels(dataset: Dataset, labels: Any) -> None:
@@ -42,6 +51,8 @@ def attach_labels(dataset: Dataset, labels: Any) -> None:
     else:
         _attach_file(dataset, labels)
     recall(dataset, picked)
+    if dataset.ids and dataset.audit is None and os.path.isdir(dataset.name):  # a selection's pool may be anything
+        check_folder_splits(Path(dataset.name), list(itertools.compress(dataset.ids, labelled(dataset))))
 
 
 def first_bytes(path: Path) -> bytes:
@@ -86,9 +97,11 @@ def _attach_json(dataset: Dataset, path: Path) -> None:
         fiftyone.attach(dataset, path, content)
     elif coco.is_coco(content):
         coco.attach(dataset, path, content)
+    elif labelme.is_export(content):
+        labelme.attach(dataset, path.parent, [path.name])
     else:
         raise DataError(
-            f"{path} is no COCO file that lists images, and no export of Label Studio or FiftyOne. "
+            f"{path} is no COCO file that lists images, and no export of Label Studio, LabelMe or FiftyOne. "
             "Give one of those, or a table with the columns file and label."
         )
 
@@ -102,13 +115,17 @@ def _attach_folder(dataset: Dataset, folder: Path, picked: Picked | None) -> Non
         return
     xml, texts = list_files(folder, [".xml"]), yolo.label_files(dataset, folder)
     images = masks.mask_files(dataset, folder)
-    found = {"VOC XML files": xml, "YOLO text files": texts, "masks": images}
     whole = _whole_files(folder)
+    records = labelme.label_files(dataset, folder)
+    found = {"VOC XML files": xml, "YOLO text files": texts, "masks": images}
     nested = all("/" in file for file in images)
     # An export may come with copies of the photos.
-    if images and (xml or texts or whole or nested) and not look_like_masks(folder, images):
+    if images and (xml or texts or records or whole or nested) and not look_like_masks(folder, images):
         del found["masks"]
     paired = [kind for kind, files in found.items() if count_partners(dataset, files)]
+    if records and not paired:  # beside another kind, they are what that was converted from
+        labelme.attach(dataset, folder, records)
+        return
     if len(paired) > 1:
         raise DataError(f"{folder} holds both {' and '.join(paired)}. Give a folder with one kind of label.")
     if len(whole) > 1 and not paired:
@@ -126,7 +143,8 @@ def _attach_folder(dataset: Dataset, folder: Path, picked: Picked | None) -> Non
         cvat.attach_class_folders(dataset, folder, images)
     else:
         raise DataError(
-            f"{folder} holds no YOLO text files, VOC XML files or masks. Give their folder, a COCO file or a table."
+            f"{folder} holds no YOLO text files, VOC XML files, LabelMe files or masks. "
+            "Give their folder, a COCO file or a table."
         )
 
 

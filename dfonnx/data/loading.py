@@ -20,10 +20,11 @@ from dfonnx.data.formats.folders import FAILURES_MARK, read_folder
 from dfonnx.data.formats.listing import listed_images
 from dfonnx.data.formats.memory import read_memory
 from dfonnx.data.formats.parquet import read_parquet
+from dfonnx.data.found_labels import read_labelled_folder
 from dfonnx.data.label_files import attach_labels, first_bytes
 from dfonnx.data.label_sizes import check_sizes
 from dfonnx.data.sampling import cut
-from dfonnx.data.splits import check_file_splits, check_folder_splits
+from dfonnx.data.splits import check_file_splits
 from dfonnx.errors import DataError
 
 DataSource = str | os.PathLike[str] | np.ndarray | tuple[Any, Any] | protocols.Dataset
@@ -31,7 +32,6 @@ _KINDS = (
     "Give a folder of images, an .npz, .npy, IDX or Parquet file, a table that lists images, "
     "a COCO JSON file or a YOLO data.yaml."
 )
-_USUAL_TABLES = ("labels.csv", "labels.xlsx", "metadata.csv", "metadata.jsonl")
 
 
 @dataclass(frozen=True)
@@ -108,23 +108,20 @@ def _matching(pattern: Path) -> list[Path]:
 
 
 def _open_shards(name: Path, shards: list[Path], wanted: _Wanted) -> Dataset:
-    warnings = check_file_splits(name, shards, refuse=not wanted.unlabelled)
-    dataset = read_parquet(name, shards, wanted.limit)
-    dataset.warnings += warnings
-    return dataset
+    if not wanted.unlabelled:
+        check_file_splits(name, shards)
+    return read_parquet(name, shards, wanted.limit)
 
 
 def _open_folder(path: Path, wanted: _Wanted) -> Dataset:
     if photos := voc.photo_folder(path):
         return voc.read_voc(path, photos, labelled=wanted.own_labels)
-    dataset = read_folder(path, labelled=wanted.own_labels, mask_folder=wanted.label_folder)
+    if (path / FAILURES_MARK).exists() and (path / "labels.csv").is_file() and not wanted.unlabelled:
+        dataset = read_folder(path)
+        tables.attach(dataset, tables.read_table(path / "labels.csv"))
+        dataset.final_labels = True
+        return dataset
+    dataset = read_labelled_folder(path) if wanted.own_labels else read_folder(path, wanted.label_folder)
     if not len(dataset) and (shards := _matching(path / "*.parquet")):
         return _open_shards(path, shards, wanted)
-    dataset.warnings += check_folder_splits(path, dataset.ids or [], refuse=wanted.own_labels)
-    table = next((path / name for name in _USUAL_TABLES if (path / name).is_file()), None)
-    if table and (path / FAILURES_MARK).exists() and not wanted.unlabelled:
-        tables.attach(dataset, tables.read_table(table))
-        dataset.final_labels = True
-    elif table and wanted.own_labels:
-        dataset.warnings.append(f"{table} is not read unless you ask for it: add --labels {table}.")
     return dataset

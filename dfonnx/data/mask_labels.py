@@ -72,10 +72,10 @@ def mask_labels(
     if not isinstance(annotations, Annotations) or annotations.masks is None:
         return None
     black_and_white = _are_black_and_white(annotations.all_masks)
-    if black_and_white and class_count != 2:
-        data.warn(
-            f"The masks of {data.label_source} hold only 0 and 255, but the model has {class_count} classes, so 255 "
-            "is ignored. If it marks a class, save that class's index instead."
+    if black_and_white and 2 < class_count <= VOID:
+        raise DataError(
+            f"The masks of {data.label_source} hold only 0 and 255, but the model has {class_count} classes, so it is "
+            "unknown which of them 255 marks. Save that class's index in its place."
         )
     binary = black_and_white and class_count == 2
     values = np.empty(len(data), object)

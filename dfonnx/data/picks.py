@@ -17,6 +17,7 @@ from dfonnx.data.formats.tables import table_of
 from dfonnx.errors import DataError
 
 PICKS = "picks.csv"  # among YOLO files, which have no place for anything but boxes
+DIGEST = "answers"  # its column that tells whether an image's file was changed
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,18 @@ class Picked:
     audit: np.ndarray
 
 
-def picks_table(picks: Sequence[Pick]) -> bytes:
-    rows = ([rank, pick.cell, "yes" if pick.audit else "no"] for rank, pick in enumerate(picks, 1))
-    return write_rows([["rank", "file", "audit"], *rows])
+def picks_table(picks: Sequence[Pick], digests: Sequence[str]) -> bytes:
+    rows = ([at + 1, pick.cell, "yes" if pick.audit else "no", digests[at]] for at, pick in enumerate(picks))
+    return write_rows([["rank", "file", "audit", DIGEST], *rows])
+
+
+def digests_in(dataset: Dataset, path: Path) -> dict[int, str]:
+    """From a `picks_table`, by the index of the input."""
+    header, *rows = read_rows(path)
+    if not {"file", DIGEST} <= set(header):
+        return {}
+    indices = match_images(dataset, path, [row[header.index("file")] for row in rows])
+    return {index: row[header.index(DIGEST)] for index, row in zip(indices, rows, strict=True) if index is not None}
 
 
 def picks_near(dataset: Dataset, source: Path) -> Picked | None:
@@ -52,9 +62,11 @@ def picks_near(dataset: Dataset, source: Path) -> Picked | None:
     try:
         table = table_of(path, read_rows(path), labelled=False)
         return _locate(dataset, path, table.keys[0], table.audit) if table.audit and table.keys else None
-    except DataError as error:  # the labels themselves may be sound
-        dataset.warn(f"The audit's picks are unknown. {error}")
-        return None
+    except DataError as error:
+        raise DataError(
+            f"{path} says which of these labels are the audit's, and cannot be used. Without it, rates would be taken "
+            f"over images that were picked for being hard. {error}"
+        ) from None
 
 
 def _locate(dataset: Dataset, source: Path, names: Sequence[str], audit: Sequence[bool]) -> Picked:
@@ -68,11 +80,11 @@ def _locate(dataset: Dataset, source: Path, names: Sequence[str], audit: Sequenc
 
 def recall(dataset: Dataset, found: Picked | None) -> None:
     """Note the audit, if these picks are what the labels are about. Most tools drop whatever marked them."""
-    if found and dataset.audit is None and found.picked[_labelled(dataset)].all():
+    if found and dataset.audit is None and found.picked[labelled(dataset)].all():
         dataset.audit = found.audit
 
 
-def _labelled(dataset: Dataset) -> np.ndarray:
+def labelled(dataset: Dataset) -> np.ndarray:
     labels = dataset.labels
     if isinstance(labels, np.ndarray):
         return np.asarray(~np.isnan(labels.reshape(len(labels), -1)).all(axis=1))

@@ -68,6 +68,12 @@ def test_the_audit_survives_every_format_of_boxes(masks, form):
             corners = np.array([value["x"], value["y"], value["x"] + value["width"], value["y"] + value["height"]])
             wanted = scenes.box_of(masks[int(task["data"]["dfonnx_file"][:3])] == 1)
             np.testing.assert_allclose(corners * [0.64, 0.48, 0.64, 0.48], wanted, atol=2.5)
+    elif form == "coco":
+        content = json.loads(Path("one/annotations.json").read_text())
+        content["annotations"].pop()
+        Path("one/annotations.json").write_text(json.dumps(content))
+    else:
+        next(Path("one/labels").glob("0*.txt")).write_text("")
     labels = {"label-studio": "export.json", "coco": "one/annotations.json", "yolo": "one/labels"}[form]
     data = load_data("images", Path(shutil.move(labels, "away" + Path(labels).suffix)))
     assert [each is not None for each in data.labels.objects].count(True) == 5

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import ExifTags, Image
 
 import dfonnx
 from dfonnx.data.box_labels import box_labels
@@ -126,7 +126,7 @@ def test_masks_outside_the_classes_are_named(mask):
 def test_masks_are_no_photos_but_photos_of_masks_are():
     write({"r/images/1.jpg": NOISE, "r/masks/1.png": halves(0, 1), "f/mask/1.png": NOISE, "f/bare/1.png": NOISE})
     data = load_data("r")
-    assert (data.ids, data.labels) == (["images/1.jpg"], None)
+    assert (data.ids, data.labels.kind, data.warnings) == (["images/1.jpg"], "masks", [])
     assert load_data("f").labels == ["bare", "mask"]
 
 
@@ -135,6 +135,8 @@ def test_exports_read_back(kind, labels):
     boxes = np.array([[1.5, 2, 30, 19.25]], np.float32)
     images = [Exported(Pick(id, id), 40, 20, boxes, np.ones(1), np.array([13])) for id in ("a.1.jpg", "x/a.1.jpg")]
     write({f"p/{image.pick.file}": NOISE for image in images} | export_boxes(kind, images, COCO_91))
+    for path in filter(Path.exists, map(Path, ("annotations.json", "labels/picks.csv"))):
+        path.write_text(path.read_text().replace("answers", "checked"))
     for objects in box_labels(load_data("p", Path(labels)), COCO_80, 0)[0].values:
         np.testing.assert_allclose(objects.in_pixels(40, 20), boxes, atol=1e-3)
         assert objects.classes.tolist() == [11]
@@ -177,7 +179,89 @@ def test_a_photo_named_like_a_split_keeps_its_boxes():
     assert (labels.values[0].classes.tolist(), names) == ([7], [])
 
 
-def test_labels_of_other_proportions_get_a_warning():
-    write({"p/a.jpg": NOISE, "p/b.jpg": NOISE, "m/a.png": halves(0, 1)[::2, ::2], "m/b.png": halves(0, 1).T})
-    (warning,) = load_data("p", Path("m")).warnings
-    assert "other proportions than b.jpg," in warning
+@pytest.mark.parametrize(("mask", "remedy"), [(halves(0, 1).T, "turned"), (halves(0, 1)[:, :34], "without a crop")])
+def test_one_mask_of_other_proportions_among_many_is_refused(mask, remedy):
+    write({f"p/{number:03}.png": NOISE for number in range(300)})
+    write({f"m/{number:03}.png": halves(0, 1)[::2, ::2] for number in range(300)})
+    assert load_data("p", Path("m")).warnings == []
+    write({"m/001.png": mask})
+    with pytest.raises(DataError, match=rf"The mask .*m.001\.png .* other proportions: 40 x 20.*{remedy}"):
+        load_data("p", Path("m"))
+
+
+@pytest.mark.parametrize(("width", "height"), [(40, 20), (20, 40), (107, 213)])
+def test_boxes_must_have_the_proportions_of_the_upright_photo(width, height):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.fromarray(NOISE).save("a.jpg", exif=exif)
+    write({"c.json": coco().replace('"a.jpg"', f'"a.jpg", "width": {width}, "height": {height}')})
+    if width < height:
+        assert load_data("c.json").labels.objects[0].size == (width, height)
+    else:
+        with pytest.raises(DataError, match=r"c\.json is for an image of 40 x 20 pixels, but a\.jpg .* EXIF"):
+            load_data("c.json")
+
+
+def test_black_and_white_masks_do_not_say_which_of_many_classes_is_white():
+    write({"p/a.jpg": NOISE, "m/a.png": halves(0, 255)})
+    with pytest.raises(DataError, match="unknown which of them 255 marks"):
+        mask_labels(load_data("p", Path("m")), 21, 0)
+
+
+def voc_folder(lists):
+    for name in "abcd":
+        write({f"v/JPEGImages/{name}.jpg": NOISE, f"v/SegmentationClass/{name}.png": halves(0, 1)})
+        write({f"v/Annotations/{name}.xml": f"<annotation><object><name>x</name>{BNDBOX}</object></annotation>"})
+    write({f"v/ImageSets/{name}.txt": text for name, text in lists.items()})
+
+
+@pytest.mark.parametrize(
+    ("lists", "boxes", "masks"),
+    [
+        ({"Main/train": "a\nb", "Main/val": "c\r\n\r\n", "Main/test": "d"}, "c", "c"),
+        ({"Main/trainval": "a\nb", "Main/val": "", "Main/test": "d\nc"}, "cd", "cd"),
+        ({"Segmentation/val": "b"}, "b", "b"),
+        ({"Main/val": "b\nc", "Segmentation/val": "c\nd"}, "bc", "cd"),
+        ({"Main/default": "a\nb\nc\nd"}, "abcd", "abcd"),
+    ],
+)
+def test_a_voc_folder_gives_its_split(lists, boxes, masks):
+    voc_folder(lists)
+    data = load_data("v")
+    assert data.ids == load_data("v", unlabelled=True).ids == [f"{name}.jpg" for name in sorted({*boxes, *masks})]
+    for labels, wanted in ((data.labels.objects, boxes), (data.labels.masks, masks)):
+        assert "".join(id[0] for id, label in zip(data.ids, labels, strict=True) if label) == wanted
+    assert (data.missing, data.warnings) == ([], [])
+
+
+def test_a_voc_split_reports_what_it_lacks():
+    voc_folder({"Main/val": "a\ngone"})
+    assert load_data("v").missing == ["gone"]
+
+
+@pytest.mark.parametrize("place", ["set", "datasets/set", "elsewhere/set"])
+def test_a_yolo_path_is_found_as_ultralytics_finds_it(place, monkeypatch):
+    monkeypatch.setenv("YOLO_CONFIG_DIR", "config")
+    if place.startswith("elsewhere"):
+        write({"config/Ultralytics/settings.json": json.dumps({"datasets_dir": str(Path("elsewhere").absolute())})})
+    write({f"{place}/images/right.jpg": NOISE, "cfg/deep/set/images/wrong.jpg": NOISE})
+    write({"cfg/deep/data.yaml": "path: set\nval: images"})
+    assert load_data("cfg/deep/data.yaml", unlabelled=True).ids == ["right.jpg"]
+
+
+def test_a_yolo_path_that_leads_nowhere_is_refused():
+    write({"images/a.jpg": NOISE, "data.yaml": "path: gone\nval: images"})
+    with pytest.raises(DataError, match=r"data\.yaml has the val split images, which does not exist.*delete that line"):
+        load_data("data.yaml")
+
+
+def test_a_repeated_yolo_row_counts_once():
+    write({"p/a.jpg": NOISE, "l/a.txt": "0 .5 .5 .2 .2\n1 .5 .5 .2 .2\n0 0.5 0.50 0.2 0.2"})
+    assert load_data("p", Path("l")).labels.objects[0].classes.tolist() == [0, 1]
+
+
+def test_images_that_mostly_lack_a_yolo_file_are_not_taken_to_be_empty():
+    write({f"images/{name}.jpg": NOISE for name in "abc"} | {"labels/a.txt": "0 .5 .5 .2 .2", "d.yaml": "val: images"})
+    with pytest.raises(DataError, match=r"2 of 3 images have no text file in labels.*Add an empty file"):
+        load_data("images", Path("labels"))
+    assert [len(each.boxes) for each in load_data("d.yaml").labels.objects] == [1, 0, 0]

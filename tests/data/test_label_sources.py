@@ -87,7 +87,12 @@ def test_a_root_of_splits_is_refused(run, model, photos, splits):
     photos([f"{split}/{name}/0.png" for split in splits for name in ("a", "b")])
     done = run("scan", model, "photos")
     assert (done.returncode, f"Choose a split, such as photos/{splits[1]}" in done.stderr) == (2, True)
-    assert "all of them are read" in load_data("photos", unlabelled=True).warnings[0]
+    pool = load_data("photos", unlabelled=True)
+    assert (len(pool), pool.warnings) == (4, [])
+    rows = [["file", "label"], *([id, 1] for id in pool.ids)]
+    with pytest.raises(dfonnx.DataError, match="holds the splits"):
+        load_data("photos", Path(write("both.csv", rows)))
+    assert load_data("photos", Path(write("one.csv", rows[:3]))).labels == ["1", "1", None, None]
 
 
 def test_a_train_can_be_a_class(photos):
@@ -170,3 +175,10 @@ def test_any_name_in_a_selection_reads_back(run, model, photos):
     pool = load_data("photos", table)
     assert dict(zip(pool.ids, pool.labels, strict=True)) == {id: str(rank) for rank, id in enumerate(ranked, 1)}
     assert sorted(load_data("copies", table).labels) == sorted(pool.labels)
+
+
+def test_numbers_that_may_match_by_chance_do_not_stand_in_for_the_file_column(photos):
+    photos(["5.png", "7.png"])
+    table = write("t.csv", [["id", "file", "label"], [7, "a.png", 3], [5, "b.png", 4]])
+    with pytest.raises(dfonnx.DataError, match="may match only by chance"):
+        load_data("photos", Path(table))

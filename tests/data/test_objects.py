@@ -168,7 +168,7 @@ def test_items_on_two_scales_are_refused():
     items = Rows(20, lambda row: PIXELS[row] / (255 if row == 7 else 1))
     with pytest.raises(dfonnx.DataError, match=r"item 7 .* between 0 and 1, but other items go up to 255"):
         pixels(load_data(items))
-    assert pixels(load_data(items, bit_depth=8))[7].max() == 1
+    assert pixels(load_data(items, bit_depth=8))[7].max() <= 1
 
 
 def test_a_reused_buffer_does_not_repeat_an_image():

@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
 
+from dfonnx.data import own_answers
 from dfonnx.data.annotations import Annotations, Box, as_objects
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.pairing import pair_by_name, report_missing, set_labels
@@ -17,7 +19,8 @@ from dfonnx.data.json_files import read_json
 from dfonnx.data.names import tidy
 from dfonnx.errors import DataError, some
 
-AUDIT = "dfonnx_audit"  # in the images that select exports
+AUDIT, DIGEST = "dfonnx_audit", "dfonnx_answers"  # in the images that select exports
+ROBOFLOW = "_annotations.coco.json"  # beside the photos
 Entry = dict[str, Any]
 
 
@@ -44,6 +47,8 @@ def read_coco(path: Path, *, labelled: bool) -> Dataset:
 def attach(dataset: Dataset, path: Path, content: Entry) -> None:
     images = _by_id(path, content, "images", "file_name")
     categories = _by_id(path, content, "categories", "name")
+    if _has_placeholder(categories, _entries(path, content, "annotations")):
+        del categories["0"]
     order = sorted(categories, key=lambda id: (len(id), id))  # by value, where the ids are numbers
     indices = {id: index for index, id in enumerate(order)}
     boxes: dict[str, list[Box]] = {id: [] for id in images}
@@ -59,9 +64,33 @@ def attach(dataset: Dataset, path: Path, content: Entry) -> None:
     if any(AUDIT in image for image in images.values()):
         audit = [image.get(AUDIT) is True for image in images.values()]
         dataset.audit = np.array([at is not None and audit[at] for at in places])
-    if content["annotations"] and all(entry.get("score", 1) != 1 for entry in content["annotations"]):
-        dataset.warn(f"Every box in {path} has a score, as a model's predictions do. Check that they are labels.")
+    _check_corrected(path, images, content["annotations"])
     set_labels(dataset, path, Annotations([None if at is None else objects[at] for at in places], names))
+
+
+def digest_of(annotations: Sequence[Entry]) -> str:
+    """Of one image's annotations, however their numbers are spelt."""
+    rows = ((str(each["category_id"]), *map(float, each["bbox"]), "score" in each) for each in annotations)
+    return own_answers.digest(sorted(rows))
+
+
+def _check_corrected(path: Path, images: dict[str, Entry], annotations: list[Entry]) -> None:
+    """An export of select that someone has edited is read, even though its boxes keep their scores."""
+    exported: dict[str, list[Entry]] = {id: [] for id, image in images.items() if DIGEST in image}
+    if not exported:
+        own_answers.check_unscored(path, [entry.get("score") for entry in annotations])
+        return
+    for entry in annotations:
+        exported.get(str(entry["image_id"]), []).append(entry)
+    if all(digest_of(entries) == images[id][DIGEST] for id, entries in exported.items()):
+        raise own_answers.uncorrected(path, f"remove the keys score and {DIGEST}")
+
+
+def _has_placeholder(categories: dict[str, Entry], annotations: list[Entry]) -> bool:
+    """Roboflow lists the group of all classes as category 0, often under the name of one of them."""
+    groups = [entry.get("supercategory") for id, entry in categories.items() if id != "0"]
+    is_group = "0" in categories and bool(groups) and all(group == categories["0"]["name"] for group in groups)
+    return is_group and all(str(entry.get("category_id")) != "0" for entry in annotations)
 
 
 def is_coco(content: Any) -> bool:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.data.formats import label_studio_tasks
+from dfonnx.data.formats import label_studio_tasks, yolo
 from dfonnx.data.formats.beside import stem_of
-from dfonnx.data.formats.coco import AUDIT
+from dfonnx.data.formats.coco import AUDIT, DIGEST, digest_of
 from dfonnx.data.known_classes import GAP, is_gap
 from dfonnx.data.picks import PICKS, Pick, picks_table
 from dfonnx.errors import DataError
@@ -41,7 +41,7 @@ def _coco(images: list[Exported], names: list[str]) -> dict[str, bytes]:
     annotations: list[dict[str, Any]] = []
     for image_id, image in enumerate(images, 1):
         size = {"width": int(image.width), "height": int(image.height)}
-        entries.append({"id": image_id, "file_name": image.pick.file, **size, AUDIT: image.pick.audit})
+        start = len(annotations)
         for box, score, index in zip(image.boxes, image.scores, image.classes, strict=True):
             left, top, right, bottom = map(float, box)
             bbox = [round(value, 4) for value in (left, top, right - left, bottom - top)]
@@ -52,10 +52,13 @@ def _coco(images: list[Exported], names: list[str]) -> dict[str, bytes]:
                     "category_id": int(index) + first,
                     "bbox": bbox,
                     "area": round(bbox[2] * bbox[3], 4),
+                    "segmentation": [],  # CVAT's import needs the key
                     "iscrowd": 0,
                     "score": round(float(score), 5),
                 }
             )
+        marks = {AUDIT: image.pick.audit, DIGEST: digest_of(annotations[start:])}
+        entries.append({"id": image_id, "file_name": image.pick.file, **size, **marks})
     categories = [{"id": index + first, "name": name} for index, name in enumerate(names) if not is_gap(name)]
     content = {"info": {}, "licenses": [], "images": entries, "annotations": annotations, "categories": categories}
     return {"annotations.json": json.dumps(content, indent=1).encode()}
@@ -63,7 +66,7 @@ def _coco(images: list[Exported], names: list[str]) -> dict[str, bytes]:
 
 def _yolo(images: list[Exported], names: list[str]) -> dict[str, bytes]:
     files = {"labels/classes.txt": "".join(f"{name or GAP}\n" for name in names).encode(errors="replace")}
-    files[f"labels/{PICKS}"] = picks_table([image.pick for image in images])
+    digests = []
     for image in images:
         # An id may be any path, and must not lead out of the run folder.
         parts = [part for part in PurePosixPath(stem_of(image.pick.file)).parts if part.strip("/") not in ("", "..")]
@@ -74,6 +77,8 @@ def _yolo(images: list[Exported], names: list[str]) -> dict[str, bytes]:
             )
         lines = [_yolo_line(image, box, int(index)) for box, index in zip(image.boxes, image.classes, strict=True)]
         files[path] = "".join(lines).encode()
+        digests.append(yolo.digest_of("".join(lines)))
+    files[f"labels/{PICKS}"] = picks_table([image.pick for image in images], digests)
     return files
 
 

@@ -10,6 +10,7 @@ from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import marks
 from dfonnx.data.formats.marks import Entry, Marks, Shape, class_name, number, understanding
 from dfonnx.data.formats.yolo import UNIT_SIZE
+from dfonnx.data.own_answers import are_scored, check_unscored
 from dfonnx.errors import DataError, some
 
 Record = dict[str, Any]
@@ -37,8 +38,7 @@ def attach(dataset: Dataset, path: Path, content: Record) -> None:
     for name, records in labels:
         with understanding(f"{path}: the label of {name}", TOOL):
             entries.append(Entry(name, [] if records is None else [_marks(records, classes)]))
-    if _are_predictions([records for _, records in labels]):
-        dataset.warn(f"The labels in {path} have confidences, as a model's predictions do. Check that they are labels.")
+    check_unscored(path, _confidences([records for _, records in labels]))
     marks.attach(dataset, path, entries, classes)
 
 
@@ -52,7 +52,7 @@ def _as_records(value: Any) -> list[Record] | None:
 def _from_samples(path: Path, samples: list[Record]) -> list[tuple[str, list[Record] | None]]:
     names = {name for each in samples for name, value in each.items() if _kind(value) in _KINDS}
     fields = {name: [_in_field(sample.get(name)) for sample in samples] for name in sorted(names)}
-    likely = [name for name in fields if not name.startswith("pred") and not _are_predictions(fields[name])]
+    likely = [name for name in fields if not name.startswith("pred") and not are_scored(_confidences(fields[name]))]
     likely = [TRUTH] if TRUTH in fields else likely
     if len(likely) != 1:
         cause = f"several fields of labels ({some(likely)})" if likely else "no labels, and predictions do not count"
@@ -74,10 +74,8 @@ def _in_field(value: Record | None) -> list[Record] | None:
     return None if value.get("label", value.get("value")) is None else [value]
 
 
-def _are_predictions(labels: Sequence[list[Record] | None]) -> bool:
-    """Some public data sets give their labels a confidence of 0 or 1."""
-    confidences = [record.get("confidence") for records in labels for record in records or ()]
-    return None not in confidences and any(confidence not in (0, 1) for confidence in confidences)
+def _confidences(labels: Sequence[list[Record] | None]) -> list[Any]:
+    return [record.get("confidence") for records in labels for record in records or ()]
 
 
 def _marks(records: list[Record], classes: list[str]) -> Marks:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from dfonnx.data.codecs import IMAGE_SUFFIXES, looks_like_image
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.formats.beside import PHOTO_FOLDER, annotations_beside, masks_among
+from dfonnx.data.formats.beside import masks_among
 from dfonnx.errors import DataError, some
 
-FAILURES_MARK = ".dfonnx-failures"  # in a folder of saved failures, whose labels.csv is read without being asked for
+FAILURES_MARK = ".dfonnx-failures"  # in a folder of saved failures, whose labels.csv holds output indices
 _CLUTTER = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN"}
 
 
@@ -21,29 +21,39 @@ def list_files(root: Path, suffixes: Collection[str] | None = None) -> list[str]
     return sorted(ids, key=lambda id: id.split("/"))
 
 
-def read_folder(root: Path, *, labelled: bool = True, mask_folder: Path | None = None) -> Dataset:
-    """Its photos at any depth, sorted by path. The folders directly inside it are classes."""
+def read_folder(root: Path, mask_folder: Path | None = None) -> Dataset:
+    """Its photos at any depth, sorted by path, without labels."""
+    dataset, masks = photos_and_masks(root, mask_folder)
+    if mask_folder is None:
+        report_masks(dataset, masks)
+    return dataset
+
+
+def photos_and_masks(root: Path, mask_folder: Path | None = None) -> tuple[Dataset, set[str]]:
     ids = list_files(root)
     masks = masks_among(root, ids, mask_folder)
     ids = [id for id in ids if id not in masks]
-    dataset = Dataset(str(root), [root / id for id in ids], ids, label_source=str(root))
-    if masks and mask_folder is None:
-        dataset.warnings.append(
-            f"{len(masks):,} files in {root} are masks, and are not read as photos: {some(sorted(masks), 2)}."
-        )
-    tops = {id.partition("/")[0] for id in ids}
-    if labelled and all(map(PHOTO_FOLDER.fullmatch, tops)):
-        beside = annotations_beside(root) or sorted({id.partition("/")[0] for id in masks} - tops)
-        if beside:
-            dataset.warnings.append(f"{root} holds {some(beside)}. To read labels from one, name it with --labels.")
-        labelled = not beside and not masks
-    labels = [id.partition("/")[0] if "/" in id else None for id in ids]
-    if labelled and any(labels):
+    return Dataset(str(root), [root / id for id in ids], ids, label_source=str(root)), masks
+
+
+def report_masks(dataset: Dataset, masks: set[str]) -> None:
+    if masks:
+        names = some(sorted(masks), 2)
+        dataset.warn(f"{len(masks):,} files in {dataset.name} are masks, and are not read as photos: {names}.")
+
+
+def top_folders(dataset: Dataset) -> list[str | None]:
+    return [id.partition("/")[0] if "/" in id else None for id in dataset.ids or ()]
+
+
+def attach_classes(dataset: Dataset, root: Path) -> None:
+    """The folders directly inside `root` are the classes."""
+    labels = top_folders(dataset)
+    if any(labels):
         empty = [entry.name for entry in _entries(root) if entry.is_dir() and not _entries(Path(entry))]
         dataset.labels, dataset.folders = labels, sorted({*filter(None, labels), *empty})
-        if loose := [id for id in ids if "/" not in id]:
-            dataset.warnings.append(f"{len(loose):,} images lie outside the class folders, unlabelled: {some(loose)}.")
-    return dataset
+        if loose := [dataset.id(index) for index, label in enumerate(labels) if label is None]:
+            dataset.warn(f"{len(loose):,} images lie outside the class folders, unlabelled: {some(loose)}.")
 
 
 def _entries(folder: Path) -> list[os.DirEntry[str]]:

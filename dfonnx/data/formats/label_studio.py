@@ -62,12 +62,24 @@ def _from_tasks(path: Path, tasks: list[Record]) -> list[Entry]:
     for position, task in enumerate(tasks, 1):
         with understanding(_where(path, task, position), TOOL):
             kept.append([[_field_and_value(result) for result in each.get("result") or ()] for each in _valid(task)])
+    _check_opened(path, tasks)
     fields = {name for versions in kept for results in versions for name, value in results if _is_choice(value)}
     chosen, entries = _class_field(path, fields, CLASS_FIELD in fields), []
     for position, (task, versions) in enumerate(zip(tasks, kept, strict=True), 1):
         with understanding(_where(path, task, position), TOOL):
             entries.append(_entry(task["data"], key, [_marks(results, chosen) for results in versions]))
     return entries
+
+
+def _check_opened(path: Path, tasks: list[Record]) -> None:
+    """Label Studio can turn all predictions into annotations at once. Those took nobody any time."""
+    annotations = [each for task in tasks for each in _valid(task)]
+    are_copies = all(each.get("parent_prediction") and not each.get("lead_time") for each in annotations)
+    if are_copies and (annotations or any(task.get("predictions") for task in tasks)):
+        raise DataError(
+            f"{path} holds only the model's own answers, and predictions do not count as labels. "
+            "Correct and submit the tasks in Label Studio, then give its export."
+        )
 
 
 def _valid(task: Record) -> list[Record]:

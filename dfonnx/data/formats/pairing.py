@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
 from dfonnx.data.annotations import Annotations
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.beside import MASK_ENDING, stem_of
-from dfonnx.data.names import match_files
+from dfonnx.data.names import match_files, plain
 from dfonnx.errors import DataError, some
 
 
 def count_partners(dataset: Dataset, files: Sequence[str]) -> int:
     """Roughly how many of these files are named after an image."""
-    stems = {PurePosixPath(id).stem.casefold() for id in _ids(dataset)}
-    names = (PurePosixPath(file).stem.casefold() for file in files)
-    return sum(name in stems or MASK_ENDING.sub("", name) in stems for name in names)
+    return len(named_after(_ids(dataset), files))
+
+
+def named_after(ids: Iterable[str], files: Sequence[str]) -> list[str]:
+    """The files that have the stem of one of these images, whatever their folders."""
+    stems = set(map(_folded_stem, ids))
+    return [file for file in files if (name := _folded_stem(file)) in stems or MASK_ENDING.sub("", name) in stems]
 
 
 def pair_by_name(dataset: Dataset, source: Path, names: Sequence[str]) -> list[int | None]:
@@ -53,15 +57,21 @@ def set_labels(dataset: Dataset, source: Path, annotations: Annotations) -> None
     dataset.files.append(source)
     if dataset.audit is not None:  # a selection is meant to leave most images out
         return
-    for kind, labels in (("boxes", annotations.objects), ("masks", annotations.masks)):
-        if bare := [dataset.id(index) for index, label in enumerate(labels or ()) if label is None]:
-            dataset.warn(f"{source} has no {kind} for {len(bare):,} images, which are unlabelled: {some(bare)}.")
+    kinds = [labels for labels in (annotations.objects, annotations.masks) if labels is not None]
+    if bare := [dataset.id(index) for index in range(len(dataset)) if all(each[index] is None for each in kinds)]:
+        dataset.warn(
+            f"{source} has no {annotations.kind} for {len(bare):,} images, which are unlabelled: {some(bare)}."
+        )
 
 
 def report_missing(dataset: Dataset, source: Path, names: Sequence[str]) -> None:
     if names:
         dataset.missing = list(dict.fromkeys([*dataset.missing, *names]))
         dataset.warn(f"{source}: {len(names):,} entries have no image: {some(names)}.")
+
+
+def _folded_stem(file: str) -> str:
+    return PurePosixPath(plain(file)).stem.casefold()
 
 
 def _ids(dataset: Dataset) -> list[str]:

@@ -32,6 +32,7 @@ LABEL_HEADERS = (
     *("label", "labels", "class", "classes", "classid", "classname", "labelid", "labelname", "target", "category"),
     *("y", "truth", "groundtruth", "truelabel", "tags"),
 )
+_PREDICTION_HEADERS = ("predicted", "prediction", "pred", "predictedlabel", "predictedclass")
 _TRUTH = {"false": "0", "true": "1"}
 _UNKNOWN = ("", "n/a", "#n/a", "nan", "?")
 
@@ -43,6 +44,7 @@ class Table:
     labels: list[tuple[str, ...]]  # several cells for multi-label or regression columns
     columns: list[str]
     audit: list[bool] | None
+    label_title: str  # in lower case, if one column's title says that it is the label
 
     def key_columns(self, *, for_files: bool) -> list[list[str]]:
         """Row numbers never stand in for a likelier column: they would match files named by numbers, wrongly."""
@@ -64,6 +66,11 @@ def table_of(path: Path, rows: list[list[str]], *, labelled: bool = True) -> Tab
     key_columns = _key_columns(path, header, body, label)
     columns = [label] if label is not None else _other_columns(header, body, key_columns)
     columns = columns if labelled else []
+    if label is None and (own := [titles[at] for at in columns if header and header[at] in _PREDICTION_HEADERS]):
+        raise DataError(
+            f"{path} has no column named label, and '{own[0]}' holds a model's own answers, which cannot judge it. "
+            "Add a column named label, with what a person sees in each image."
+        )
     labels = [tuple("" if row[at].lower() in _UNKNOWN else row[at] for at in columns) for row in body]
     if len(columns) > 1:
         labels = [tuple(_TRUTH.get(cell.lower(), cell) for cell in row) for row in labels]
@@ -76,14 +83,16 @@ def table_of(path: Path, rows: list[list[str]], *, labelled: bool = True) -> Tab
     if "audit" in header and "rank" in header:
         audit = [row[header.index("audit")].lower() in ("yes", "true", "1") for row in body]
     keys = [[row[at] for row in body] for at in key_columns if at not in columns]
-    return Table(path, keys, labels, [titles[at] for at in columns] if titles and len(columns) > 1 else [], audit)
+    names = [titles[at] for at in columns] if titles and len(columns) > 1 else []
+    return Table(path, keys, labels, names, audit, "" if label is None else header[label])
 
 
 def attach(dataset: Dataset, table: Table) -> None:
     """Make the table's labels the data set's, and report what has no partner."""
     path, count = table.path, len(dataset)
     if not any(any(row) for row in table.labels):
-        raise DataError(f"{path} holds no labels. Fill in a column named label.")
+        only = "" if table.audit is None else ", only the model's own answers"
+        raise DataError(f"{path} holds no labels{only}. Fill in a column named label.")
     if not table.keys and (dataset.ids or len(table.labels) != count):
         cause = "names no files" if dataset.ids else f"has {len(table.labels):,} labels for {count:,} images"
         raise DataError(f"{path} {cause}. Give one row for each image, with the columns file and label.")
@@ -202,10 +211,11 @@ def _best_match(dataset: Dataset, table: Table) -> tuple[list[str], list[int | N
     for keys in columns:
         matches = _match_rows(keys, len(dataset)) if dataset.ids is None else match_files(dataset.ids, keys, table.path)
         if any(index is not None for index in matches):
-            if dataset.ids and keys is not columns[0]:
-                dataset.warnings.append(
-                    f"{table.path}: {columns[0][0]} and the like match no image, so rows are matched by the column "
-                    f"that starts with {keys[0]}. If that is right, name it file."
+            # Names that match are no accident, but any column of numbers may match files that are numbered.
+            if dataset.ids and keys is not columns[0] and all(as_number(key) is not None for key in keys if key):
+                raise DataError(
+                    f"{table.path}: {columns[0][0]} and the like match no image, and the column that starts with "
+                    f"{keys[0]} may match only by chance. Name the column that holds the images' names file."
                 )
             return keys, matches
     return columns[0], [None] * len(columns[0])

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from dfonnx.data.annotations import Annotations, Box, Objects, as_objects
-from dfonnx.data.cells import as_number
+from dfonnx.data.cells import as_number, clean
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import masks
 from dfonnx.data.formats.folders import list_files, read_folder
-from dfonnx.data.formats.pairing import pair_by_stem, set_labels
+from dfonnx.data.formats.pairing import named_after, pair_by_name, pair_by_stem, set_labels
 from dfonnx.data.formats.xml_files import Element, parse
 from dfonnx.errors import DataError
+from dfonnx.files import read_text
 
 _BOXES, _MASKS = "Annotations", "SegmentationClass"
+_SPLIT_FOLDERS = {_BOXES: "Main", _MASKS: "Segmentation"}
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
@@ -33,24 +35,53 @@ def is_export(root: Path) -> bool:
 
 
 def read_voc(root: Path, photos: Path, *, labelled: bool) -> Dataset:
-    dataset = read_folder(photos, labelled=False)
-    dataset.name = str(root)
-    if len({path.stem for path in root.glob("ImageSets/*/*.txt")} & {"train", "val", "test"}) > 1:
-        dataset.warn(f"{root} lists splits in ImageSets, but all of its images are read, the training ones too.")
+    """The photos of its val or test split, or all if it lists neither."""
+    dataset = read_folder(photos)
+    dataset.name, ids = str(root), dataset.ids or []
+    lists = _split_lists(root) if ids else {}
+    members = {kind: _members(dataset, path) for kind, path in lists.items()}
+    if members:
+        listed = set().union(*members.values())
+        dataset.ids = [id for id in ids if id in listed]
+        dataset.images = [photos / id for id in dataset.ids]
+        dataset.files += lists.values()
     if labelled and len(dataset):
-        attach_root(dataset, root)
+        attach_root(dataset, root, members)
     return dataset
 
 
-def attach_root(dataset: Dataset, root: Path) -> None:
+def attach_root(dataset: Dataset, root: Path, members: Mapping[str, set[str]] | None = None) -> None:
+    """`members` has, for the folders of boxes and masks, the only images whose files are read."""
+
+    def files_in(kind: str, suffixes: list[str] | None) -> list[str]:
+        files = list_files(root / kind, suffixes) if (root / kind).is_dir() else []
+        return named_after(members[kind], files) if members else files
+
     annotations = Annotations()
-    if (root / _BOXES).is_dir() and (files := list_files(root / _BOXES, [".xml"])):
+    if files := files_in(_BOXES, [".xml"]):
         annotations = _read_boxes(dataset, root / _BOXES, files)
-    if (root / _MASKS).is_dir() and (files := list_files(root / _MASKS)):
+    if files := files_in(_MASKS, None):
         found = masks.pair_masks(dataset, root / _MASKS, files)
         annotations = replace(annotations, masks=found.masks, all_masks=found.all_masks)
     if annotations.kind:
         set_labels(dataset, root, annotations)
+
+
+def _split_lists(root: Path) -> dict[str, Path]:
+    """For the folders of boxes and masks, the list that applies. VOC splits its images otherwise for each."""
+    found = {}
+    for kind, folder in _SPLIT_FOLDERS.items():
+        paths = (root / "ImageSets" / folder / name for name in ("val.txt", "test.txt"))
+        if path := next((path for path in paths if path.is_file() and read_text(path).strip()), None):
+            found[kind] = path
+    # The list for labels that the folder lacks would only add unlabelled images.
+    usable = {kind: path for kind, path in found.items() if (root / kind).is_dir()} or found
+    return {kind: usable.get(kind) or next(iter(usable.values())) for kind in _SPLIT_FOLDERS if usable}
+
+
+def _members(dataset: Dataset, path: Path) -> set[str]:
+    names = list(dict.fromkeys(filter(None, map(clean, read_text(path).split("\n")))))
+    return {dataset.id(index) for index, at in enumerate(pair_by_name(dataset, path, names)) if at is not None}
 
 
 def attach(dataset: Dataset, folder: Path, files: Sequence[str]) -> None:

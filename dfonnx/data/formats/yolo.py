@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from dfonnx.data import own_answers
 from dfonnx.data.annotations import Annotations, Box, Objects, as_objects
 from dfonnx.data.cells import as_number, clean
 from dfonnx.data.codecs import is_image_name
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.folders import list_files
 from dfonnx.data.formats.pairing import match_images, pair_by_stem, set_labels
+from dfonnx.data.picks import DIGEST, PICKS, digests_in
 from dfonnx.errors import DataError
 from dfonnx.files import read_text
 
@@ -54,6 +56,11 @@ def attach(dataset: Dataset, folder: Path, files: Sequence[str], picked: np.ndar
     paths = pair_by_stem(dataset, folder, files)
     is_selection = picked is not None and picked[[path is not None for path in paths]].all()
     seen = picked if is_selection else _exported(dataset, folder)
+    if seen is None and 2 * (absent := paths.count(None)) > len(paths):
+        raise DataError(
+            f"{absent:,} of {len(paths):,} images have no text file in {folder}, so they may be empty or just "
+            "unlabelled. Add an empty file for each image without objects, or give only the labelled images."
+        )
     attach_files(dataset, folder, paths, _classes_near(folder), seen)
 
 
@@ -80,10 +87,25 @@ def attach_files(
     """An image without a file has no objects, unless it is known that nobody has `seen` it."""
     empty = [None if seen is not None and not seen[at] else as_objects([], UNIT_SIZE) for at in range(len(files))]
     objects = [_read_objects(file, classes) if file else empty[at] for at, file in enumerate(files)]
+    _check_corrected(dataset, source, files)
     set_labels(dataset, source, Annotations(objects, classes.names))
     dataset.files += [classes.source] if classes.source else []
-    if seen is None and 2 * (absent := files.count(None)) > len(files):
-        dataset.warn(f"{absent:,} of {len(files):,} images have no text file in {source}, so they count as empty.")
+
+
+def digest_of(text: str) -> str:
+    """Of the rows of a label file, whatever their order and spacing."""
+    return own_answers.digest(sorted(line.split() for line in text.split("\n") if line.strip()))
+
+
+def _check_corrected(dataset: Dataset, source: Path, files: Sequence[Path | None]) -> None:
+    """YOLO rows have no scores that would give predictions away, so select's table has a digest of each file."""
+    first = next(filter(None, files), source)
+    table = next(filter(os.path.isfile, (folder / PICKS for folder in Path(os.path.abspath(first)).parents)), None)
+    if table is None or not (digests := digests_in(dataset, table)):
+        return
+    texts = {index: read_text(file) if (file := files[index]) else "" for index in digests}
+    if all(digest_of(texts[index]) == digest for index, digest in digests.items()):
+        raise own_answers.uncorrected(source, f"delete the column {DIGEST} of {table}")
 
 
 def load_yaml(path: Path) -> dict[str, Any]:
@@ -145,7 +167,7 @@ def _classes_near(folder: Path) -> Classes:
 def _read_objects(path: Path, classes: Classes) -> Objects:
     lines = enumerate(read_text(path).split("\n"), 1)
     boxes = [_box(f"{path}: line {number}", line.split(), classes) for number, line in lines if line.strip()]
-    return as_objects(boxes, UNIT_SIZE)
+    return as_objects(list(dict.fromkeys(boxes)), UNIT_SIZE)  # as in Ultralytics, a repeated row counts once
 
 
 def _box(where: str, words: list[str], classes: Classes) -> Box:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 from dfonnx.data.codecs import is_image_name
@@ -10,8 +12,9 @@ from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import yolo
 from dfonnx.data.formats.folders import read_folder
 from dfonnx.data.formats.pairing import report_missing
+from dfonnx.data.json_files import read_json
 from dfonnx.data.names import tidy
-from dfonnx.errors import DataError
+from dfonnx.errors import DataError, some
 from dfonnx.files import read_text
 
 
@@ -22,14 +25,12 @@ def read_yolo_yaml(path: Path, *, labelled: bool) -> Dataset:
     if not all(isinstance(entry, str) for entry in entries):
         raise DataError(f"{path} has no val split. Add a line such as val: images/val.")
     dataset = Dataset(str(path), [])
-    root = _root(dataset, path, str(content.get("path") or "."))
-    places = [_locate(path, root, tidy(str(entry))) for entry in entries]
+    root, places = _locate(path, str(content.get("path") or ""), [tidy(str(entry)) for entry in entries])
     listed = sorted({image for place in places for image in _images(place, root)})
     images = [image for image in listed if os.path.isfile(image)]
     if not images:
         raise DataError(f"The val split of {path} has no images in {places[0]}. Check its path and val.")
-    common = os.path.commonpath([image.parent for image in images])
-    dataset.images, dataset.ids = images, [image.relative_to(common).as_posix() for image in images]
+    dataset.images, dataset.ids = images, _ids(images)
     report_missing(dataset, path, [str(image) for image in listed if not os.path.isfile(image)])
     if labelled:
         _attach(dataset, images, [place for place in places if place.is_dir()], yolo.yaml_classes(path, content), path)
@@ -49,26 +50,44 @@ def _attach(dataset: Dataset, images: list[Path], folders: list[Path], classes: 
     report_missing(dataset, path, sorted(str(file) for file in present.difference(files)))
 
 
-def _root(dataset: Dataset, path: Path, given: str) -> Path:
+def _ids(images: list[Path]) -> list[str]:
+    try:
+        common = os.path.commonpath([image.parent for image in images])
+    except ValueError:  # they lie on two Windows drives
+        return [image.as_posix() for image in images]
+    return [image.relative_to(common).as_posix() for image in images]
+
+
+def _locate(path: Path, given: str, entries: list[str]) -> tuple[Path, list[Path]]:
+    """The first root that has the val split, and the split's places in it."""
     here = Path(os.path.abspath(path)).parent
-    for base in (here, here.parent):
-        if os.path.isdir(root := base / os.path.expanduser(given)):
-            return root
-    dataset.warn(f"{path} has the path {given}, which does not exist, so the images are read from beside the file.")
-    return here
+    # Ultralytics tries only the first two. The others keep a data set readable from any working directory.
+    bases = [Path.cwd(), _datasets_folder(), here, here.parent] if given else [here]
+    roots = list(dict.fromkeys(Path(os.path.abspath(base / os.path.expanduser(given))) for base in bases))
+    for root in roots:
+        # Roboflow writes ../valid/images for a folder that lies beside the file.
+        options = [map(os.path.abspath, (root / entry, root / entry.removeprefix("../"))) for entry in entries]
+        places = [Path(place) for each in options if (place := next(filter(os.path.exists, each), None))]
+        if len(places) == len(entries):
+            return root, places
+    remedy = "Correct its path, or delete that line if the images lie beside the file." if given else "Correct its val."
+    raise DataError(f"{path} has the val split {some(entries)}, which does not exist in {some(roots)}. {remedy}")
 
 
-def _locate(path: Path, root: Path, entry: str) -> Path:
-    # Roboflow writes ../valid/images for a folder that lies beside the file.
-    for place in (root / entry, root / entry.removeprefix("../")):
-        if os.path.exists(place):
-            return Path(os.path.abspath(place))
-    raise DataError(f"{path} has the val split {entry}, but {root / entry} does not exist. Check its path and val.")
+def _datasets_folder() -> Path:
+    """Where Ultralytics keeps data sets: as its settings say, or else datasets/ in the working directory."""
+    usual = {"win32": "~/AppData/Roaming", "darwin": "~/Library/Application Support"}
+    home = os.environ.get("YOLO_CONFIG_DIR") or usual.get(sys.platform) or os.environ.get("XDG_CONFIG_HOME")
+    folder = Path(os.path.expanduser(home or "~/.config"))
+    for settings in (folder / "Ultralytics/settings.json", folder / "settings.json"):
+        with suppress(DataError, KeyError, TypeError):
+            return Path(read_json(settings)["datasets_dir"])
+    return Path("datasets")
 
 
 def _images(place: Path, root: Path) -> list[Path]:
     if place.is_dir():
-        return [place / id for id in read_folder(place, labelled=False).ids or []]
+        return [place / id for id in read_folder(place).ids or []]
     if is_image_name(place.name):
         return [place]
     images = []
