@@ -27,8 +27,8 @@ def read_text(path: Path, error: type[DfonnxError] = DataError) -> str:
     match = charset_normalizer.from_bytes(raw, cp_isolation=["utf_8", "utf_16"]).best()
     if match is None or "\0" in (text := str(match)):
         raise error(
-            f"{path} is not UTF-8 text. It may be in an old code page, such as Windows-1252 or GBK, whose letters "
-            'cannot be read with certainty. Save it as UTF-8; in a spreadsheet, choose "CSV UTF-8".'
+            f"{path} is not UTF-8 text. It holds NUL bytes, or is in an old code page such as Windows-1252 or GBK, "
+            'which cannot be read with certainty. Save it as UTF-8; in a spreadsheet, choose "CSV UTF-8".'
         )
     return text.lstrip("\ufeff").rstrip("\x1a").replace("\r\n", "\n").replace("\r", "\n")
 

@@ -265,3 +265,15 @@ def test_images_that_mostly_lack_a_yolo_file_are_not_taken_to_be_empty():
     with pytest.raises(DataError, match=r"2 of 3 images have no text file in labels.*Add an empty file"):
         load_data("images", Path("labels"))
     assert [len(each.boxes) for each in load_data("d.yaml").labels.objects] == [1, 0, 0]
+
+
+def test_an_empty_voc_split_does_not_bring_in_the_training_images():
+    voc_folder({"Main/train": "a\nb", "Main/val": "\n"})
+    with pytest.raises(DataError, match=r"val\.txt is empty"):
+        load_data("v")
+
+
+def test_coco_numbers_may_be_spelt_otherwise():
+    write({"a.jpg": NOISE, "c.json": coco(image_id=1.0, category_id="10", bbox=[1, "2", "3.5", 4.0])})
+    (objects,) = load_data("c.json").labels.objects
+    assert (objects.boxes.tolist(), objects.classes.tolist()) == ([[1, 2, 4.5, 6]], [1])

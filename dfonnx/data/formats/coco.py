@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import re
 from collections.abc import Sequence
@@ -13,6 +12,7 @@ import numpy as np
 
 from dfonnx.data import own_answers
 from dfonnx.data.annotations import Annotations, Box, as_objects
+from dfonnx.data.cells import as_number, clean
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.pairing import pair_by_name, report_missing, set_labels
 from dfonnx.data.json_files import read_json
@@ -55,9 +55,9 @@ def attach(dataset: Dataset, path: Path, content: Entry) -> None:
     for position, entry in enumerate(_entries(path, content, "annotations"), 1):
         where = f"{path}: annotation " + (f"id {entry['id']}" if "id" in entry else f"number {position}")
         for key, table, title in (("image_id", images, "images"), ("category_id", categories, "categories")):
-            if str(entry.get(key)) not in table:
+            if _id(entry.get(key)) not in table:
                 raise DataError(f"{where} has the {key} {entry.get(key)}, which is not among the {title}. Mend it.")
-        boxes[str(entry["image_id"])].append(_box(where, entry, indices[str(entry["category_id"])]))
+        boxes[_id(entry["image_id"])].append(_box(where, entry, indices[_id(entry["category_id"])]))
     objects = [as_objects(boxes[id], _size(image)) for id, image in images.items()]
     places = pair_by_name(dataset, path, [image["file_name"] for image in images.values()])
     names = [categories[id]["name"] for id in order]
@@ -70,7 +70,7 @@ def attach(dataset: Dataset, path: Path, content: Entry) -> None:
 
 def digest_of(annotations: Sequence[Entry]) -> str:
     """Of one image's annotations, however their numbers are spelt."""
-    rows = ((str(each["category_id"]), *map(float, each["bbox"]), "score" in each) for each in annotations)
+    rows = ((_id(each["category_id"]), *_numbers(each["bbox"]), "score" in each) for each in annotations)
     return own_answers.digest(sorted(rows))
 
 
@@ -81,16 +81,16 @@ def _check_corrected(path: Path, images: dict[str, Entry], annotations: list[Ent
         own_answers.check_unscored(path, [entry.get("score") for entry in annotations])
         return
     for entry in annotations:
-        exported.get(str(entry["image_id"]), []).append(entry)
+        exported.get(_id(entry["image_id"]), []).append(entry)
     if all(digest_of(entries) == images[id][DIGEST] for id, entries in exported.items()):
         raise own_answers.uncorrected(path, f"remove the keys score and {DIGEST}")
 
 
 def _has_placeholder(categories: dict[str, Entry], annotations: list[Entry]) -> bool:
     """Roboflow lists the group of all classes as category 0, often under the name of one of them."""
-    groups = [entry.get("supercategory") for id, entry in categories.items() if id != "0"]
-    is_group = "0" in categories and bool(groups) and all(group == categories["0"]["name"] for group in groups)
-    return is_group and all(str(entry.get("category_id")) != "0" for entry in annotations)
+    groups = [clean(str(entry.get("supercategory"))) for id, entry in categories.items() if id != "0"]
+    is_group = "0" in categories and bool(groups) and all(group == clean(categories["0"]["name"]) for group in groups)
+    return is_group and all(_id(entry.get("category_id")) != "0" for entry in annotations)
 
 
 def is_coco(content: Any) -> bool:
@@ -104,36 +104,46 @@ def _entries(path: Path, content: Entry, title: str) -> list[Entry]:
     return entries
 
 
+def _id(value: Any) -> str:
+    """Text, because some tools write 3 in one list and "3" or 3.0 in another."""
+    return str(value).removesuffix(".0")
+
+
 def _by_id(path: Path, content: Entry, title: str, name_key: str) -> dict[str, Entry]:
-    """Ids are text here, because some tools write 3 in one list and "3" in another."""
     table: dict[str, Entry] = {}
     for position, entry in enumerate(_entries(path, content, title), 1):
         if "id" not in entry:
             raise DataError(f'{path}: entry number {position} of "{title}" has no id. Give it one.')
         if not isinstance(entry.get(name_key), str) or not entry[name_key]:
             raise DataError(f'{path}: id {entry["id"]} of "{title}" has no {name_key}. Give it one, as text.')
-        if table.setdefault(str(entry["id"]), entry) is not entry:
+        if table.setdefault(_id(entry["id"]), entry) is not entry:
             raise DataError(f'{path}: id {entry["id"]} stands twice in "{title}". Give each entry its own.')
     return table
 
 
 def _box(where: str, entry: Entry, index: int) -> Box:
     bbox, crowd = entry.get("bbox"), entry.get("iscrowd") or 0
-    if not isinstance(bbox, list) or len(bbox) != 4 or not all(map(_is_number, bbox)) or min(bbox[2:]) < 0:
+    numbers = _numbers(bbox)
+    if len(numbers) != 4 or min(numbers[2:]) < 0:
         raise DataError(f"{where} has the bbox {bbox}. Give [left, top, width, height], with no negative size.")
     if crowd not in (0, 1, "0", "1"):
         raise DataError(f"{where} has the iscrowd {crowd}. Give 0 or 1.")
-    left, top, width, height = bbox
+    left, top, width, height = numbers
     return Box((left, top, left + width, top + height), index, crowd=bool(int(crowd)))
 
 
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) < 1e9 and math.isfinite(value)
+def _numbers(values: Any) -> list[float]:
+    """Nothing, unless it is a list of finite numbers. Some tools write them as text."""
+    if not isinstance(values, list):
+        return []
+    parsed: list[Any] = [as_number(value) if isinstance(value, str) else value for value in values]
+    are_numbers = all(type(value) in (int, float) and abs(value) < 1e9 for value in parsed)
+    return list(map(float, parsed)) if are_numbers else []
 
 
 def _size(image: Entry) -> tuple[float, float] | None:
-    is_given = all(_is_number(image.get(side)) and image[side] > 0 for side in ("width", "height"))
-    return (image["width"], image["height"]) if is_given else None
+    sides = _numbers([image.get("width"), image.get("height")])
+    return (sides[0], sides[1]) if sides and min(sides) > 0 else None
 
 
 def _find_images(path: Path, names: list[str]) -> tuple[Path, dict[str, str]]:

@@ -69,11 +69,16 @@ def attach_root(dataset: Dataset, root: Path, members: Mapping[str, set[str]] | 
 
 def _split_lists(root: Path) -> dict[str, Path]:
     """For the folders of boxes and masks, the list that applies. VOC splits its images otherwise for each."""
-    found = {}
+    found: dict[str, Path] = {}
+    empty = []
     for kind, folder in _SPLIT_FOLDERS.items():
-        paths = (root / "ImageSets" / folder / name for name in ("val.txt", "test.txt"))
-        if path := next((path for path in paths if path.is_file() and read_text(path).strip()), None):
-            found[kind] = path
+        for path in filter(Path.is_file, (root / "ImageSets" / folder / name for name in ("val.txt", "test.txt"))):
+            if read_text(path).strip():
+                found[kind] = path
+                break
+            empty.append(path)
+    if empty and not found:
+        raise DataError(f"{empty[0]} is empty. List the images to test in it, or delete it to read all of them.")
     # The list for labels that the folder lacks would only add unlabelled images.
     usable = {kind: path for kind, path in found.items() if (root / kind).is_dir()} or found
     return {kind: usable.get(kind) or next(iter(usable.values())) for kind in _SPLIT_FOLDERS if usable}
