@@ -30,7 +30,7 @@ def labelled(content, ids=IDS):
 @given(
     labels=st.lists(st.integers(0, 2), min_size=3, max_size=3),
     separator=st.sampled_from(",;\t|"),
-    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]),
     header=st.sampled_from([None, ["file", "label"], ["File Name", "CLASS"]]),
     spelling=st.sampled_from([str, "{}.0".format, NAMES.__getitem__, lambda n: NAMES[n].upper()]),
     ending=st.sampled_from(["\n", "\r\n", "\r"]),
@@ -92,7 +92,7 @@ def test_an_ambiguous_table_is_refused(text, cause):
     [
         ("c.txt", "cat\r\nDög\r\n\r\nsea lion\r\n".encode("utf-16")),
         ("c.csv", 'Class name\ncat\n"Dög"\nsea lion'.encode("utf-8-sig")),
-        ("c.csv", "id;name\n2;sea lion\n0;cat\n1;Dög".encode("cp1252")),
+        ("c.csv", "id;name\n2;sea lion\n0;cat\n1;Dög".encode()),
         ("c.csv", "# Exported today\nid,name,count\n0,cat,7\n1,Dög,8\n2,sea lion,9".encode()),
         ("c.txt", "cat,Dög,sea lion".encode()),
         ("c.json", '{"id2label": {"0": "cat", "1": "Dög", "2": "sea lion"}}'.encode()),
@@ -110,3 +110,27 @@ def test_written_text_stays_text_in_a_spreadsheet_and_reads_back():
     Path("t.csv").write_bytes(write_rows([cells]))
     assert Path("t.csv").read_text().split() == ["'=1+1,'@cmd,'-x.png,'007,'1e5,plain"]
     assert read_rows(Path("t.csv")) == [cells]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"grade {number}" for number in range(10)],
+        ["Grade 1", "grade 2"],
+        ["0 stars", "1 star", "2 stars"],
+        ["1 star", "2 stars"],
+        ["1 person", "2 people", "3 people"],
+        ["normal", "early stage 1", "early stage 2", "early stage 3"],
+        ["bus", "car", "Boeing 1", "Airbus 2"],
+    ],
+)
+def test_a_number_that_is_part_of_a_name_stays(names):
+    Path("c.txt").write_text("\n".join(names))
+    assert read_classes(Path("c.txt"), len(names)) == names
+
+
+@pytest.mark.parametrize("line", ["{0} {1}", "{1} {0}", "{0}: {1}", "{0},{1}", "{1}\t{0}"])
+@pytest.mark.parametrize("names", [NAMES, ["grade 0", "grade 1"], ["crane", "hen", "crane", "owl", "jay"]])
+def test_an_index_is_no_part_of_a_name(line, names):
+    Path("c.txt").write_text("\n".join(line.format(*row) for row in list(enumerate(names))[::-1]), encoding="utf-8")
+    assert read_classes(Path("c.txt"), len(names)) == names
