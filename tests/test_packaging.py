@@ -41,10 +41,25 @@ def test_the_demo_runs_from_a_wheel_with_no_home_and_nowhere_to_cache(root):
     with zipfile.ZipFile(next(Path("dist").glob("*.whl"))) as wheel:
         wheel.extractall("site")
     assert sum(file.stat().st_size for file in Path("site/dfonnx/assets").iterdir()) < 1_500_000
-    Path("site/dfonnx_kernels/__pycache__").touch()  # a file in its place stops even root from writing there
     environment = {"PYTHONPATH": str(Path("site").absolute()), "HOME": os.devnull, "PATH": os.environ["PATH"]}
     code = "import dfonnx.cli, dfonnx_kernels as k; print(dfonnx.__file__, k.__file__); dfonnx.cli.main()"
     done = subprocess.run([sys.executable, "-c", code, "demo"], env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count(environment["PYTHONPATH"]) == 2
     assert Path("runs/demo-1/report.html").exists()
+    assert not list(Path("site").rglob("*.nb[ic]"))
+
+
+def test_compiled_kernels_are_kept_outside_the_installed_package(root):
+    """pip would leave them there, and the folder that holds them would hide a later editable install."""
+    shutil.copytree(root / "kernels", "site", ignore=shutil.ignore_patterns("__pycache__"))
+    installed, home = set(Path("site").rglob("*")), Path("home").absolute()
+    environment = {"PYTHONPATH": str(Path("site").absolute()), "HOME": str(home), "PATH": os.environ["PATH"]}
+    code = (
+        "import numba, numpy as np; from dfonnx_kernels.masks import count; "
+        "count(*np.zeros((3, 3, 3), int)); print(len(count.stats.cache_hits), repr(numba.config.CACHE_DIR))"
+    )
+    said = [subprocess.check_output([sys.executable, "-B", "-c", code], env=environment, text=True) for _ in range(2)]
+    assert said == ["0 ''\n", "1 ''\n"]
+    assert set(Path("site").rglob("*")) == installed
+    assert list(home.rglob("*.nbi"))

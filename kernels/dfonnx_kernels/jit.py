@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import tempfile
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.misc.appdirs import user_cache_dir
 
 # Reordering sums lets them vectorise. Full fastmath would also assume that there is no NaN, and broken models make NaN.
 FASTMATH = {"reassoc", "contract", "arcp", "nsz"}
@@ -24,13 +26,35 @@ def kernel(function: Callable[..., Any], **options: bool) -> Any:
 
 
 def cached(jit: Callable[..., Any], function: Callable[..., Any], *, on_cuda: bool) -> Any:
-    """Keep what `jit` compiles on disk, where some folder is writable."""
+    """Keep what `jit` compiles on disk, if the folder for that is writable."""
+    folder = _cache_folder()
+    if folder is None:
+        return jit()(function)
     # Numba's cache misses an edit to a callee in another file, but it does file each entry under this name.
     function.__qualname__ += "_" + _digest(on_cuda)
+    # Numba reads the folder as it decorates, so the caches of the user's own functions stay where they were.
+    before, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
     try:
         return jit(cache=True)(function)
-    except RuntimeError:
+    except RuntimeError:  # it finds no source file, as in a frozen program
         return jit()(function)
+    finally:
+        numba.config.CACHE_DIR = before
+
+
+@cache
+def _cache_folder() -> str | None:
+    """Never Numba's default, which lies in the installed package.
+
+    pip does not remove those files, and the folder that remains would hide a later editable install.
+    """
+    folder = str(numba.config.CACHE_DIR or user_cache_dir("dfonnx", appauthor=False))
+    try:
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return folder
 
 
 @cache
