@@ -171,13 +171,12 @@ def test_session_options_reach_each_models_sessions(model, data, monkeypatch):
     entries, start = [], onnxruntime.InferenceSession
 
     def spy(content, options, **others):
-        entries.append(
-            options.graph_optimization_level == sessions.LEVELS["basic"] and options.get_session_config_entry("a.b")
-        )
+        is_basic = options.graph_optimization_level == sessions.LEVELS["basic"]
+        entries.append(is_basic and options.get_session_config_entry("session.dynamic_block_base"))
         return start(content, options, **others)
 
     monkeypatch.setattr(onnxruntime, "InferenceSession", spy)
-    own, theirs = ({"graph_optimization_level": "basic", "a.b": value} for value in (1, 2))
+    own, theirs = ({"graph_optimization_level": "basic", "session.dynamic_block_base": value} for value in (1, 2))
     result = dfonnx.compare(model, model, data, session_option=own, baseline_options={"session_option": theirs})
     assert ({"1", "2"} <= set(entries), result.runtime.optimisation, result.agreement) == (True, "basic", 1)
 

@@ -143,6 +143,11 @@ def test_the_batch_is_halved_when_onnx_runtime_runs_out(model, fashion, runs):
     assert 1 < result.settings["batch_size"] < 512
 
 
+def test_a_misspelt_option_of_the_provider_is_refused_with_the_nearest(model, fashion):
+    with pytest.raises(dfonnx.SettingsError, match=r"has no such option\. Did you mean 'use_tf32'"):
+        dfonnx.scan(model, fashion, provider="cuda", session_option={"use_tf23": 0}, scale=1 / 255)
+
+
 def test_a_card_too_small_for_one_image_is_named_as_the_cause(resnet, run, monkeypatch):
     monkeypatch.setenv("FAKE_CUDA_MB", "1")
     np.save("images.npy", np.zeros((4, 32, 32, 3), np.uint8))

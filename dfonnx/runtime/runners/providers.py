@@ -14,6 +14,7 @@ import onnxruntime as ort
 from dfonnx.errors import ModelError, PlatformError, SettingsError, some, suggest
 from dfonnx.graph.passes.flatten import is_convolution
 from dfonnx.runtime import devices
+from dfonnx.runtime.runners import session_keys
 from dfonnx.runtime.runners.sessions import CPU, CUDA, LEVEL, LEVELS, STREAM, Provider, Session, open_session, running
 from dfonnx.settings.shared import ModelSettings
 
@@ -36,11 +37,8 @@ class Placement:
         options = dict(settings.session_option or {})
         if options.get(LEVEL, "all") not in LEVELS:
             raise SettingsError(f"--session-option {LEVEL}: {suggest(options[LEVEL], LEVELS)}")
-        if provider in (None, CPU) and (stray := Provider(CPU, options).own_options):
-            raise SettingsError(
-                f"--session-option {some(stray)}: a key without a dot is an option of the provider, and the CPU has "
-                "none. Name a --provider, or give a session entry such as session.x64quantprecision=1."
-            )
+        for key in options:
+            session_keys.check(key, has_provider=provider not in (None, CPU))
         if provider == CUDA:
             _check_cuda_options(options)
         if provider in (CPU, CUDA):

@@ -11,7 +11,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from dfonnx.errors import DfonnxError, ModelError, PlatformError, is_users
+from dfonnx.errors import DfonnxError, ModelError, PlatformError, SettingsError, is_users, suggest
 
 CPU, CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 LEVEL = "graph_optimization_level"
@@ -32,6 +32,7 @@ _SILENT = 4
 # How the allocators of ONNX Runtime, CUDA, cuDNN and cuBLAS say it, and how those libraries report other failures.
 _NO_MEMORY = re.compile("allocate memory|bad.alloc|out.of.memory|available memory of|alloc(ation)?_failed", re.I)
 _GPU_FAILURE = re.compile(r"CU(DA|DNN|DNN_FE|BLAS) (failure|error)")
+_UNKNOWN_OPTION = re.compile('Unknown provider option: "(.*?)"')
 
 
 class OutOfMemory(PlatformError):
@@ -80,7 +81,17 @@ def open_session(
     chosen = [(provider.name, provider.own_options), CPU]
     ort.set_default_logger_severity(_SILENT)
     with contextlib.redirect_stdout(io.StringIO()) as said:  # it prints its failures, and stdout may be JSON
-        session = ort.InferenceSession(model, options, providers=chosen, enable_fallback=False)
+        try:
+            session = ort.InferenceSession(model, options, providers=chosen, enable_fallback=False)
+        except RuntimeError as error:
+            unknown = _UNKNOWN_OPTION.search(str(error))
+            if not unknown or unknown[1] not in provider.options:
+                raise
+            # Only a session can list a provider's options.
+            known = open_session(model, folder, Provider(provider.name)).get_provider_options()[provider.name]
+            raise SettingsError(
+                f"--session-option {unknown[1]}: {provider.name} has no such option. {suggest(unknown[1], known)}"
+            ) from error
     if provider.name not in session.get_providers():
         cause = next((line for line in said.getvalue().splitlines() if line.startswith("EP Error")), "")
         raise PlatformError(
