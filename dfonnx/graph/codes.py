@@ -7,6 +7,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from dfonnx.graph.editor import Editor, stored_values
+from dfonnx.graph.edits.weights import weight_tensors
 
 # The lowest and the highest code of each type, by its name in NumPy.
 RANGES: dict[str, tuple[float, float]] = {
@@ -18,11 +19,13 @@ RANGES: dict[str, tuple[float, float]] = {
     "float8_e5m2": (-57344, 57344),
     "float8_e5m2fnuz": (-57344, 57344),
 }
+FEW_BITS = {"int2", "uint2", "int4", "uint4"}
 # Few operators take these, and ONNX Runtime cannot hand them to NumPy.
-NARROW = {"int2", "uint2", "int4", "uint4", "bfloat16", *(name for name in RANGES if name.startswith("float"))}
+NARROW = {*FEW_BITS, "bfloat16", *(name for name in RANGES if name.startswith("float"))}
 
 # Their result has the type of their first input.
 _KEEPING = {"Identity", "Reshape", "Transpose", "Flatten", "Squeeze", "Unsqueeze", "Pad", "MaxPool", "Concat"}
+_CODERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 def code_types(editor: Editor) -> dict[str, str]:
@@ -39,6 +42,16 @@ def code_types(editor: Editor) -> dict[str, str]:
         if found:
             types[node.outputs[0].name] = found
     return types
+
+
+def has_narrow_weights(proto: onnx.ModelProto) -> bool:
+    """Whether some are stored in under 8 bits."""
+    packed = (node for node in proto.graph.node if node.op_type in ("MatMulNBits", "MatMulBnb4"))
+    bits = (next((each.i for each in node.attribute if each.name == "bits"), 4) for node in packed)
+    stored = weight_tensors(proto)
+    coders = (node for node in proto.graph.node if node.op_type in _CODERS and node.input[0] in stored)
+    types = {_type_name(stored[name].data_type) for node in coders for name in node.input if name in stored}
+    return min(bits, default=8) < 8 or not FEW_BITS.isdisjoint(types)
 
 
 def _quantized_type(node: gs.Node, types: dict[str, str]) -> str | None:

@@ -16,6 +16,7 @@ from dfonnx.analyses.comparison.interventions import MOST, Laboratory
 from dfonnx.analyses.comparison.noise import Noise, decibels, measure_clipping, measure_noise, sample_size
 from dfonnx.analyses.comparison.operators import find_operator
 from dfonnx.errors import ModelError
+from dfonnx.graph.codes import has_narrow_weights
 from dfonnx.graph.finders import convolutions
 from dfonnx.graph.layers import Layer
 from dfonnx.graph.quantizers import Quantizer
@@ -82,6 +83,8 @@ class Divergence:
             return by_maps
         if self.precision == "float16":
             return by_maps if lost or any(self._worst(index) < ROUNDED for index in self.pairs) else None
+        if (graph := self.study.subject.graph) and has_narrow_weights(graph.flat):
+            return self._of_narrow(by_maps) if lost else None
         outliers = {index: found for index in self.pairs if by_maps and (found := self._outlier(index))}
         if not (lost or outliers):
             return None
@@ -95,6 +98,15 @@ class Divergence:
             return replace(outlier, explanation=words, returned=found.returned)
         self.returned = cause.returned
         return found if lost else None
+
+    def _of_narrow(self, by_maps: Origin | None) -> Origin | None:
+        """Rounding weights to 4 bits leaves some maps far noisier than others, so no map stands out as a fault."""
+        cause = self._cause()
+        found, self.returned = (cause.origin, cause.returned) if cause else (by_maps, {})
+        if found is None or found.kind in ("input", "quantizer", "saturation"):
+            return found
+        words = "The candidate has weights of under 8 bits, which round coarsely. Quantize them with 8."
+        return replace(found, explanation=f"{found.explanation} {words}")
 
     def _cause(self) -> Cause | None:
         if not (self.baseline.graph and self.study.subject.graph and self.study.subject.graph.quantized):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import onnx
+
 from dfonnx.graph.quantization.anatomy import Anatomy
 from dfonnx.graph.quantization.plan import Coding, Plan
 from dfonnx.results.mending import Change
@@ -23,10 +25,12 @@ def changes(anatomy: Anatomy, plan: Plan) -> list[Change]:
 
 
 def nodes_to_exclude(anatomy: Anatomy, plan: Plan, known: set[str]) -> list[str]:
-    """By their names in the float model, which are `known`."""
-    unfused = [weight.name for weight in anatomy.products if Plan().fuses(weight) and not plan.fuses(weight)]
-    makers = [site.maker for site in anatomy.sites if site in plan.removed]
-    names = (name if name in known else name.removesuffix("_quant") for name in (*unfused, *makers))
+    """By their names in the float model, which are `known`.
+
+    The quantizer leaves a tensor in float only if the node that makes it and all that read it are excluded.
+    """
+    around = (name for site in anatomy.sites if site in plan.removed for name in (site.maker, *site.readers))
+    names = (name if name in known else name.removesuffix("_quant") for name in around)
     return [name for name in dict.fromkeys(names) if name in known]
 
 
@@ -34,7 +38,10 @@ def quantizer_settings(plan: Plan, excluded: list[str]) -> dict[str, object]:
     """Arguments of `onnxruntime.quantization.quantize_static`."""
     codings = set(plan.codings.values())
     settings: dict[str, object] = {}
-    if codings & {Coding.SEVEN, Coding.EIGHT, Coding.EIGHT_UNSIGNED}:
+    recoded = {Coding.SEVEN, Coding.EIGHT, Coding.EIGHT_UNSIGNED}
+    if any(weight.is_narrow and coding in recoded for weight, coding in plan.codings.items()):
+        settings["weight_type"] = onnx.TensorProto.INT8  # it takes this number for QuantType.QInt8, which is no JSON
+    if codings & recoded:
         settings["per_channel"] = True
     if codings & {Coding.SEVEN, Coding.EIGHT_UNSIGNED, Coding.UNSIGNED}:
         settings["reduce_range"] = True

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
 from dfonnx.errors import ModelError
+from dfonnx.graph.codes import FEW_BITS, RANGES
 from dfonnx.graph.editor import node_name, producer
 from dfonnx.graph.passes.lifting import to_qdq
 from dfonnx.graph.quantization.grids import Grid, along
@@ -32,6 +33,7 @@ class Site:
     bounds: Bounds  # of a Relu or Clip that its range stands in for
     is_first: bool  # no product comes before it
     is_last: bool = True  # none comes after it
+    readers: list[str] = field(default_factory=list)  # the nodes that take its values
 
     @property
     def name(self) -> str:
@@ -59,6 +61,15 @@ class Weight:
     @property
     def is_product(self) -> bool:
         return self.axis is not None
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.codes.dtype.name in FEW_BITS
+
+    @property
+    def can_saturate(self) -> bool:
+        """Only these codes reach the kernels that add in 16 bits. Steps for each block keep a product in float."""
+        return self.codes.dtype == np.int8 and self.steps.ndim < 2
 
     @property
     def is_depthwise(self) -> bool:
@@ -127,6 +138,7 @@ class Anatomy:
             made = maker.inputs[0] if maker is not None and maker.op in ("Relu", "Clip") else source
             if made.name in self._made:
                 self._made[made.name][0].exit = site
+        site.readers += [node_name(user) for reader in readers for user in reader.outputs[0].outputs]
         self._by_codes[node.outputs[0].name] = site
 
     def _folded(self, source: gs.Tensor, grid: Grid) -> Bounds:
@@ -162,19 +174,25 @@ class Anatomy:
     def _coded(self, tensor: gs.Tensor) -> tuple[np.ndarray, np.ndarray, np.ndarray, int] | None:
         """A dequantized constant's codes, steps, zero points and axis."""
         node = producer(tensor)
-        if node is None or node.op != DEQUANTIZE or node.attrs.get("block_size"):
+        if node is None or node.op != DEQUANTIZE:
             return None
         codes, steps, zeros = (self._stored.operand(node, position) for position in range(3))
         axis, maker = node.attrs.get("axis", 1), producer(node.inputs[0])
         if steps is None or steps.dtype != np.float32:
             return None
-        if maker is not None and maker.op == QUANTIZE and (floats := self._stored.operand(maker, 0)) is not None:
-            zeros = np.zeros(steps.shape, np.uint8) if zeros is None else zeros
-            levels = np.rint(floats / along(steps, axis, floats.ndim)) + along(zeros, axis, floats.ndim)
-            codes = np.clip(levels, np.iinfo(zeros.dtype).min, np.iinfo(zeros.dtype).max).astype(zeros.dtype)
-        if codes is None or codes.dtype.kind not in "iu":
+        floats = self._stored.operand(maker, 0) if maker is not None and maker.op == QUANTIZE else None
+        values = codes if floats is None else floats
+        if values is None:
             return None
-        return codes, steps, np.zeros(steps.shape, codes.dtype) if zeros is None else zeros, axis
+        zeros = np.zeros(steps.shape, values.dtype if floats is None else np.uint8) if zeros is None else zeros
+        if "int" not in zeros.dtype.name:
+            return None
+        if block := node.attrs.get("block_size"):
+            steps, zeros = (each.take(np.arange(values.shape[axis]) // block, axis) for each in (steps, zeros))
+        if floats is not None:
+            levels = np.rint(floats / along(steps, axis, floats.ndim)) + along(zeros, axis, floats.ndim)
+            values = np.clip(levels, *RANGES[zeros.dtype.name]).astype(zeros.dtype)
+        return values, steps, zeros, axis
 
 
 def _decoded(codes: np.ndarray, steps: np.ndarray, zeros: np.ndarray, axis: int) -> np.ndarray:

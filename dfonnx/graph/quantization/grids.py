@@ -52,5 +52,7 @@ def quantize_weights(
 
 
 def along(values: np.ndarray, axis: int, rank: int) -> np.ndarray:
-    """One value, or one for each channel, shaped to broadcast."""
+    """One value, or one for each channel, shaped to broadcast. Those for each element have their shape already."""
+    if values.ndim == rank > 1:
+        return values
     return values.reshape([-1 if number == axis % max(rank, 1) else 1 for number in range(rank)])

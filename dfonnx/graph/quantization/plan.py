@@ -81,6 +81,8 @@ def _remove(editor: Editor, quantizer: gs.Node, bounds: tuple[float, float]) -> 
 
 def _recode(editor: Editor, node: gs.Node, weight: Weight, plan: Plan) -> None:
     coding, bias, entry = plan.codings.get(weight), weight.bias, weight.entry
+    if coding is Coding.UNSIGNED and not weight.can_saturate:
+        coding = None
     entry_step = plan.grids.get(entry, entry.grid).step if entry and entry not in plan.removed else None
     codes, steps, zeros, axis = weight.codes, weight.steps, weight.zeros, weight.stored_axis
     if coding in (Coding.SEVEN, Coding.EIGHT, Coding.EIGHT_UNSIGNED):
@@ -94,7 +96,9 @@ def _recode(editor: Editor, node: gs.Node, weight: Weight, plan: Plan) -> None:
         node.inputs[weight.position], entry_step = editor.constant(weight.original), None
     else:
         if weight in plan.means:
-            rounded = (codes - along(zeros, axis, codes.ndim).astype("f4")) * along(steps, axis, codes.ndim)
+            rounded = (codes.astype("f4") - along(zeros, axis, codes.ndim).astype("f4")) * along(
+                steps, axis, codes.ndim
+            )
             bias = (0 if bias is None else bias) - _mean_error(weight, rounded - weight.original, plan.means[weight])
         if coding in (Coding.UNSIGNED, Coding.EIGHT_UNSIGNED) and codes.dtype == np.int8:
             codes, zeros = (np.asarray(each.astype(np.int16) + 128, np.uint8) for each in (codes, zeros))
