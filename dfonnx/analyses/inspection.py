@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.left_out import report_weights_outside_layers
 from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.health.exam import examine
@@ -25,6 +26,7 @@ def inspect(model: AnyModel, settings: ModelSettings) -> InspectResult:
             study.warn(
                 "The model has no convolution or transformer block, so no maps. Name a tensor with --tap-tensor."
             )
+        report_weights_outside_layers(study)
         return _describe(study, [None] * len(study.subject.layers), None)
 
 

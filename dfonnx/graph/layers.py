@@ -18,7 +18,6 @@ from dfonnx.graph.finders.measuring import measure
 from dfonnx.graph.finders.table import FINDERS
 from dfonnx.graph.flow import Flow
 from dfonnx.graph.passes.flatten import Probe
-from dfonnx.graph.weight_share import coverage_warnings
 
 __all__ = ["Layer", "feature_layers", "find_layers", "pick_layers", "spans"]
 
@@ -39,8 +38,6 @@ def find_layers(
         found = finder.find(request, measured, tuple(layers))
         layers += found.layers
         warnings += found.warnings
-    if layers:
-        warnings += coverage_warnings(request.flow, {name for layer in layers for name in layer.nodes})
     return _linked(request.flow, layers), warnings
 
 
@@ -90,6 +87,6 @@ def pick_layers(layers: Sequence[Layer], patterns: Sequence[str] | None, *, keep
                 found = found or {layer.index for layer in layers if fnmatch.fnmatchcase(layer.name, glob)}
             remedy = suggest(pattern, [layer.name for layer in layers]) if not found else ""
         if patterns and not found:
-            raise SettingsError(f"'{pattern}' matches no layer. {remedy} dfonnx inspect lists them.")
+            raise SettingsError(f"'{pattern}' matches no layer. {remedy} The inspect command lists them.")
         picked |= found
     return [layer for layer in layers if layer.index in picked]

@@ -35,8 +35,8 @@ def coverage_warnings(flow: Flow, covered: Collection[str]) -> list[str]:
         return []
     largest = some(sorted(holders, key=lambda name: -holders[name]), 3)
     return [
-        f"The layers cover only {share:.0%} of the model's weights, so their maps say little about the rest, which is "
-        f"in {largest}. Add the tensors after those nodes with --tap-tensor."
+        f"The layers cover only {share:.0%} of the model's weights. The rest is left out, and most of it is in "
+        f"{largest}. Add the tensors after those nodes with --tap-tensor."
     ]
 
 

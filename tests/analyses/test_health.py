@@ -134,10 +134,9 @@ def test_compare_blames_the_training_node_and_not_its_convolution():
     assert (origin.kind, origin.node) == ("operator", "norm")
 
 
-def test_fuzzing_a_random_model_says_so_and_lists_no_unchanged_answer():
-    result = dfonnx.fuzz(CLASSIFIER.build("random"), broken.PIXELS)
-    assert any("'draw' draws random numbers" in warning for warning in result.warnings)
-    assert [each for each in result.failures if each.expected == each.predicted] == []
+def test_a_random_model_is_not_fuzzed():
+    with pytest.raises(dfonnx.ModelError, match=r"could be chance.*'draw' draws random numbers"):
+        dfonnx.fuzz(CLASSIFIER.build("random"), broken.PIXELS, task="classification", scale=1 / 255)
 
 
 def heads(order=(0, 1), names=("scores", "boxes"), last="Identity"):

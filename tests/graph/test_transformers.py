@@ -144,6 +144,9 @@ def test_layers_that_cover_little_of_the_weights_say_so():
     assert "only 2% of the model's weights" in warning and "dense" in warning
     for covered in (dfonnx.inspect(model, tap_tensor=hidden), dfonnx.inspect(tiny.classifier())):
         assert not any("cover" in each for each in covered.warnings)
+    options = {"scale": 1 / 255, "task": "classification"}
+    assert any("cover" in each for each in dfonnx.scan(model, graphs.images(), **options).warnings)
+    assert not any("cover" in each for each in dfonnx.fuzz(model, graphs.images(), **options).warnings)
 
 
 def test_exposing_blocks_and_heads_leaves_the_optimised_graph_as_it_is():

@@ -12,6 +12,7 @@ from dfonnx.analyses.adequacy.killing import Tests, find_tests, measure_kills
 from dfonnx.analyses.adequacy.mutants import ModelMutant, Mutator
 from dfonnx.analyses.adequacy.subset import fewest_tests
 from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.left_out import report_weights_outside_layers
 from dfonnx.analyses.common.opening import AnyModel, open_study, read_labels
 from dfonnx.analyses.common.profile import Profile
 from dfonnx.analyses.common.study import Study
@@ -32,6 +33,7 @@ def adequacy(model: AnyModel, data: Any, settings: AdequacySettings) -> Adequacy
         _require_repeatable(study)
         operators = [name for name in MODEL_OPERATORS if name in (settings.model_operators or MODEL_OPERATORS)]
         drawn = mutator.draw(operators, settings.mutants, settings.seed)
+        report_weights_outside_layers(study)
         _warn_of_gaps(study, mutator, operators)
         tests, known = find_tests(study, study.data, study.labels), _reference_tests(study)
         kills, *on_reference = measure_kills(study, mutator, drawn, [tests, *filter(None, [known])])
@@ -111,8 +113,6 @@ def _warn_of_gaps(study: Study[AdequacySettings], mutator: Mutator, operators: S
         )
     if study.settings.model_operators and (unused := [name for name in operators if not mutator.count([name])]):
         study.warn(f"No layer allows {', '.join(unused)}, so there is no such mutant.")
-    if study.task.exclusive and not study.labels:
-        study.warn("The images have no labels, so the model's own answers count as right, its mistakes included.")
 
 
 def _damage(mutant: ModelMutant, error: float | None) -> Damage:

@@ -51,11 +51,11 @@ def find_tests(
     if data is study.data:
         study.recorder.count(found.tally)
     if found.tally.non_finite == found.tally.inputs:
-        raise DataError(f"The model gives NaN or infinity on all of {data.name}. Check it with dfonnx inspect.")
+        raise DataError(f"The model gives NaN or infinity on all of {data.name}. Check the preprocessing.")
     if not found.is_test.any():
         raise DataError(
-            f"The model gets no image of {data.name} right, so none can show damage. Check the labels, and the "
-            "preprocessing with dfonnx init."
+            f"The model gets no image of {data.name} right, so none can show damage. Check the preprocessing and "
+            "the labels."
         )
     index, expected = found.index[found.is_test], None if found.expected is None else found.expected[found.is_test]
     return Tests(data, index, label_rows(labels, index), expected)

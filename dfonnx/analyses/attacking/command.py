@@ -23,7 +23,7 @@ def attack(model: AnyModel, data: Any, settings: AttackSettings) -> AttackResult
         if not len(seeds):
             raise DataError(
                 f"The model answers none of the first images of {study.data.name} rightly"
-                f"{', and as the baseline does' * bool(baseline)}. Try dfonnx init."
+                f"{', and as the baseline does' * bool(baseline)}. Check the preprocessing and the labels."
             )
         chosen = np.arange(min(len(seeds), settings.seeds))
         found = ATTACKS[settings.method].load()(seeds, chosen, settings)

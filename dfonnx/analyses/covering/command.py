@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dfonnx.analyses.common.concluding import conclude
+from dfonnx.analyses.common.left_out import report_weights_outside_layers
 from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.study import Study, Tallied, tally
 from dfonnx.analyses.covering.measures import Measure
@@ -30,6 +31,7 @@ class _Covered(Tallied):
 
 def coverage(model: AnyModel, data: Any, settings: CoverageSettings) -> CoverageResult:
     with open_study("coverage", model, data, settings) as study:
+        report_weights_outside_layers(study)
         usual = [name for name, criterion in CRITERIA.items() if not criterion.only_when_named]
         names = settings.criteria or [name for name in usual if not _lacks(study, CRITERIA[name])]
         if left_out := [name for name in usual if name not in names and not settings.criteria]:

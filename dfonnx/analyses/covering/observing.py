@@ -70,7 +70,7 @@ class UnitProfile(Profile[ReferenceSettings]):
         run = study.run if data is study.data else study.executor.run
         found = run(_observe, study.watching(layers, data), indices, step="Measuring units")
         if data is not study.data and not found.finite.any():
-            raise DataError(f"The model gives NaN or infinity on all of {data.name}. Check it with dfonnx inspect.")
+            raise DataError(f"The model gives NaN or infinity on all of {data.name}. Check the preprocessing.")
         return found
 
 

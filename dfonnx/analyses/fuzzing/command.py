@@ -15,7 +15,7 @@ from dfonnx.analyses.fuzzing.collecting import Collected, collect
 from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.analyses.fuzzing.triage import triage
 from dfonnx.analyses.health.exam import signs_of_chance
-from dfonnx.errors import DataError, Interrupted, SettingsError
+from dfonnx.errors import DataError, Interrupted, ModelError, SettingsError
 from dfonnx.results.inputs import FailureMap, FuzzResult, Triage
 from dfonnx.settings.commands import FuzzSettings
 from dfonnx.settings.techniques import STRATEGIES
@@ -32,15 +32,17 @@ def fuzz(model: AnyModel, data: Any, settings: FuzzSettings) -> FuzzResult:
         if technique.needs_maps:
             study.subject.require_layers(f"--strategy {settings.strategy}")
         if settings.conditions and settings.strategy != "hyperion":
-            study.warn("--conditions is ignored: only --strategy hyperion has them.")
+            raise SettingsError(
+                f"--strategy {settings.strategy} has no --conditions. Drop them, or use --strategy hyperion."
+            )
         baseline = open_any_baseline(study, settings.baseline)
-        for finding in signs_of_chance(study):
-            study.warn(f"{finding.message} Until then, these failures may be chance.")
+        if chance := signs_of_chance(study):
+            raise ModelError(f"{study.subject.name} cannot be fuzzed: a failure could be chance. {chance[0].message}")
         seeds = Seeds(study, baseline, features=technique.load().uses_features)
         if not len(seeds):
             raise DataError(
                 f"The model answers none of {study.data.name} rightly{', and as the baseline does' * bool(baseline)}, "
-                "so there is nothing to break. Check the labels, and the preprocessing with dfonnx init."
+                "so there is nothing to break. Check the preprocessing and the labels."
             )
         search = Search(seeds, study.space, settings)
         study.recorder.resolved["queries"] = search.budget
@@ -71,8 +73,8 @@ def _judge_effort(study: Study[FuzzSettings], search: Search) -> None:
         )
     if strategy.exhausted and not search.broken.all():
         study.warn(
-            f"{name} had nothing left to try after {int(search.spent):,} of {search.budget:,} queries, so the seed "
-            "images that held may still break easily. --strategy guided and dlfuzz seek failures in all of them."
+            f"{name} had nothing left to try after {int(search.spent):,} of {search.budget:,} queries. "
+            "--strategy guided and dlfuzz go on for as long as a seed image holds."
         )
 
 
@@ -81,8 +83,6 @@ def _finish(study: Study[FuzzSettings], search: Search, *, complete: bool) -> Fu
     recorder = study.recorder
     recorder.attachments.clear()
     collected = collect(search, shrink=complete and study.settings.shrink)
-    if narrow := int((search.flipped & ~search.broken).sum()):
-        study.warn(f"{narrow:,} more seed images changed their answer only by a tie or a hair, and are not saved.")
     recorder.attachments |= saved.label_files(collected.failures, study.task)
     unfinished = not (complete and search.finished)
     if unfinished:

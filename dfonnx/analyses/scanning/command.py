@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dfonnx.analyses.common.concluding import conclude, further_metrics
+from dfonnx.analyses.common.left_out import report_weights_outside_layers
 from dfonnx.analyses.common.opening import AnyModel, open_study
 from dfonnx.analyses.common.study import Study
 from dfonnx.analyses.scanning.aligned import Aligner, measure_aligned
@@ -25,6 +26,7 @@ DEFAULT_IMPACT = 32
 def scan(model: AnyModel, data: Any, settings: ScanSettings) -> ScanResult:
     with open_study("scan", model, data, settings) as study:
         found = measure_vulnerability(study, study.subject.require_layers("a scan"), mutants=settings.mutants)
+        report_weights_outside_layers(study)
         aligned = _aligned(study, found)
         order, impact = rank_maps(study, found, settings.rank, settings.impact, aligned)
         fvs, relative, dead, worst = (a.tolist() for a in (found.fvs, found.relative, found.dead, found.worst_operator))
