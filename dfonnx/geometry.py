@@ -20,13 +20,15 @@ class Transform:
     target: tuple[int, int]
     mutated: bool = False  # it ends in a mutation, so what it moves out of view is not expected to be found
     covered: np.ndarray | None = None  # [y, x] in the target: the pixels that a mutation has painted over
+    fit: Transform | None = None  # to the image that was mutated. What that had cut away, no mutation brings back
 
     @classmethod
     def identity(cls, width: int, height: int) -> Transform:
         return cls(np.eye(3), (width, height), (width, height))
 
     def then(self, other: Transform) -> Transform:
-        return Transform(other.matrix @ self.matrix, self.source, other.target, other.mutated, other.covered)
+        fit = self.then(other.fit) if other.fit else self if other.mutated else None
+        return Transform(other.matrix @ self.matrix, self.source, other.target, other.mutated, other.covered, fit)
 
     def inverse(self) -> Transform:
         return Transform(np.linalg.inv(self.matrix), self.target, self.source)
@@ -41,10 +43,16 @@ class Transform:
         halves = (reach.sum(axis=2) + np.sqrt(np.square(reach).sum(axis=2))) / 2
         return np.concatenate([centres - halves, centres + halves], axis=1)
 
+    def window(self) -> np.ndarray:
+        """The box of the source that a mutation had to work with. Without a mutation, all of it."""
+        if self.fit is None:
+            return np.array([0.0, 0.0, *self.source])
+        return self.fit.inverse().boxes(self.fit.region()[None])[0]
+
     def region(self) -> np.ndarray:
         """The box of the target that shows the source."""
-        width, height = self.source
-        corners = self.points(np.array([[0, 0], [width, 0], [0, height], [width, height]]))
+        left, top, right, bottom = self.window()
+        corners = self.points(np.array([[left, top], [right, top], [left, bottom], [right, bottom]]))
         return np.clip(np.concatenate([corners.min(axis=0), corners.max(axis=0)]), 0, self.target * 2)
 
     def points(self, points: np.ndarray) -> np.ndarray:

@@ -50,8 +50,8 @@ class CpuKernels:
 
     PLAN_SIZE, group_maps = 1, staticmethod(np.array)
 
-    def mutate(self, sources, rows, edge, out, planes, plans, count, stream):
-        mutate(sources[:count], rows[:count], edge, out[:count])
+    def mutate(self, sources, rows, out, planes, plans, count, stream):
+        mutate(sources[:count], rows[:count], out[:count])
 
     def normalise(self, pixels, table, planar, bgr, out, count, stream):
         normalise(pixels[np.arange(len(pixels)) % count], table, planar, bgr, out)

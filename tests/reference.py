@@ -8,7 +8,7 @@ from PIL import Image, ImageOps
 NAMES = ("shift_x", "shift_y", "rotate", "shear", "scale", "contrast", "brightness", "blur")
 
 
-def mutate(image, edge, shift_x=0, shift_y=0, rotate=0, shear=0, scale=1, contrast=1, brightness=1, blur=0, mirror=0):
+def mutate(image, shift_x=0, shift_y=0, rotate=0, shear=0, scale=1, contrast=1, brightness=1, blur=0, mirror=0):
     height, width, _ = image.shape
     cos, sin = np.cos(np.radians(rotate)), np.sin(np.radians(rotate))
     turn, slant = np.array([[cos, sin], [-sin, cos]]), np.array([[1, np.tan(np.radians(shear))], [0, 1]])
@@ -20,7 +20,7 @@ def mutate(image, edge, shift_x=0, shift_y=0, rotate=0, shear=0, scale=1, contra
     for corner in ((0, 0), (0, 1), (1, 0), (1, 1)):
         cells = np.floor(sources).astype(int) + corner
         inside = np.clip(cells, 0, [width - 1, height - 1])
-        weights = (1 - np.abs(sources - cells)).prod(axis=-1) * (edge or (cells == inside).all(axis=-1))
+        weights = (1 - np.abs(sources - cells)).prod(axis=-1)
         warped += weights[..., None] * image[inside[..., 1], inside[..., 0]]
     toned = np.clip(((warped - image.mean()) * contrast + image.mean()) * brightness, 0, 255)
     padded, taps = np.pad(toned, [(1, 1), (1, 1), (0, 0)], "edge"), (0.25, 0.5, 0.25)

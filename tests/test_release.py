@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dfonnx
-from tests import release
+from tests import reference, release
 
 SAVED = Path(__file__).parent / "saved/0.1.0"
 SURFACE = json.loads((SAVED / "surface.json").read_bytes())
@@ -91,17 +91,19 @@ def test_saved_failures_still_fail(model, name):
         assert now.predicted == pytest.approx(failure["predicted"], abs=1e-4)
 
 
-def test_a_partial_run_resumes_to_what_an_unbroken_one_finds(model, data):
+def test_a_partial_run_resumes_to_the_seeds_that_an_unbroken_one_breaks(model, data):
+    """The release filled with black, so its first queries were not those of today."""
     folder = copy_of("fuzz-partial")
     before = stored(folder)
     assert before["partial"]
     assert 0 < before["queries"] < release.PARTIAL_RUN["queries"]
     resumed = dfonnx.fuzz(model, data, resume=True, out=folder, **release.PARTIAL_RUN)
     unbroken = dfonnx.fuzz(model, data, **release.PARTIAL_RUN)
-    assert (resumed.partial, resumed.queries) == (False, unbroken.queries)
+    assert (resumed.partial, resumed.queries > before["queries"]) == (False, True)
     found = {failure.id: failure.query for failure in resumed.failures}
-    assert found == {failure.id: failure.query for failure in unbroken.failures}
+    assert found.keys() == {failure.id for failure in unbroken.failures}
     assert_keeps({failure["id"]: failure["query"] for failure in before["failures"]}, found, "failures")
+    assert dfonnx.replay(model, folder, device="cpu").still_failing == len(found)
 
 
 def test_the_settings_that_init_wrote_are_read(run, model, npz):
@@ -110,6 +112,13 @@ def test_the_settings_that_init_wrote_are_read(run, model, npz):
     assert scan["clean_accuracy"] == pytest.approx(init["accuracy"])
     for name in ("scale", "mean", "std"):
         assert scan["settings"][name] == pytest.approx(init["preprocessing"][name])
+
+
+def shows_photo(mutation, size):
+    """The pixels of a mutant that nothing from outside its source has a part in."""
+    moves = {name: mutation[name] for name in reference.NAMES[:5]}
+    framed = np.pad(np.full((size - 2, size - 2), 255), 1)[..., None]
+    return reference.mutate(framed, **moves)[..., 0] > 0
 
 
 @pytest.mark.parametrize("mixture", release.MIXTURES)
@@ -121,12 +130,13 @@ def test_a_seed_gives_the_same_mutants(bounds, mixture):
     for source, before in MUTANTS["parameters"][key].items():
         assert parameters[source] == pytest.approx(before, rel=1e-6)
     with np.load(SAVED / "mutants.npz") as file:
-        # Processors round differently, by a grey level at most.
-        np.testing.assert_allclose(pixels.astype(int), file[key].astype(int), rtol=0, atol=1)
+        errors = np.abs(pixels.astype(int) - file[key])
+    for error, mutation in zip(errors, parameters.values(), strict=True):
+        # Under paper bounds the release filled with black. Processors round differently, by a grey level at most.
+        assert (error[shows_photo(mutation, len(error))] if bounds == "paper" else error).max() <= 1
 
 
 @pytest.mark.parametrize("mixture", release.SCANNED)
-@pytest.mark.parametrize("bounds", release.BOUNDS)
-def test_a_seed_gives_the_same_scan(bounds, mixture):
-    scores = release.scan_scores(SAVED, bounds, release.SCANNED[mixture])
-    assert scores == pytest.approx(MUTANTS["scores"][f"{bounds}-{mixture}"], rel=0.005)
+def test_a_seed_gives_the_same_scan_under_mild_bounds(mixture):
+    scores = release.scan_scores(SAVED, "mild", release.SCANNED[mixture])
+    assert scores == pytest.approx(MUTANTS["scores"][f"mild-{mixture}"], rel=0.005)

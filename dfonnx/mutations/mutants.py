@@ -10,6 +10,7 @@ from dfonnx.geometry import Transform
 from dfonnx.mutations.layout import KEY, Layout
 from dfonnx.settings.operators import OPERATORS
 from dfonnx_kernels import pixel
+from dfonnx_kernels.cropping import erase_cropped
 from dfonnx_kernels.mutate import mutate
 
 BUILT_IN = Layout(OPERATORS.values())
@@ -21,7 +22,6 @@ class Mutants:
     """One mutation for each of some images."""
 
     rows: np.ndarray
-    edge: bool  # what a warp uncovers repeats the edge pixels, and is not black
     layout: Layout = BUILT_IN
 
     def __post_init__(self) -> None:
@@ -92,10 +92,16 @@ class Mutants:
             words.append(operator.describe(list(self.rows[row, self.layout.columns(operator)])))
         return ", ".join(words) or "no change"
 
+    def without_cropped(self, sources: np.ndarray) -> np.ndarray:
+        """The sources, unmoved, with what each mutation moves out of the frame replaced by the nearest pixels left."""
+        out = np.array(sources, order="C")
+        erase_cropped(np.require(sources, requirements=["C", "W"]), self.rows, out)
+        return out
+
     def render(self, sources: np.ndarray) -> np.ndarray:
         """New uint8 NHWC images."""
         out = np.empty(sources.shape, np.uint8)
-        mutate(np.require(sources, requirements=["C", "W"]), self.rows, self.edge, out)
+        mutate(np.require(sources, requirements=["C", "W"]), self.rows, out)
         severities = self.rows[:, self.layout.severities]
         for position in np.flatnonzero(self.needs_host):
             image, key = out[position].astype(np.float32), int(self.rows[position, KEY])

@@ -89,7 +89,7 @@ class Space:
         return self.from_rows(rows)
 
     def from_rows(self, rows: np.ndarray) -> Mutants:
-        return Mutants(rows, self.together, self.layout)
+        return Mutants(rows, self.layout)
 
     def unchanged(self, count: int) -> Mutants:
         return self.from_rows(self.layout.unchanged(count))
@@ -104,7 +104,7 @@ class Space:
         inward = np.rint((short - np.sign(short - values) / self._precision) * self._precision) / self._precision
         usable = (inward >= self._far[0]) & (inward <= self._far[1])
         rows[:, self.columns] = np.where(inside | (short == values), short, np.where(usable, inward, values)) + 0.0
-        return Mutants(rows, mutants.edge, mutants.layout)
+        return Mutants(rows, mutants.layout)
 
     def draw(self, indices: np.ndarray, draws: np.ndarray | int = 0, *, single: bool = False) -> np.ndarray:
         """Points that are uniform within the bounds. With `single`, each has one operator under any bounds."""

@@ -69,7 +69,7 @@ class Boxes:
         return self._moved(self.frame.inverse(), None)
 
     def seen_through(self, frame: Transform) -> Boxes:
-        """In the pixels that `frame` leads to. What a mutation moves out of view or covers becomes ignored.
+        """In the pixels that `frame` leads to. What a mutant does not show, or covers, becomes ignored.
 
         Boxes that were found on a mutant are only moved: they are taken to be another answer for the same mutant.
         """
@@ -78,7 +78,9 @@ class Boxes:
         found_on_mutant = self.frame is not None and self.frame.mutated
         if found_on_mutant or not frame.mutated:
             return moved
-        kept = moved.clipped(frame.region())
+        # A turned window does not fill its upright region, so the boxes are cut to it before they move.
+        inside = self.in_source().clipped(frame.window())._moved(frame, frame) if frame.fit else moved
+        kept = inside.clipped(frame.region())
         visible = areas(kept.boxes) / np.maximum(areas(moved.boxes), 1e-9) * (1 - _covered(kept.boxes, frame.covered))
         return replace(kept, ignored=kept.ignored | (visible < IN_VIEW))
 

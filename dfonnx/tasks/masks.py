@@ -98,6 +98,8 @@ class Segments:
         else:
             kernels.decide(self.scores, self.best, matrix, classes)
         _hide(classes, grid, self.frame)
+        if self.frame.fit:
+            _hide(classes, grid, self.frame.fit)
         _hide(classes, grid, Transform.identity(*grid.source))
         return Mask(classes, _photo_area(grid))
 

@@ -33,13 +33,11 @@ Stream = Any
 config.CUDA_LOW_OCCUPANCY_WARNINGS = False
 
 
-def mutate(
-    sources: Array, rows: Array, edge: bool, out: Array, planes: Array, plans: Array, count: int, stream: Stream
-) -> None:
+def mutate(sources: Array, rows: Array, out: Array, planes: Array, plans: Array, count: int, stream: Stream) -> None:
     """`planes`, shaped as `out`, and `plans`, with PLAN_SIZE columns, are float32 scratch space."""
     grid = _blocks(sources), count
     plan[(1, count), THREADS, stream](sources, rows, plans)
-    warp[grid, THREADS, stream](sources, plans, edge, planes)
+    warp[grid, THREADS, stream](sources, plans, planes)
     blur[grid, THREADS, stream](planes, plans, out)
 
 
@@ -82,11 +80,9 @@ def _place(at: int, width: int) -> tuple[int, int]:
 
 
 @cuda.jit(device=True, inline="always")
-def _fetch(sources: Array, i: int, y: int, x: int, channel: int, edge: bool) -> float:
+def _fetch(sources: Array, i: int, y: int, x: int, channel: int) -> float:
     row, column = min(max(y, 0), sources.shape[1] - 1), min(max(x, 0), sources.shape[2] - 1)
-    if edge or (row == y and column == x):
-        return float32(sources[i, row, column, channel])
-    return float32(0)
+    return float32(sources[i, row, column, channel])
 
 
 @cuda.jit(device=True, inline="always")
@@ -121,7 +117,7 @@ def plan(sources: Array, rows: Array, plans: Array) -> None:
 
 
 @_kernel
-def warp(sources: Array, plans: Array, edge: bool, planes: Array) -> None:
+def warp(sources: Array, plans: Array, planes: Array) -> None:
     _, height, width, channels = sources.shape
     i = cuda.blockIdx.y
     a, b, c, d, e, f = plans[i, 0], plans[i, 1], plans[i, 2], plans[i, 3], plans[i, 4], plans[i, 5]
@@ -132,10 +128,10 @@ def warp(sources: Array, plans: Array, edge: bool, planes: Array) -> None:
         line, down = pixel.locate(d * float32(x) + e * float32(y) + f, height)
         for channel in range(channels):
             value = pixel.bilinear(
-                _fetch(sources, i, line - 1, column - 1, channel, edge),
-                _fetch(sources, i, line - 1, column, channel, edge),
-                _fetch(sources, i, line, column - 1, channel, edge),
-                _fetch(sources, i, line, column, channel, edge),
+                _fetch(sources, i, line - 1, column - 1, channel),
+                _fetch(sources, i, line - 1, column, channel),
+                _fetch(sources, i, line, column - 1, channel),
+                _fetch(sources, i, line, column, channel),
                 across,
                 down,
             )

@@ -17,10 +17,10 @@ from dfonnx_kernels.jit import inline, lean_kernel, step
 STRIP = 1024  # pixels warped at a time: their scratch arrays stay in the first-level cache
 
 
-def mutate(sources: np.ndarray, rows: np.ndarray, edge: bool, out: np.ndarray) -> None:
+def mutate(sources: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
     """Render `sources[i]` (uint8 NHWC, 1 or 3 channels) under `rows[i]` into `out[i]`, which is contiguous.
 
-    What the warp uncovers repeats the edge pixels if `edge`, and is black otherwise.
+    What the warp uncovers repeats the edge pixels.
     """
     count, height, width, channels = sources.shape
     area = height * width
@@ -33,7 +33,7 @@ def mutate(sources: np.ndarray, rows: np.ndarray, edge: bool, out: np.ndarray) -
         np.empty((channels, area), np.uint8),
     )
     size = area * channels
-    _mutate(sources.reshape(count, size), rows, edge, _grid(width), scratch, width, out.reshape(count, size))
+    _mutate(sources.reshape(count, size), rows, _grid(width), scratch, width, out.reshape(count, size))
 
 
 @functools.lru_cache(maxsize=8)
@@ -46,7 +46,6 @@ def _grid(width: int) -> np.ndarray:
 def _mutate(
     sources: np.ndarray,
     rows: np.ndarray,
-    edge: bool,
     grid: np.ndarray,
     scratch: tuple[np.ndarray, ...],
     width: int,
@@ -63,7 +62,7 @@ def _mutate(
         if stays:
             _tone(source, gain, offset, planes)
         else:
-            _pack(source, height, width, edge, packed)
+            _pack(source, height, width, packed)
         for start in range(0, 0 if stays else area, strip):
             top, size = float32(start // width), min(strip, area - start)
             warp = (a, b, c + b * top, d, e, f + e * top)
@@ -98,7 +97,7 @@ def _tone(source: np.ndarray, gain: float, offset: float, planes: np.ndarray) ->
 
 
 @step
-def _pack(source: np.ndarray, height: int, width: int, edge: bool, packed: np.ndarray) -> None:
+def _pack(source: np.ndarray, height: int, width: int, packed: np.ndarray) -> None:
     """Copy the image into words, inside a border of one pixel before it and two after."""
     stride, channels = width + 3, source.size // (height * width)
     for y in range(height):
@@ -109,11 +108,10 @@ def _pack(source: np.ndarray, height: int, width: int, edge: bool, packed: np.nd
         else:
             for x in range(width):
                 words[x] = line[x]
-    if edge:
-        for y in range(1, height + 1):
-            packed[y * stride], packed[y * stride + width + 1] = packed[y * stride + 1], packed[y * stride + width]
-        for x in range(stride):
-            packed[x], packed[(height + 1) * stride + x] = packed[stride + x], packed[height * stride + x]
+    for y in range(1, height + 1):
+        packed[y * stride], packed[y * stride + width + 1] = packed[y * stride + 1], packed[y * stride + width]
+    for x in range(stride):
+        packed[x], packed[(height + 1) * stride + x] = packed[stride + x], packed[height * stride + x]
 
 
 @step

@@ -49,7 +49,7 @@ def test_every_saved_failure_is_real_and_within_the_bounds(model, data, strategy
         if strategy == "pgd":
             assert np.abs(image - data[0][failure.index].astype(int)).max() <= 25
             continue
-        assert np.abs(image - reference.mutate(data[0][failure.index], True, **failure.mutation).astype(int)).max() <= 1
+        assert np.abs(image - reference.mutate(data[0][failure.index], **failure.mutation).astype(int)).max() <= 1
         for name, value in failure.mutation.items():
             low, high = OPERATORS[name.partition("_")[0]].mild
             assert low <= value <= high
@@ -65,7 +65,7 @@ def test_shrinking_leaves_few_operators_and_is_counted_apart(model, data):
     assert [each.mutation for each in raw.failures] == [each.found_at for each in shrunk.failures]
     assert (raw.queries, raw.shrink_passes) == (shrunk.queries, 0)
     assert shrunk.forward_passes - raw.forward_passes >= shrunk.shrink_passes * 0.9 > 0
-    assert shrunk.shrink_passes <= 15 * len(shrunk.failures)
+    assert shrunk.shrink_passes <= 20 * len(shrunk.failures)  # 15 trials, and a control for those that crop and fail
     assert np.median([len(each.operators) for each in shrunk.failures]) <= 3
     for groups in (shrunk.triage.by_operator, shrunk.triage.by_fault_type):
         assert sorted(n for group in groups for n in group.failures) == list(range(len(shrunk.failures)))
@@ -97,9 +97,7 @@ def test_no_operator_of_a_shrunk_failure_can_go(model, data):
     for failure in several:
         found = {name: value for name, value in failure.found_at.items() if name.split("_")[0] in failure.operators}
         fewer = [{k: v for k, v in found.items() if not k.startswith(name)} for name in failure.operators]
-        scores = reference.run(
-            model, np.stack([reference.mutate(data[0][failure.index], True, **each) for each in fewer])
-        )
+        scores = reference.run(model, np.stack([reference.mutate(data[0][failure.index], **each) for each in fewer]))
         # Rounding the parameters moves a margin a little.
         assert (scores[:, failure.expected] > scores.max(axis=1) - 0.25).all()
 
@@ -196,3 +194,8 @@ def test_a_baseline_turns_it_to_disagreements(model, data):
     old, new = (reference.run(each, pictures(result)).argmax(axis=1) for each in (model, damaged))
     assert (old != new).all()
     assert dfonnx.fuzz(model, data, baseline=model).failures == []
+
+
+def test_conditions_are_refused_by_a_strategy_that_has_none(model, data):
+    with pytest.raises(dfonnx.SettingsError, match="--strategy guided has no --conditions"):
+        dfonnx.fuzz(model, data, conditions=["rotate", "blur"], scale=1 / 255)

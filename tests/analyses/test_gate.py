@@ -89,7 +89,7 @@ def test_each_check_measures_rightly_and_can_fail(model, worse, data, truth, nam
 def test_it_runs_only_what_its_checks_need(model, data):
     assert dfonnx.gate(model, data, min_accuracy=0.5, min_recall=0.1).forward_passes == 200
     result = dfonnx.gate(model, data, min_accuracy=0.5, min_mutated_accuracy=0.5, max_flip_rate={"all": 1, "blur": 1})
-    assert result.forward_passes == 600
+    assert 600 <= result.forward_passes <= 600 + 2 * 200 * result.checks[-2].value  # a flip may take a control
     assert result.checks[-1].value == dfonnx.scan(model, data, bounds="mild", operators="blur").flip_rate
 
 

@@ -10,9 +10,7 @@ from tests import graphs, reference
 
 def mutants(pixels, bounds="paper", draw=0):
     drawn = Space(bounds, ["basic"]).random(np.arange(len(pixels)), draw)
-    return np.stack(
-        [reference.mutate(image, drawn.edge, *row[:8]) for image, row in zip(pixels, drawn.rows, strict=True)]
-    )
+    return np.stack([reference.mutate(image, *row[:8]) for image, row in zip(pixels, drawn.rows, strict=True)])
 
 
 @pytest.mark.parametrize("bounds", ["paper", "mild"])

@@ -37,7 +37,7 @@ class Cuda:
         out, planes = self.padded(sources), self.padded(sources.astype("f4"))
         plans = self.padded(np.zeros((len(sources), self.kernels.PLAN_SIZE), "f4"))
         rows = self.padded(mutants.rows[:, : MIRROR + 1].copy())
-        self.kernels.mutate(self.padded(sources), rows, mutants.edge, out, planes, plans, len(sources), 0)
+        self.kernels.mutate(self.padded(sources), rows, out, planes, plans, len(sources), 0)
         return out.copy_to_host()[:-1]
 
     def normalise(self, pixels, table, planar, bgr, out):
@@ -67,7 +67,7 @@ def test_mutation_equals_the_reference(backend, shape, bounds):
     mutants = Space(bounds, ["basic"]).random(np.arange(len(sources)))
     mutants.rows[::3, MIRROR] = 1
     got = backend.mutate(sources, mutants).astype(int)
-    wanted = [reference.mutate(image, mutants.edge, *row[:9]) for image, row in zip(sources, mutants.rows, strict=True)]
+    wanted = [reference.mutate(image, *row[:9]) for image, row in zip(sources, mutants.rows, strict=True)]
     assert np.abs(got - wanted).max() <= 1
     assert np.mean(got != wanted) < 0.02
 

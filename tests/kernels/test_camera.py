@@ -18,7 +18,7 @@ FLAT = np.full((96, 96, 3), 100, np.uint8)
 def render(name, severity, image=PHOTO, key=7):
     rows = BUILT_IN.unchanged(1)
     rows[0, [BUILT_IN.names.index(name), KEY]] = severity, key
-    return Mutants(rows, True).render(image[None])[0].astype(float)
+    return Mutants(rows).render(image[None])[0].astype(float)
 
 
 def uniform(key, count):

@@ -11,17 +11,16 @@ from tests import graphs, reference
 IMAGE = cv2.GaussianBlur(graphs.images(1, (48, 64, 3))[0], (5, 5), 0)
 
 
-def render(image=IMAGE, edge=False, **values):
+def render(image=IMAGE, **values):
     rows = BUILT_IN.unchanged(1)
     rows[0, [BUILT_IN.names.index(name) for name in values]] = list(values.values())
-    return Mutants(rows, edge).render(image[None])[0].astype(int)
+    return Mutants(rows).render(image[None])[0].astype(int)
 
 
-@pytest.mark.parametrize("edge", [False, True])
-def test_a_warp_equals_opencvs(edge):
+def test_a_warp_equals_opencvs():
     matrix = cv2.getRotationMatrix2D((31.5, 23.5), 17, 1.1) + np.array([[0, 0, 6.4], [0, 0, -2.4]])
-    wanted = cv2.warpAffine(IMAGE, matrix, (64, 48), borderMode=cv2.BORDER_REPLICATE if edge else cv2.BORDER_CONSTANT)
-    errors = np.abs(render(edge=edge, rotate=17, scale=1.1, shift_x=0.1, shift_y=-0.05) - wanted)
+    wanted = cv2.warpAffine(IMAGE, matrix, (64, 48), borderMode=cv2.BORDER_REPLICATE)
+    errors = np.abs(render(rotate=17, scale=1.1, shift_x=0.1, shift_y=-0.05) - wanted)
     assert errors.max() <= 3
     assert errors.mean() < 0.2
 
@@ -46,5 +45,5 @@ def test_tone_and_blur_equal_the_libraries():
 @pytest.mark.parametrize("shape", [(70, 50, 3), (3, 1100, 1)])
 def test_images_larger_than_one_strip(shape):
     image, values = graphs.images(1, shape)[0], {"rotate": 0.1, "shift_x": 0.02, "contrast": 1.1, "blur": 0.3}
-    assert np.abs(render(image, True, **values) - reference.mutate(image, True, **values)).max() <= 1
+    assert np.abs(render(image, **values) - reference.mutate(image, **values)).max() <= 1
     assert np.array_equal(render(image), image)

@@ -109,7 +109,7 @@ def test_it_travels_in_a_pickle_and_enters_no_table():
     with pytest.raises(SettingsError, match="no operator 'speckle'"):
         Space("mild", ["all"]).only(["speckle"])
     with pytest.raises(ValueError, match="from_rows"):
-        Mutants(mutants.rows, edge=True)
+        Mutants(mutants.rows)
 
 
 @pytest.mark.parametrize(

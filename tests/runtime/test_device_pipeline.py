@@ -147,9 +147,9 @@ def test_a_mutant_is_rendered_where_it_would_be_alone_and_as_a_cpu_baseline_sees
     device = pretend_cuda()
     launch = device.kernels.mutate
 
-    def marked(sources, rows, edge, out, *rest):
+    def marked(sources, rows, out, *rest):
         """It stands for a GPU's rounding."""
-        launch(sources, rows, edge, out, *rest)
+        launch(sources, rows, out, *rest)
         rest[-1].add(lambda: np.copyto(out, 7, where=(rows[:, 2] != 0)[:, None, None, None]))
 
     device.kernels.mutate = marked

@@ -47,3 +47,11 @@ def test_the_region_stays_with_its_boxes():
     assert_allclose(saved.in_source().region, [0, 0, 200, 100])
     answer, _ = facing(found([[0, 0, 50, 50]], frame=LETTERBOX), Boxes.joined([saved, saved]))
     assert_allclose(answer.boxes, [[0, 25, 50, 50]])
+
+
+def test_a_label_that_the_fit_cut_away_is_not_expected_where_a_shift_moves_it_into_view():
+    crop = Transform(np.array([[1.0, 0, -50], [0, 1, 0], [0, 0, 1]]), (200, 100), SIZE)
+    labels = objects([[25, 0, 45, 10], [40, 20, 60, 30], [48, 40, 68, 50], [80, 0, 90, 10]])
+    _, truth = facing(found([], frame=crop.then(shifted(30))), labels)
+    assert truth.ignored.tolist() == [True, True, False, False]
+    assert_allclose(truth.boxes[2:], [[30, 40, 48, 50], [60, 0, 70, 10]])

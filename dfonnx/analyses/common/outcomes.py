@@ -10,17 +10,18 @@ from functools import partial
 
 import numpy as np
 
+from dfonnx.analyses.common.cropping import excuse_cropped
 from dfonnx.analyses.common.study import Study, Tallied, tally
 from dfonnx.data.labels import Labels
 from dfonnx.mutations.space import Space
-from dfonnx.runtime.batches import BASELINE, Batch
+from dfonnx.runtime.batches import BASELINE, Batch, BatchModel
+from dfonnx.runtime.engine import View
 from dfonnx.runtime.executor import Source
 from dfonnx.runtime.merging import total
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.shared import Settings
 from dfonnx.tasks.metrics.metric import Estimate
 from dfonnx.tasks.predictions import Predictions
-from dfonnx.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -90,22 +91,28 @@ def _outcomes(spaces: Sequence[Space], batch: Batch) -> Outcomes:
     baseline = comparison = None
     if batch.baseline:
         other, theirs = batch.baseline.task, batch.baseline.observe(views).predictions
-        baseline, expected = _responses(other, theirs, batch.labels), [other.answers(each) for each in theirs]
+        baseline = _responses(batch.baseline, views, theirs, batch.labels)
+        expected = [other.answers(each) for each in theirs]
         agreement = [task.agreement.update(*pair) for pair in zip(own, expected, strict=True)]
         agrees = task.correct(own[0], expected[0]) & theirs[0].finite
         comparison = Comparison(
             agrees, agreement, task.error_counts(own[0], expected[0]), task.gaps(own[0], other, theirs[0])
         )
     digests = np.array([zlib.crc32(each) << 32 | zlib.adler32(each) for each in map(bytes, batch.model.pixels)], "u8")
-    candidate = _responses(task, own, batch.labels)
+    candidate = _responses(batch.model, views, own, batch.labels)
     return Outcomes(batch.indices, digests, candidate, baseline, comparison, tally=tally(batch, own[0]))
 
 
-def _responses(task: Task, views: Sequence[Predictions], labels: Labels | None) -> Responses:
-    clean, measured, errors = views[0], {}, Counter[tuple[int, str]]()
+def _responses(
+    model: BatchModel, shown: Sequence[View], seen: Sequence[Predictions], labels: Labels | None
+) -> Responses:
+    task, clean, measured, errors = model.task, seen[0], {}, Counter[tuple[int, str]]()
+    answers = None if task.bulky else task.answers(clean)
+    views = (
+        seen if answers is None else [excuse_cropped(model, *pair, answers) for pair in zip(shown, seen, strict=True)]
+    )
     if labels:
         measured = {name: [each.update(view, labels.values) for view in views] for name, each in task.metrics.items()}
         errors = task.error_counts(clean[labels.counted], labels.values[labels.counted])
     flipped = [~clean.finite, *(task.changed(view, clean, labels) for view in views[1:])]
-    answers = None if task.bulky else task.answers(clean)
     return Responses(answers, clean.finite, task.tied(clean), flipped, measured, task.votes(clean), errors)

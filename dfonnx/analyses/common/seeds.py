@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dfonnx.analyses.common.cropping import excuse_cropped
 from dfonnx.analyses.common.neighbours import observe_features
 from dfonnx.analyses.common.study import Study, Tallied, tally
 from dfonnx.data.dataset import Dataset
@@ -49,7 +50,9 @@ class Judge:
         baseline = self.batch.baseline
         if baseline is None:
             assert self.clean is not None
+            predictions = excuse_cropped(self.model, view, predictions, self.clean[rows], rows)
             return Verdicts(self.task.margin(predictions, self.clean[rows]), predictions, self.clean[rows])
+        # The baseline sees the same mutant, so nothing that is cropped out of it excuses a disagreement.
         theirs = baseline.predict(view, rows)
         expected = baseline.task.expected(theirs, None)
         # Where the baseline is tied, or gives NaN, it has no answer to disagree with.

@@ -37,7 +37,7 @@ class WeakMutation:
     mirror: bool
 
     def mutants(self, indices: np.ndarray, draw: int) -> Mutants:
-        mutants = replace(self.space.random(indices, draw).weakened(self.strength), edge=True)
+        mutants = self.space.random(indices, draw).weakened(self.strength)
         return mutants.mirrored() if self.mirror else mutants
 
 

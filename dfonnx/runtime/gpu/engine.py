@@ -72,11 +72,11 @@ class FedEngine(Engine):
         if self.renders_on_host or on_host.all():
             return Shown(view.render(images))
         if not on_host.any():
-            return Shown(None, view.rows[:, :PARAMETERS], bool(view.edge))
+            return Shown(None, view.rows[:, :PARAMETERS])
         # Each mutant is rendered where it would be alone, so its batch mates cannot change how a pixel is rounded.
         pixels, rows = images.copy(), view.rows.copy()
         pixels[on_host], rows[on_host] = view[on_host].render(images[on_host]), view.layout.identity
-        return Shown(pixels, rows[:, :PARAMETERS], bool(view.edge))
+        return Shown(pixels, rows[:, :PARAMETERS])
 
     def _preprocessed(self, images: np.ndarray, view: Shown) -> dict[str, np.ndarray]:
         feed, pixels = self.program.feed, images if view.pixels is None else view.pixels

@@ -31,7 +31,6 @@ class Shown:
 
     pixels: np.ndarray | None = None  # in the place of the images
     rows: np.ndarray | None = None  # mutations for the GPU to render
-    edge: bool = False
 
 
 @dataclass(frozen=True)
@@ -166,7 +165,7 @@ class FedModel:
             self._send(lane, inbox, plan, _arrays(view, part, images)),
             lane.outbox.lay_out(outbox)["mutants"],
         )
-        self._mutate(sent["pixels"], sent["rows"], view.edge, mutants, space, count)
+        self._mutate(sent["pixels"], sent["rows"], mutants, space, count)
         feeder.download(lane, mutants.end, lambda: np.copyto(out[part], mutants.host[:count]))
 
     def _send(self, lane: Lane, inbox: Shapes, plan: _Plan, arrays: Mapping[str, np.ndarray]) -> dict[str, Piece]:
@@ -180,18 +179,16 @@ class FedModel:
         self.feeder.upload(lane, max(pieces[name].end for name in (*plan.constants, *arrays)))
         return pieces
 
-    def _mutate(
-        self, pixels: Piece, rows: Piece, edge: bool, out: Piece, space: Mapping[str, Piece], count: int
-    ) -> Piece:
+    def _mutate(self, pixels: Piece, rows: Piece, out: Piece, space: Mapping[str, Piece], count: int) -> Piece:
         scratch, feeder = (space["planes"].device, space["plans"].device), self.feeder
-        feeder.device.kernels.mutate(pixels.device, rows.device, edge, out.device, *scratch, count, feeder.compute)
+        feeder.device.kernels.mutate(pixels.device, rows.device, out.device, *scratch, count, feeder.compute)
         return out
 
     def _image_input(self, view: Shown, sent: Mapping[str, Piece], space: Mapping[str, Piece], count: int) -> Piece:
         feed, feeder = self.program.feed, self.feeder
         pixels = space["sources"] if view.pixels is None else sent["pixels"]
         if view.rows is not None:
-            pixels = self._mutate(pixels, sent["rows"], view.edge, space["mutants"], space, count)
+            pixels = self._mutate(pixels, sent["rows"], space["mutants"], space, count)
         arguments = (pixels.device, sent["table"].device, feed.planar, bool(feed.normalisation.bgr))
         feeder.device.kernels.normalise(*arguments, space["input"].device, count, feeder.compute)
         return space["input"]
