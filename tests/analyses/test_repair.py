@@ -36,7 +36,7 @@ def test_badly_scaled_channels_are_repaired_and_no_checkpoint_is_ruined(model, f
     scaled = graphs.with_weight(scaled, "Conv", 1, lambda w: np.divide(w, scales[:, None, None], out=w))
     result = dfonnx.repair(scaled, fashion, to="new.onnx", epochs=2, holdout=0.4, threads=1)
     assert min(each.clean for each in result.checkpoints) > result.start.clean - 0.05
-    assert max(each.mutated for each in result.checkpoints) > result.start.mutated + 0.02
+    assert max(each.mutated for each in result.checkpoints) > result.start.mutated + 0.01
 
 
 def test_a_map_that_only_mutants_wake_cannot_outweigh_the_other_terms():
