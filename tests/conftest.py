@@ -3,6 +3,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
+
+from tests import graphs
+
 # The tests run on every core already, so the spinning threads of NumPy's BLAS would only slow them down.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -57,9 +61,17 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def model():
-    """The demo's trained model: 3 layers and 80 maps."""
+def bare_model():
+    """The demo's trained model: 3 layers and 80 maps. Nothing says that it takes pixels from 0 to 1."""
     return ASSETS / "fashion_cnn.onnx"
+
+
+@pytest.fixture(scope="session")
+def model(bare_model, tmp_path_factory):
+    """The same, with metadata that says so."""
+    path = tmp_path_factory.mktemp("declared") / bare_model.name
+    onnx.save(graphs.declaring(onnx.load(bare_model)), path)
+    return path
 
 
 @pytest.fixture(scope="session")

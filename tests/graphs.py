@@ -49,12 +49,19 @@ class Net:
         """Two layers, of 4 and 6 maps."""
         return self.op("Relu", self.conv(self.op("Relu", self.conv(x, channels, 4)), 4, 6))
 
-    def model(self, *outputs, **options):
+    def model(self, *outputs, declares=True, **options):
+        """Unless `declares` is off, its metadata says that it takes RGB from 0 to 1."""
         ends = [value(each) if isinstance(each, str) else each for each in outputs]
         graph = helper.make_graph(self.nodes, "net", self.inputs, ends, self.weights)
         domains = {node.domain for node in self.nodes} - {""}
         opsets = [helper.make_opsetid("", self.opset), *(helper.make_opsetid(domain, 1) for domain in domains)]
-        return helper.make_model(graph, ir_version=9, opset_imports=opsets, **options)
+        proto = helper.make_model(graph, ir_version=9, opset_imports=opsets, **options)
+        return declaring(proto) if declares else proto
+
+
+def declaring(proto):
+    helper.set_model_props(proto, {"Image.NominalPixelRange": "Normalized_0_1", "Image.BitmapPixelFormat": "Rgb8"})
+    return proto
 
 
 def value(name, dtype="float32", shape=None):

@@ -196,7 +196,7 @@ def _value(port: Port, given: Any) -> np.ndarray:
         value = np.array(given).astype(port.dtype)
         if value.dtype.kind == "f" or np.array_equal(value, given):
             return value
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         pass
     raise SettingsError(f"--input: {given!r} is no value for {port}. Give a number, a list or a .npy file.")
 

@@ -14,6 +14,7 @@ import numpy as np
 from dfonnx.analyses.common import saved_recipes
 from dfonnx.analyses.common.label_readings import Reading, best_reading, read_labels, readings_of, refusal
 from dfonnx.analyses.common.models import AnyModel, Models, open_model
+from dfonnx.analyses.common.profile_header import is_profile
 from dfonnx.analyses.common.recorder import Recorder
 from dfonnx.analyses.common.settling import find_recipe, open_parts
 from dfonnx.analyses.common.snapshots import predict
@@ -61,9 +62,9 @@ def open_study(
     """
     loaded = open_model(model)
     source = settings.reference if isinstance(settings, KnownSettings) else None
-    profile = Path(str(source)) if saved_recipes.is_profile(source) else None
+    profile = Path(str(source)) if is_profile(source) else None
     if profile and isinstance(loaded, Model):
-        settings = saved_recipes.with_profile(settings, profile, loaded.sha256, loaded.name)
+        settings = saved_recipes.with_profile(settings, profile, loaded)
     shared = _shared(command, settings)
     dataset, reference = _open_data(data, shared), _open_reference(settings)
     labelled = reference if reference and dataset.labels is None else dataset
@@ -141,7 +142,7 @@ def _open_data(data: Any, shared: Settings) -> Dataset:
 def _open_reference(settings: ModelSettings) -> Dataset | None:
     if not isinstance(settings, KnownSettings) or settings.reference is None:
         return None
-    if saved_recipes.is_profile(settings.reference):
+    if is_profile(settings.reference):
         return None
     reference = load_data(settings.reference, settings.reference_labels, bit_depth=settings.bit_depth)
     reference.class_map = settings.class_map

@@ -2,29 +2,21 @@
 
 from __future__ import annotations
 
-import json
-import os
-import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
-from zipfile import BadZipFile
-
-import numpy as np
 
 from dfonnx import runs
+from dfonnx.analyses.common.profile_header import reading_profile
 from dfonnx.data.dataset import Dataset
-from dfonnx.errors import DataError, SettingsError
+from dfonnx.errors import DataError
 from dfonnx.feeding.recipe import GIVEN, NUMBERS, ORDER, Recipe
+from dfonnx.graph.model import Model
 from dfonnx.settings.shared import ModelSettings
 
 S = TypeVar("S", bound=ModelSettings)
-
-PROFILE_HEADER = "dfonnx-profile"  # the array that marks a file of `drift --save-profile`
-PROFILE_FORMAT = 1
-PROFILE_REMEDY = "Make it again from the reference's images, with --save-profile."
 
 
 def recipe_in(saved: Mapping[str, Any]) -> Recipe:
@@ -50,36 +42,8 @@ def of_failures(data: Dataset) -> Recipe:
     return Recipe()
 
 
-def is_profile(source: Any) -> bool:
-    """Whether it is a file that `drift --save-profile` wrote, under any name."""
-    try:
-        with open(os.fspath(source), "rb") as file:
-            start = file.read(64)
-    except (TypeError, OSError):
-        return False
-    # The header is the archive's first entry, so even a file that was cut short is known.
-    return start.startswith(b"PK") and PROFILE_HEADER.encode() in start
-
-
-def with_profile(settings: S, path: Path, sha256: str, name: str) -> S:
-    """With the profile's preprocessing. `sha256` and `name` are those of the model."""
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            header = json.loads(str(archive[PROFILE_HEADER]))
-        if header["format"] > PROFILE_FORMAT:
-            raise DataError(f"The profile {path} was written by a newer dfonnx. Upgrade dfonnx.")
-        if header["sha256"] != sha256:
-            raise DataError(f"The profile {path} was made with another model than {name}. {PROFILE_REMEDY}")
-        return with_saved(settings, recipe_in(header["options"]))
-    except (
-        OSError,
-        EOFError,
-        KeyError,
-        TypeError,
-        ValueError,
-        RecursionError,
-        BadZipFile,
-        zlib.error,
-        SettingsError,
-    ) as cause:
-        raise DataError(f"The profile {path} is damaged ({cause}). {PROFILE_REMEDY}") from cause
+def with_profile(settings: S, path: Path, model: Model) -> S:
+    """With the profile's preprocessing and task."""
+    with reading_profile(path, model.sha256, model.name) as (header, _):
+        saved = header["options"]
+        return with_saved(replace(settings, task=settings.task or saved.get("task")), recipe_in(saved))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from dfonnx import runs
-from dfonnx.analyses.common.saved_recipes import is_profile
+from dfonnx.analyses.common.profile_header import is_profile
 from dfonnx.errors import SettingsError
 from dfonnx.files import check_output
 from dfonnx.graph.saving import was_written, weights_path

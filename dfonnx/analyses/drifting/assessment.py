@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from dfonnx.analyses.common.profile import Profile
-from dfonnx.analyses.common.saved_recipes import is_profile
+from dfonnx.analyses.common.profile_header import is_profile
 from dfonnx.analyses.drifting.calibration import MOST_CLASSES, apart
 from dfonnx.analyses.drifting.estimate import estimate
 from dfonnx.analyses.drifting.opinions import Judge, Opinions

@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import io
 import json
-import zlib
 from dataclasses import fields
 from pathlib import Path
-from tokenize import TokenError
-from typing import Annotated, Any, TypeVar
-from zipfile import BadZipFile
+from typing import Any, TypeVar
 
-import msgspec
 import numpy as np
 
 from dfonnx.analyses.common.concluding import feeding_of
-from dfonnx.analyses.common.saved_recipes import PROFILE_HEADER
+from dfonnx.analyses.common.profile_header import FORMAT, PROFILE_HEADER, REMEDY, reading_profile
 from dfonnx.analyses.drifting.calibration import Calibration
 from dfonnx.analyses.drifting.moments import Moments
 from dfonnx.analyses.drifting.profile_shapes import check_arrays
@@ -28,26 +24,7 @@ from dfonnx.results.base import plain
 from dfonnx.runtime.subject import Subject
 from dfonnx.settings.options import flag
 
-FORMAT = 1
-_REMEDY = "Make it again: give the reference's images as --reference, and add --save-profile."
 T = TypeVar("T", Sample, Signatures, Moments, Calibration)
-# What NumPy, zipfile, json and msgspec raise on a file that is not as it was written.
-_DAMAGE = (
-    *(OSError, EOFError, KeyError, TypeError, ValueError, RuntimeError, MemoryError, OverflowError, SyntaxError),
-    *(TokenError, BadZipFile, zlib.error, msgspec.ValidationError),
-)
-
-
-class _Standing(msgspec.Struct):
-    labelled: Annotated[int, msgspec.Meta(ge=0)]
-    accuracy: Annotated[float, msgspec.Meta(ge=0, le=1)] | None
-
-
-class _Header(msgspec.Struct):
-    format: int
-    sha256: str
-    options: dict[str, Any]
-    standing: _Standing | None = None
 
 
 def save_profile(path: Path, reference: Reference, subject: Subject) -> None:
@@ -66,11 +43,8 @@ def save_profile(path: Path, reference: Reference, subject: Subject) -> None:
 
 
 def load_profile(path: Path, subject: Subject) -> SavedProfile:
-    try:
-        with np.load(path, allow_pickle=False) as archive:
-            arrays = dict(archive)
-        header = json.loads(str(arrays[PROFILE_HEADER]))
-        msgspec.convert(header, _Header)
+    with reading_profile(path, subject.file.sha256, subject.name) as (header, archive):
+        arrays = dict(archive)
         _check(path, header, subject)
         check_arrays(arrays, subject)
         standing = targets = None
@@ -82,22 +56,15 @@ def load_profile(path: Path, subject: Subject) -> SavedProfile:
             moments = [_revived(Moments, f"site{number}", arrays) for number in range(len(sites_of(subject)))]
             targets = Targets(moments, arrays["features"])
         sample, signatures = _revived(Sample, "sample", arrays), _revived(Signatures, "signatures", arrays)
-    except _DAMAGE as cause:
-        reason = f"it lacks {cause}" if isinstance(cause, KeyError) else cause
-        raise DataError(f"The profile {path} is damaged ({reason}). {_REMEDY}") from cause
     return SavedProfile(str(path), sample, standing, targets, signatures)
 
 
 def _check(path: Path, header: dict[str, Any], subject: Subject) -> None:
-    """Another model or other preprocessing would move the maps, and be taken for drift."""
-    if header["format"] > FORMAT:
-        raise DataError(f"The profile {path} was written by a newer dfonnx. Upgrade dfonnx.")
-    if header["sha256"] != subject.file.sha256:
-        raise DataError(f"The profile {path} was made with another model than {subject.name}. {_REMEDY}")
+    """Other preprocessing would move the maps, and be taken for drift."""
     for name, value in _options(subject).items():
         if (saved := header["options"].get(name, value)) != value:
             shown = "" if name == "layers" else f" ({json.dumps(saved)}, not {json.dumps(value)})"
-            raise DataError(f"The profile {path} was made with another {flag(name)}{shown}. Use the same. {_REMEDY}")
+            raise DataError(f"The profile {path} was made with another {flag(name)}{shown}. Use the same. {REMEDY}")
 
 
 def _options(subject: Subject) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 
-from dfonnx.analyses.common.saved_recipes import is_profile
+from dfonnx.analyses.common.profile_header import is_profile
 from dfonnx.analyses.drifting.assessment import Assessment
 from dfonnx.analyses.drifting.opinions import gather_opinions
 from dfonnx.analyses.drifting.sample import FEWEST_IMAGES
