@@ -3,19 +3,17 @@ import subprocess
 import sys
 from pathlib import Path
 
-import onnx
-
-from tests import graphs
-
 # The tests run on every core already, so the spinning threads of NumPy's BLAS would only slow them down.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import HealthCheck, settings
 
 import dfonnx.runtime  # before any test loads ONNX Runtime, to turn off its telemetry
 from dfonnx import cli
+from tests import graphs
 
 ROOT = Path(__file__).parent.parent
 ASSETS = Path(dfonnx.__file__).parent / "assets"
