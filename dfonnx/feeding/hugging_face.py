@@ -89,7 +89,7 @@ def read(model: Model, shape: tuple[int, int, int], known: Recipe) -> Declared:
     try:
         kind, entries = _entries(model)
     except ModelError:
-        if known.source_of(NUMBERS) and known.source_of(FIT):  # a damaged file stops nobody who does without it
+        if known.source_of(NUMBERS):  # a damaged file stops nobody who does without it
             return Declared()
         raise
     geometry, near = _geometry(kind, entries), []
@@ -115,7 +115,7 @@ def _entries(model: Model) -> tuple[str, dict[str, Any]]:
     """The processor's kind, and its checked entries over that kind's defaults."""
     file = model.preprocessor
     assert file
-    remedy = "Mend it, or give the whole preprocessing as options: --scale, --mean, --std and --fit."
+    remedy = "Mend it, or give the preprocessing as options: --scale, --mean, --std and --fit."
     if file.problem:
         raise ModelError(f"{file.problem} {remedy}")
     kind = _kind(file, model.config)

@@ -45,11 +45,18 @@ def verdicts_only(monkeypatch, name):
     """The table has over a thousand gates. Each model is probed once, and only one check's failures are explained."""
 
     def describe_once(model, settings, hints):
-        key = model.sha256, type(settings), repr(pick(settings, ModelSettings)), repr(hints)
+        key = (
+            model.sha256,
+            type(settings),
+            repr(pick(settings, ModelSettings)),
+            repr(hints.shape),
+            hints.labels,
+            repr(hints.recipe),
+        )
         DESCRIBED[key] = DESCRIBED.get(key) or describe(model, settings, hints)
         return DESCRIBED[key]
 
-    monkeypatch.setattr("dfonnx.analyses.common.opening.describe", describe_once)
+    monkeypatch.setattr("dfonnx.analyses.common.models.describe", describe_once)
     if name != "min_agreement":
         monkeypatch.setattr("dfonnx.analyses.gating.command.break_down", lambda *_: None)
         monkeypatch.setattr("dfonnx.analyses.gating.command.Divergence", lambda *_: Mock(origin=lambda *_: None))

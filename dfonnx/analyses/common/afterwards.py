@@ -87,8 +87,9 @@ def _fuzz(advice: Advice, result: FuzzResult) -> Steps:
     out = advice.study.settings.out
     if not out or result.partial or (result.baseline and advice.study.task.bulky and advice.study.task.relative):
         return []
+    can_train = is_trainable(result.task) and bool(advice.study.labels)
     steps = [advice.replay("To try them again, on this or any later model", Path(out))]
-    return steps + [NextStep("To train on them, give this run to repair as --failures.")] * is_trainable(result.task)
+    return steps + [NextStep("To train on them, give this run to repair as --failures.")] * can_train
 
 
 def _replay(advice: Advice, result: ReplayResult) -> Steps:

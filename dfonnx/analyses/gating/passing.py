@@ -9,7 +9,7 @@ import numpy as np
 from dfonnx.analyses.gating.evidence import Evidence
 from dfonnx.analyses.gating.readings import Limit, Reading, percent
 from dfonnx.analyses.outputs.findings import CLOSE, RUINED
-from dfonnx.errors import DataError, SettingsError
+from dfonnx.errors import DataError, ModelError, SettingsError
 from dfonnx.settings.options import flag
 from dfonnx.tasks.metrics.sufficiency import bar_for, shortfall
 
@@ -20,10 +20,10 @@ def require_evidence(evidence: Evidence, readings: Sequence[tuple[Limit, Reading
     lacking = []
     for limit, reading in readings:
         rule = limit.rule
+        _require_room(evidence, limit)
         if rule.needs_baseline and is_same:
             continue
         _require_variety(evidence, limit)
-        _require_room(evidence, limit)
         if limit.value == (rule.extreme if rule.at_least else 0):  # it allows no loss, so the count decides
             continue
         bar = bar_for(limit.value, rule.at_least, relative=rule.is_relative)
@@ -73,7 +73,7 @@ def _require_room(evidence: Evidence, limit: Limit) -> None:
         metric = evidence.study.task.metrics[rule.metric]
         before = metric.compute(evidence.outcomes.of(baseline=True).measured[rule.metric][0]) or 0.0
         if before <= limit.value and not evidence.is_picked_for_errors:
-            raise SettingsError(
+            raise ModelError(
                 f"{flag(limit.name)} {limit.value:g} cannot fail, because the baseline's {metric.title} is only "
                 f"{percent(before)}. Lower the limit, or check the baseline and the labels."
             )

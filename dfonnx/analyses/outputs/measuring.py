@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -19,14 +18,13 @@ from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
 from dfonnx.runtime.variants import Variant
 from dfonnx.settings.shared import ModelSettings
+from dfonnx.tasks import raw
 from dfonnx.tasks.clues import Output
 from dfonnx.tasks.predictions import Predictions
-from dfonnx.tasks.tensor import Tensor, field_axes
 
 NOISE = 2.0  # grey levels, which is less than a camera's
 FEWEST, MOST = 8, 32  # images
 MOST_VALUES = 8 << 20  # that are kept of one model's outputs on all of them
-MOST_OF_AN_IMAGE = 1 << 20
 STRAY = 0.02  # the share of rows or integers that may differ by a near tie
 
 
@@ -105,7 +103,7 @@ def compare_outputs(study: Study[ModelSettings]) -> Comparison:
     subject, baseline, task = study.subject, study.baseline, study.task
     assert baseline
     pairs, outputs = pairing.paired_outputs(subject, baseline), list[Compared]()
-    values = sum(min(own.size, MOST_OF_AN_IMAGE) for own, _ in pairs)
+    values = sum(min(own.size, raw.MOST_VALUES) for own, _ in pairs)
     count = min(max(MOST_VALUES // max(values, 1), FEWEST), MOST)
     sample = keyed.sample(study.shared.seed, "outputs", np.arange(len(study.data)), count)
 
@@ -130,7 +128,7 @@ def compare_outputs(study: Study[ModelSettings]) -> Comparison:
 def _raw(subject: Subject, outputs: Sequence[Output]) -> Variant:
     """At the file's own batch size, because no other has been tried on the outputs that the task does not read."""
     step = subject.feed.image.batch or 1
-    task = Tensor(tuple(outputs), (1.0,), given=True)
+    task = raw.Raw.of(outputs)
     return subject.untouched.with_program(task=task, subject=None, step=step, batch=step, gpu_batch=step)
 
 
@@ -139,27 +137,7 @@ def _observe(batch: Batch) -> _Seen:
     pixels = batch.baseline.pixels
     noise = np.stack([np.random.default_rng(index).normal(0, NOISE, pixels.shape[1:]) for index in batch.indices])
     noisy = np.clip(np.rint(pixels + noise), 0, 255).astype(np.uint8)
-    seen = [batch.model.predict(), *batch.baseline.observe([None, noisy]).predictions]
-    return _Seen(*(_thinned(batch, each) for each in seen))
-
-
-def _thinned(batch: Batch, seen: Predictions) -> Predictions:
-    """Of a large raw output only every few positions are kept."""
-    task = batch.model.task
-    if isinstance(task, Tensor):
-        for at, row in enumerate(seen.rows):
-            seen.rows[at] = tuple(_thin(values, output) for values, output in zip(row, task.outputs, strict=True))
-    return seen
-
-
-def _thin(values: np.ndarray, output: Output) -> np.ndarray:
-    if output.ragged:
-        return values
-    sides, axes = field_axes(output, 0)
-    others = [axis for axis in range(len(sides)) if axis not in axes] or [0]
-    longest = max(others, key=sides.__getitem__)
-    kept = np.arange(0, sides[longest], math.ceil(output.size / MOST_OF_AN_IMAGE))
-    return values.reshape(sides).take(kept, axis=longest)
+    return _Seen(batch.model.predict(), *batch.baseline.observe([None, noisy]).predictions)
 
 
 def _compared(
@@ -168,25 +146,14 @@ def _compared(
     if own.ragged:
         return _ragged(own, old, new, noisy)
     before, after, shaken = (np.stack(each) for each in (old, new, noisy))
-    if own.shape != other.shape and sorted(own.shape) == sorted(other.shape):
-        return Compared(own, mismatch=Mismatch(1.0, 0.0, before.size))  # its axes are in another order
+    if before.shape != after.shape:  # code that reads one by its axes would misread the other
+        return Compared(own, mismatch=Mismatch(1.0, 0.0, before.size))
     if not (own.floating or other.floating):
         return Compared(own, mismatch=Mismatch((after != before).mean(), (shaken != before).mean(), before.size))
     before, after, shaken = (each.astype(np.float32) for each in (before, after, shaken))
     with np.errstate(invalid="ignore"):
         arrays = before, after, shaken - before
-    return Compared(own, [Fields.of(*(_by_field(each, axis) for each in arrays)) for axis in _axes(own, before)])
-
-
-def _axes(output: Output, values: np.ndarray) -> list[int | None]:
-    """Each of a row's values is a field, such as a class's score."""
-    axes = field_axes(output, 0)[1]
-    return [0] if values.ndim == 2 else axes[:1] if values.ndim > 3 else axes
-
-
-def _by_field(values: np.ndarray, axis: int | None) -> np.ndarray:
-    moved = values[..., None] if axis is None else np.moveaxis(values, axis + 1, -1)
-    return moved.reshape(len(values), -1, moved.shape[-1])
+    return Compared(own, [Fields.of(*view) for view in zip(*(raw.by_field(each, own) for each in arrays), strict=True)])
 
 
 def _ragged(

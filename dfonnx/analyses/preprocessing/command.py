@@ -38,13 +38,16 @@ def init(model: AnyModel, data: Any, settings: InitSettings) -> InitResult:
             refusals.append(refusal)
     if not results:
         raise refusals[0]
-    result = max(results, key=lambda each: each.trials[0].accuracy if each.trials else 0)
+    result, study = max(results, key=lambda pair: pair[0].trials[0].accuracy if pair[0].trials else 0)
     if settings.to:
         write_file(Path(settings.to), result.toml.encode())
+        advice = Advice(replace(study, settings=replace(settings, config=settings.to)))
+        command = "scan" if study.subject.layers else "fuzz"
+        result.next_steps = [advice.on_data("Check that against your training code. Then", command)]
     return result
 
 
-def _result(study: Study[InitSettings]) -> InitResult:
+def _result(study: Study[InitSettings]) -> tuple[InitResult, Study[InitSettings]]:
     require_known(study)
     settings, feed, trials = study.settings, study.subject.feed, []
     name, metric = next(iter(study.task.metrics.items()))
@@ -68,11 +71,7 @@ def _result(study: Study[InitSettings]) -> InitResult:
         toml=_toml(study, trials[0] if trials else None, offset),
         written=str(settings.to) if settings.to else None,
     )
-    if settings.to:
-        found = replace(study, settings=replace(settings, config=settings.to))
-        command = "scan" if study.subject.layers else "fuzz"
-        result.next_steps = [Advice(found).on_data("Check that against your training code. Then", command)]
-    return result
+    return result, study
 
 
 def _tally(batch: Batch) -> Tallied:
