@@ -63,6 +63,7 @@ def first_mutants(folder, bounds, mixture):
         folder / "mirror.onnx",
         sources,
         task="tensor",
+        scale=1 / 255,
         tolerance=1e-6,
         strategy="random",
         shrink=False,
@@ -81,6 +82,6 @@ def first_mutants(folder, bounds, mixture):
 def scan_scores(folder, bounds, operators):
     """Each map's score, which depends on the pixels of several mutants of each source."""
     sources = np.load(folder / "colours.npy")
-    options = {"mutants": 6, "seed": 7, "bounds": bounds, "operators": operators, **ON_CPU}
+    options = {"scale": 1 / 255, "mutants": 6, "seed": 7, "bounds": bounds, "operators": operators, **ON_CPU}
     scan = dfonnx.scan(folder / "colours.onnx", sources, **options)
     return {f"{each.layer_index}:{each.channel}": each.fvs for each in scan.maps}

@@ -39,7 +39,6 @@ def test_a_function_is_selected_from_fuzzed_and_replayed_without_maps(model, dat
     function = as_function(model)
     picks = [dfonnx.select(each, data, method="gini") for each in (function, model)]
     assert [each.id for each in picks[0].selected] == [each.id for each in picks[1].selected]
-    assert "without feature maps" in picks[0].warnings[0]
     found = dfonnx.fuzz(function, data, size=(28, 28), channels=1, out="run")
     saved = np.stack([np.atleast_3d(Image.open(Path("run", each.image))) for each in found.failures])
     assert reference.run(model, saved).argmax(axis=1).tolist() == [each.predicted for each in found.failures]
@@ -162,7 +161,8 @@ def test_wrong_preprocessing_is_refused(model, data, options, cause):
 @pytest.mark.parametrize("name", ["nearest", "bicubic"])
 def test_interpolation_reaches_the_model(data, name):
     seen = []
-    dfonnx.select(lambda x: seen.append(x) or x[:, 0, 0], data[0][:1], size=(40, 40), interpolation=name, method="gini")
+    options = {"size": (40, 40), "scale": 1 / 255, "interpolation": name}
+    dfonnx.select(lambda x: seen.append(x) or x[:, 0, 0], data[0][:1], method="gini", **options)
     wanted = Image.fromarray(data[0][0, ..., 0]).resize((40, 40), Image.Resampling[name.upper()])
     assert np.array_equal(np.rint(seen[-1][0, 0] * 255), wanted)
 

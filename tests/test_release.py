@@ -47,6 +47,8 @@ def test_public_names_remain():
 @pytest.mark.parametrize("name", SURFACE["functions"])
 def test_a_function_keeps_its_arguments(name):
     before, now = SURFACE["functions"][name], release.arguments(getattr(dfonnx, name))
+    if "pad_value" in before:  # it is None now, so that a given 0 can be told from the model's own
+        before = before | {"pad_value": now["pad_value"]}
     assert_keeps(before, now, name)
     assert [added for added in now.keys() - before.keys() if now[added].endswith("required")] == []
 
@@ -80,10 +82,10 @@ def test_the_demo_opens_with_its_parts():
 
 
 @pytest.mark.parametrize("name", ["demo/fuzz", *(name for name in RUNS if name.startswith("fuzz"))])
-def test_saved_failures_still_fail(model, name):
+def test_saved_failures_still_fail(bare_model, name):
     folder = SAVED / "runs" / name
     before = stored(folder)
-    fuzzed = SAVED / f"{before['task']}.onnx" if before["task"] in TASKS else model
+    fuzzed = SAVED / f"{before['task']}.onnx" if before["task"] in TASKS else bare_model
     replay = dfonnx.replay(fuzzed, folder, device="cpu")
     assert replay.task == before["task"]
     assert replay.still_failing == len(before["failures"]) > 0
@@ -91,19 +93,19 @@ def test_saved_failures_still_fail(model, name):
         assert now.predicted == pytest.approx(failure["predicted"], abs=1e-4)
 
 
-def test_a_partial_run_resumes_to_the_seeds_that_an_unbroken_one_breaks(model, data):
+def test_a_partial_run_resumes_to_the_seeds_that_an_unbroken_one_breaks(bare_model, data):
     """The release filled with black, so its first queries were not those of today."""
     folder = copy_of("fuzz-partial")
     before = stored(folder)
     assert before["partial"]
     assert 0 < before["queries"] < release.PARTIAL_RUN["queries"]
-    resumed = dfonnx.fuzz(model, data, resume=True, out=folder, **release.PARTIAL_RUN)
-    unbroken = dfonnx.fuzz(model, data, **release.PARTIAL_RUN)
+    resumed = dfonnx.fuzz(bare_model, data, resume=True, out=folder, **release.PARTIAL_RUN)
+    unbroken = dfonnx.fuzz(bare_model, data, **release.PARTIAL_RUN)
     assert (resumed.partial, resumed.queries > before["queries"]) == (False, True)
     found = {failure.id: failure.query for failure in resumed.failures}
     assert found.keys() == {failure.id for failure in unbroken.failures}
     assert_keeps({failure["id"]: failure["query"] for failure in before["failures"]}, found, "failures")
-    assert dfonnx.replay(model, folder, device="cpu").still_failing == len(found)
+    assert dfonnx.replay(bare_model, folder, device="cpu").still_failing == len(found)
 
 
 def test_the_settings_that_init_wrote_are_read(run, model, npz):

@@ -111,10 +111,10 @@ def test_a_newer_format_asks_for_an_upgrade(model, data):
         dfonnx.render("run")
 
 
-def test_a_saved_run_of_format_1_opens_and_replays(root, model):
+def test_a_saved_run_of_format_1_opens_and_replays(root, bare_model):
     shutil.copytree(root / "tests/saved/format-1", "run")
     saved = dfonnx.render("run")
     assert "data:image/png" in Path("run/report.html").read_text(encoding="utf-8")
-    replayed = dfonnx.replay(model, "run")
+    replayed = dfonnx.replay(bare_model, "run")
     assert (replayed.still_failing, replayed.settings["std"]) == (len(saved.failures), [0.9])
     assert saved.failures

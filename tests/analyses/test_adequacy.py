@@ -252,7 +252,7 @@ def test_refusals_name_their_remedy():
     with pytest.raises(dfonnx.ModelError, match="--model-operators"):
         dfonnx.adequacy(graphs.classifier(), IMAGES, model_operators="LD")
     with pytest.raises(dfonnx.ModelError, match="is a function"):
-        dfonnx.adequacy(lambda batch: batch.reshape(len(batch), -1)[:, :5], IMAGES)
+        dfonnx.adequacy(lambda batch: batch.reshape(len(batch), -1)[:, :5], IMAGES, scale=1)
 
 
 def test_a_random_model_gets_no_score():

@@ -22,7 +22,7 @@ FRAIL = 0.56  # it only just sees the patches
 
 @pytest.fixture
 def masks():
-    pixels, masks = scenes.scenes(16, 48, 64)
+    pixels, masks = scenes.scenes(24, 48, 64)
     scenes.write(Path(), pixels, masks)
     scenes.coco(Path(), masks)
     return masks
@@ -99,7 +99,7 @@ def test_exported_boxes_are_in_the_photos_pixels(masks, form):
 
 def test_init_finds_the_channel_order_by_ap(masks):
     net = graphs.Net(("N", 3, scenes.SIDE, scenes.SIDE))
-    model = net.model(*scenes.box_head(net, scenes.logits(net)))
+    model = net.model(*scenes.box_head(net, scenes.logits(net)), declares=False)
     wants_bgr = graphs.with_weight(model, "Conv", 0, lambda weights: np.copyto(weights, weights[:, ::-1].copy()))
     dfonnx.init(wants_bgr, "instances.json", to="dfonnx.toml", **OPTIONS)
     assert "bgr = true" in Path("dfonnx.toml").read_text()

@@ -174,7 +174,7 @@ def test_a_gate_says_that_it_rests_on_an_estimate(model, pool, darkened):
 
 def test_an_estimate_without_a_second_opinion_passes_no_drifted_data(model, known, pool):
     quantized = graphs.quantized(model, "int8.onnx", known[0][:100])
-    with pytest.raises(dfonnx.DataError, match="cannot be judged"):
+    with pytest.raises(dfonnx.DataError, match="cannot pass on an estimate alone"):
         dfonnx.gate(quantized, dark(pool[0]), reference=known, min_estimated_accuracy=0.2)
 
 
@@ -189,7 +189,7 @@ def test_a_change_that_realigning_cannot_mend_passes_no_gate(model, pool, darken
     try:
         assert not dfonnx.gate(model, images, reference=darkened.profile, min_estimated_accuracy=0.001).passed
     except dfonnx.DataError as refusal:
-        assert "cannot be judged" in str(refusal)
+        assert "cannot pass on an estimate alone" in str(refusal)
 
 
 def test_labels_that_refute_the_estimate_decide(model, pool, darkened):

@@ -83,21 +83,23 @@ def test_each_check_measures_rightly_and_can_fail(model, worse, data, truth, nam
         margin *= 1 if RULES[name].at_least else -1
         limit = {"nac": truth[name] + margin} if name == "min_coverage" else max(truth[name] + margin, 0)
         result = dfonnx.gate(worse, data, baseline=model if RULES[name].needs_baseline else None, **{name: limit})
-        assert (result.checks[0].value, result.passed) == (pytest.approx(truth[name], rel=1e-5), passes)
+        assert (result.checks[0].value, result.checks[0].passed) == (pytest.approx(truth[name], rel=1e-5), passes)
 
 
 def test_it_runs_only_what_its_checks_need(model, data):
     assert dfonnx.gate(model, data, min_accuracy=0.5, min_recall=0.1).forward_passes == 200
-    result = dfonnx.gate(model, data, min_accuracy=0.5, min_mutated_accuracy=0.5, max_flip_rate={"all": 1, "blur": 1})
+    result = dfonnx.gate(
+        model, data, min_accuracy=0.5, min_mutated_accuracy=0.5, max_flip_rate={"all": 0.9, "blur": 0.9}
+    )
     assert 600 <= result.forward_passes <= 600 + 2 * 200 * result.checks[-2].value  # a flip may take a control
     assert result.checks[-1].value == dfonnx.scan(model, data, bounds="mild", operators="blur").flip_rate
 
 
-def test_intervals_warn_and_bind_under_confident(model, data):
+def test_intervals_bind_under_confident(model, data):
     right = int((reference.run(model, data[0]).argmax(axis=1) == data[1]).sum())
     result = dfonnx.gate(model, data, min_accuracy=right / 200 - 0.01)
     assert result.checks[0].interval == pytest.approx(list(binomtest(right, 200).proportion_ci(method="wilson")))
-    assert (result.passed, "too few to tell" in result.warnings[0]) == (True, True)
+    assert result.passed
     assert not dfonnx.gate(model, data, min_accuracy=right / 200 - 0.01, confident=True).passed
 
 
@@ -127,15 +129,16 @@ def test_it_never_passes_by_accident(run, model, npz, words, config, cause):
 
 def test_unreadable_images_need_allowing(model, data):
     Path("photos").mkdir()
-    Image.fromarray(data[0][0, ..., 0]).save("photos/a.png")
+    for number, image in enumerate(data[0][:20]):
+        Image.fromarray(image[..., 0]).save(f"photos/{number}.png")
     Path("photos/b.png").touch()
     with pytest.raises(dfonnx.DataError, match="--allow-skipped 1"):
-        dfonnx.gate(model, "photos", max_flip_rate=1)
-    assert dfonnx.gate(model, "photos", max_flip_rate=1, allow_skipped=1).passed
+        dfonnx.gate(model, "photos", max_flip_rate=0.99)
+    assert dfonnx.gate(model, "photos", max_flip_rate=0.99, allow_skipped=1).passed
 
 
 @pytest.mark.parametrize(
-    "check", [{"min_accuracy": 0}, {"max_flip_rate": 1}, {"max_fuzz_rate": 1}, {"min_coverage": "nac=0"}]
+    "check", [{"min_accuracy": 0}, {"max_flip_rate": 0.99}, {"max_fuzz_rate": 0.99}, {"min_coverage": "nac=0"}]
 )
 def test_nan_outputs_fail(model, data, check):
     broken = graphs.with_weight(model, "Gemm", 0, lambda bias: bias.__setitem__(0, np.nan), position=2)
@@ -150,7 +153,7 @@ def test_a_sigmoid_that_lost_its_recall_fails():
     data = pixels, values > np.median(values)
     assert dfonnx.gate(good, data, min_recall=1, min_specificity=1).passed
     result = dfonnx.gate(bad, data, baseline=good, min_recall=0.9, min_agreement=0.9)
-    assert [(check.value, check.passed) for check in result.checks] == [(0.5, False), (0.75, False)]
+    assert [(check.value, check.passed) for check in result.checks[:2]] == [(0.5, False), (0.75, False)]
 
 
 def test_a_detector_that_lost_its_scores_fails():

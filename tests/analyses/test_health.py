@@ -92,9 +92,9 @@ def test_a_broken_export_is_named_and_can_be_allowed(case):
     (model, wanted), pixels = CASES[case], graphs.images(40)
     kind, node, fails = wanted
     assert found(dfonnx.inspect(model)) == [wanted] * (not HEALTH_CHECKS[kind].needs_data)
-    result = dfonnx.gate(model, pixels, max_flip_rate=1)
+    result = dfonnx.gate(model, pixels, max_flip_rate=0.99)
     assert (found(result), result.passed, f"'{node}'" in result.findings[0].message) == ([wanted], not fails, True)
-    assert dfonnx.gate(model, pixels, max_flip_rate=1, allow=kind).passed
+    assert dfonnx.gate(model, pixels, max_flip_rate=0.99, allow=kind).passed
     assert [each.model for each in dfonnx.compare(model, model, pixels).findings] == ["candidate", "baseline"]
 
 
@@ -104,7 +104,7 @@ def test_a_broken_export_is_named_and_can_be_allowed(case):
     ids=["batch norm", "dropout", "dropout of nothing", "softmax of logs", "float16"],
 )
 def test_a_healthy_export_has_no_finding(model):
-    assert dfonnx.gate(model, graphs.images(40), max_flip_rate=1).findings == []
+    assert dfonnx.gate(model, graphs.images(40), max_flip_rate=0.99).findings == []
 
 
 def test_dynamic_quantization_only_warns(model, data):
@@ -117,7 +117,7 @@ def test_the_images_that_overflow_are_those_of_true_float16():
     with np.errstate(all="ignore"):
         (maps,) = ReferenceEvaluator(model).run(["second"], {"x": (pixels / 255).transpose(0, 3, 1, 2).astype("f4")})
     count = (~np.isfinite(maps)).any(axis=(1, 2, 3)).sum()
-    (finding,) = dfonnx.compare(half(1), model, pixels).findings
+    finding = dfonnx.compare(half(1), model, pixels).findings[0]
     assert (0 < count < 40, f"(layer 1) pass 65,504, the largest float16, so {count} of 40" in finding.message) == (
         True,
         True,
@@ -150,11 +150,7 @@ def heads(order=(0, 1), names=("scores", "boxes"), last="Identity"):
 @pytest.mark.parametrize("names", [("scores", "boxes"), ("a", "b")])
 def test_outputs_are_paired_whatever_their_order(names):
     result = dfonnx.compare(heads(), heads((1, 0), names), graphs.images())
-    assert (result.agreement, result.origin, any("different order" in each for each in result.warnings)) == (
-        1,
-        None,
-        True,
-    )
+    assert (result.agreement, result.origin, [each.kind for each in result.findings]) == (1, None, ["output_order"])
 
 
 def test_the_output_that_differs_is_named_though_it_is_the_small_one():
@@ -163,10 +159,12 @@ def test_the_output_that_differs_is_named_though_it_is_the_small_one():
 
 def test_dynamic_quantization_does_not_hide_a_mixed_batch():
     small = graphs.quantized(CLASSIFIER.build("batch-mixing"), "q.onnx", None, "dynamic")
-    assert found(dfonnx.gate(small, broken.PIXELS, max_flip_rate=0.9)) == [("batch", "mix", True)]
+    assert found(dfonnx.gate(small, broken.PIXELS, max_flip_rate=0.9, task="classification")) == [
+        ("batch", "mix", True)
+    ]
 
 
 def test_a_shift_of_all_the_logits_in_a_batch_is_no_fault():
     net = graphs.Net.extending(CLASSIFIER.build())
     shifted = net.model(net.op("Sub", net.end, net.op("ReduceMax", net.end)))
-    assert dfonnx.gate(shifted, broken.PIXELS, max_flip_rate=0.9).findings == []
+    assert dfonnx.gate(shifted, broken.PIXELS, max_flip_rate=0.9, task="classification").findings == []

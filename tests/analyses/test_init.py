@@ -24,10 +24,6 @@ def caffe(model):
 def test_init_finds_the_recipe_and_later_commands_use_it(run, caffe, model, data):
     colour = np.concatenate([255 - data[0], 255 - data[0], data[0]], axis=3)
     np.savez("d.npz", images=colour, labels=data[1] + 1)
-    wrong = run("scan", caffe, "d.npz", "--label-offset", -1)
-    assert wrong.stdout.startswith("Clean accuracy")
-    assert "near chance" in wrong.stderr
-    assert "dfonnx init" in wrong.stderr
     found = json.loads(run("init", caffe, "d.npz", "--json").stdout)
     assert (found["preprocessing"]["bgr"], found["preprocessing"]["scale"], found["label_offset"]) == (True, 1, -1)
     assert json.loads(run("scan", caffe, "d.npz", "--json").stdout)["accuracy"]["clean"] == found["accuracy"]
@@ -37,9 +33,10 @@ def test_init_finds_the_recipe_and_later_commands_use_it(run, caffe, model, data
     assert Path("dfonnx.toml").read_text() == written
 
 
-def test_without_labels_it_cannot_tell(model, data):
-    result = dfonnx.init(model, data[0])
-    assert (result.accuracy, "cannot tell" in result.warnings[0]) == (None, True)
+def test_without_labels_it_writes_only_what_is_declared(model, bare_model, data):
+    assert dfonnx.init(model, data[0]).accuracy is None
+    with pytest.raises(dfonnx.SettingsError, match="preprocessing is unknown"):
+        dfonnx.init(bare_model, data[0])
 
 
 def test_without_labels_the_preprocessing_is_shown_and_one_class_is_suspect(run, model, npz):
@@ -61,7 +58,8 @@ def test_init_finds_the_order_of_numbered_folders(run, model, data, order):
         Path("photos", names[label]).mkdir(parents=True, exist_ok=True)
         Image.fromarray(image[..., 0]).save(f"photos/{names[label]}/{index}.png")
     for options in ((), ("--label-offset", -1)):
-        assert "dfonnx init" in run("scan", model, "photos", *options).stderr
+        done = run("scan", model, "photos", "--json", *options)
+        assert done.returncode == 2 or json.loads(done.stdout)["clean_accuracy"] > 0.85
     found = json.loads(run("init", model, "photos", "--scale", 1 / 255, "--mean", 0, "--std", 1, "--json").stdout)
     later = run("scan", model, "photos", "--fit", "stretch", "--json")
     right = np.mean(reference.run(model, data[0]).argmax(axis=1) == data[1])

@@ -84,7 +84,7 @@ def test_masks_go_out_and_come_back_as_brush_regions(masks):
     options = {"classes": scenes.NAMES}
     dfonnx.select(scenes.segmenter(), "images", budget=3, export="label-studio", copy_to="c", out="one", **options)
     tasks = accept("one")
-    assert dfonnx.gate(scenes.segmenter(), "c", labels="export.json", min_miou=0.5, **options).checks[0].value == 1
+    assert dfonnx.gate(scenes.segmenter(), "c", labels="export.json", min_miou=1, **options).checks[0].value == 1
     tasks[0]["annotations"][0]["result"] = []
     Path("export.json").write_text(json.dumps(tasks))
     suspects = dfonnx.select(scenes.segmenter(), "c", labels="export.json", **options).suspects

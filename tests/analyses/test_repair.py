@@ -98,7 +98,7 @@ def test_a_transformers_matrices_are_trained_and_its_mask_is_not(form, fashion):
 
 
 def test_only_the_targeted_filters_change(model, fashion):
-    result = dfonnx.repair(model, fashion, train="maps", top=12, learning_rate=0.01, **OPTIONS)
+    result = dfonnx.repair(model, fashion, train="maps", top=12, learning_rate=0.01, **OPTIONS | {"holdout": 0.5})
     old, new = weights(model), weights("new.onnx")
     kernels = [node.input[1] for node in onnx.load(model).graph.node if node.op_type == "Conv"]
     moved = {

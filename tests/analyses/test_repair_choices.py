@@ -101,8 +101,9 @@ def test_adaaugment_asks_for_weak_mutants_first_and_strong_ones_last(progress, d
 
 @pytest.mark.parametrize(("learned", "kept", "words"), [(0.7, 1, "adaaugment beat"), (0.6, 0, "did not beat the ramp")])
 def test_learned_strengths_are_kept_only_if_they_beat_the_ramp(run, monkeypatch, learned, kept, words):
-    """One epoch has five checkpoints. Their accuracies are scripted, after the original's and before the test's."""
-    scripted, models = iter([0.5, *[0.6] * 5, *[learned] * 5, 0.5, 0.6]), []
+    """One epoch has five checkpoints. Their accuracies are scripted, after the original's."""
+    scripted, models, verdict = iter([0.5, *[0.6] * 5, *[learned] * 5]), [], (Accuracy(1, 0.5), Accuracy(1, 0.6), True)
+    monkeypatch.setattr(command, "_held_out", lambda _, model, __: models.append(model) or verdict)
     monkeypatch.setattr(command, "_accuracy", lambda _, model, __: models.append(model) or Accuracy(1, next(scripted)))
     Path("old.onnx").write_bytes(graphs.classifier().SerializeToString())
     np.savez("data.npz", images=graphs.images(40), labels=np.arange(40) % 5)
@@ -121,8 +122,8 @@ def test_a_second_training_starts_from_the_original_weights(monkeypatch):
     monkeypatch.setattr(Ramp, "rival", "ramp")
     runs, train = [], command._train
     monkeypatch.setattr(command, "_train", lambda *given: runs.append(train(*given)) or runs[-1])
-    labels = np.zeros(40, int)
-    dfonnx.repair(graphs.classifier(), (graphs.images(40), labels), strengths="ramp", learning_rate=0.5, **OPTIONS)
+    labels = np.zeros(100, int)
+    dfonnx.repair(graphs.classifier(), (graphs.images(100), labels), strengths="ramp", learning_rate=0.5, **OPTIONS)
     assert runs[0].model is not None
     assert runs[0] == runs[1]
 

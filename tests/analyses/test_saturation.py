@@ -169,5 +169,5 @@ def test_one_finding_names_the_worst_node_and_the_remedies(top, count):
         ends.append(net.op("DequantizeLinear", net.op("QuantizeLinear", maps, *grid), *grid))
     findings = dfonnx.inspect(net.model(net.head(net.op("Add", *ends), 4))).findings
     assert [(each.kind, each.node, each.fails) for each in findings] == [("saturation", "worst", False)] * count
-    for words in ("worst of 2 nodes", "dfonnx requantize", "7-bit", "session.x64quantprecision=1"):
+    for words in ("worst of 2 nodes", "with requantize", "7-bit", "session.x64quantprecision=1"):
         assert all(words in each.message for each in findings)

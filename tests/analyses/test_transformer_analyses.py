@@ -86,7 +86,7 @@ def test_a_bad_quantizer_is_placed_in_its_block_and_mended():
     step.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(step) * np.float32(400), step.name))
     origin = dfonnx.compare(model, proto, PIXELS, min_agreement=1).origin
     assert (origin.kind, origin.layer_index) == ("quantizer", 2)
-    mended = dfonnx.requantize(model, proto, PIXELS, to="mended.onnx")
+    mended = dfonnx.requantize(model, proto, graphs.images(80, PIXELS.shape[1:]), to="mended.onnx")
     assert mended.helped and mended.after.sqnr_db > mended.before.sqnr_db + 6
 
 

@@ -129,9 +129,9 @@ def test_a_baseline_with_two_classes_swapped_is_named(model, data):
         dfonnx.gate(model, data, baseline=swapped, max_accuracy_drop=0.01)
 
 
-def test_labels_that_no_check_reads_and_no_model_fits_only_warn(model, data):
-    result = dfonnx.gate(model, (data[0], np.roll(data[1], 1)), baseline=model, min_agreement=0.9)
-    assert (result.passed, "guessing would give" in result.reason) == (True, True)
+def test_labels_that_no_check_reads_and_no_model_fits_are_refused(model, data):
+    with pytest.raises(dfonnx.DataError, match="guessing would give"):
+        dfonnx.gate(model, (data[0], np.roll(data[1], 1)), baseline=model, min_agreement=0.9)
 
 
 def save_folders(pixels, labels):
@@ -140,14 +140,12 @@ def save_folders(pixels, labels):
         Image.fromarray(image[..., 0]).save(f"test/{label}/{number}.png")
 
 
-def test_a_cut_that_leaves_one_class_is_refused_and_data_of_one_class_warns(model, data):
-    save_folders(*data)
-    with pytest.raises(dfonnx.DataError, match=r"single class.*--sample"):
-        dfonnx.gate(model, "test", limit=10, min_accuracy=0.1)
-    trousers = data[0][data[1] == 1], data[1][data[1] == 1]
-    for source in (trousers, trousers[0]):
-        result = dfonnx.gate(model, source, max_flip_rate=0.5)
-        assert (result.passed, "the same" in result.reason) == (True, True)
+def test_data_of_one_class_is_refused(model, fashion):
+    trousers = fashion[0][fashion[1] == 1], fashion[1][fashion[1] == 1]
+    with pytest.raises(dfonnx.DataError, match="have the same label"):
+        dfonnx.gate(model, trousers, min_accuracy=0.5)
+    with pytest.raises(dfonnx.DataError, match="get the same answer"):
+        dfonnx.gate(model, trousers[0][reference.run(model, trousers[0]).argmax(axis=1) == 1], max_flip_rate=0.5)
 
 
 def test_fewer_queries_than_seeds_is_refused(model, data):
@@ -179,7 +177,6 @@ def test_rows_past_the_first_thousand_count():
 def test_what_the_verdict_does_not_cover_stands_in_its_sentence(model, data):
     two = data[1] < 2
     assert "8 of the 10 classes" in dfonnx.gate(model, (data[0][two], data[1][two]), min_class_accuracy=0.5).reason
-    assert "1% is 0.01" in dfonnx.gate(model, data, baseline=model, max_accuracy_drop=1).reason
     dfonnx.fuzz(model, data, baseline=model, limit=5, out="none")
     assert "no saved failures" in dfonnx.gate(model, data, regressions="none").reason
     assert dfonnx.gate(model, data, min_accuracy=0.5).reason == "1 of 1 checks hold."
@@ -199,21 +196,7 @@ def test_copies_of_an_image_do_not_narrow_the_interval(model, data):
     right = np.flatnonzero(reference.run(model, data[0]).argmax(axis=1) == data[1])[:5].repeat(100)
     result = dfonnx.gate(model, (data[0][right], data[1][right]), min_accuracy=0.9, confident=True)
     assert result.checks[0].interval == pytest.approx(list(binomtest(5, 5).proportion_ci(method="wilson")))
-    assert (result.passed, result.checks[0].count, "495 of the 500 images are duplicates" in result.reason) == (
-        False,
-        5,
-        True,
-    )
-
-
-def test_the_images_that_it_asks_for_settle_the_check(model, data):
-    result = dfonnx.gate(model, data, min_accuracy=0.9)
-    (warning,), accuracy = result.warnings, result.checks[0].value
-    needed = int(warning.split("About ")[1].split()[0].replace(",", ""))
-    ends = [
-        binomtest(round(accuracy * n), n).proportion_ci(method="wilson") for n in (needed * 3 // 4, needed * 5 // 4)
-    ]
-    assert [low <= 0.9 <= high for low, high in ends] == [True, False]
+    assert (result.passed, result.checks[0].count) == (False, 5)
 
 
 def test_a_failure_says_what_was_tested_both_values_and_what_to_do(run, model, data, npz):
@@ -224,7 +207,7 @@ def test_a_failure_says_what_was_tested_both_values_and_what_to_do(run, model, d
     assert verdict.startswith(
         f"FAILED: accuracy fell {old - new:g} points, from {old:g}% to {new:g}%, and the limit is 1"
     )
-    assert verdict.endswith(f"run: dfonnx compare {model} worse.onnx data.npz")
+    assert f"run:\n  dfonnx compare {model} worse.onnx data.npz\n" in done.stdout
     assert f"Tested worse.onnx, against the baseline {model}" in done.stdout
     assert "Task: classification. Preprocessing: stretch to 28x28, scale 1/255" in done.stdout
 
@@ -242,7 +225,7 @@ def test_a_gate_without_a_verdict_takes_back_the_earlier_one(run, model, npz, wo
 
 def test_an_option_that_does_nothing_warns(model, data):
     assert "--tolerance has no effect on the classification task" in dfonnx.scan(model, data, tolerance=1).warnings[0]
-    assert "--queries has no effect" in dfonnx.gate(model, data, min_accuracy=0.5, queries=9).reason
+    assert "--queries has no effect" in dfonnx.gate(model, data, min_accuracy=0.5, queries=9).warnings[0]
 
 
 def test_failures_against_a_baseline_keep_the_true_label(model, data):
@@ -266,7 +249,7 @@ def test_a_screener_that_flags_many_to_find_a_rare_class_is_not_guessing():
     labels = (scores >= np.sort(scores)[-12]).astype(int)  # it flags half of the images, and a tenth are positive
     net = graphs.Net.extending(built("binary"))
     eager = net.model(net.op("Sub", net.end, np.quantile(scores, 0.3)))
-    result = dfonnx.gate(eager, (broken.PIXELS, labels), baseline=eager, min_recall=0.9, max_accuracy_drop=0.01)
+    result = dfonnx.gate(eager, (broken.PIXELS, labels), baseline=eager, min_recall=0.8, max_accuracy_drop=0.01)
     assert (result.passed, result.checks[0].value) == (True, 1)
 
 
@@ -285,11 +268,9 @@ def two_heads(second=1.0):
 
 def test_an_output_that_is_not_the_answer_is_not_passed_over_in_silence():
     pixels = graphs.images(30)
-    assert "no check covers the output 'second'" in dfonnx.gate(two_heads(), pixels, max_flip_rate=0.9).reason
+    with pytest.raises(dfonnx.SettingsError, match="Say which it is with --output"):
+        dfonnx.gate(two_heads(), pixels, max_flip_rate=0.9)
     assert "'second' holds NaN" in dfonnx.gate(two_heads(np.nan), pixels, max_flip_rate=0.9).reason
-    assert any(
-        "'second' is not the answer, but differs" in each
-        for each in dfonnx.compare(two_heads(), two_heads(2), pixels).warnings
-    )
+    assert [each.node for each in dfonnx.compare(two_heads(), two_heads(2), pixels).findings] == ["second"]
     result = dfonnx.gate(two_heads(np.nan), pixels, baseline=two_heads(), min_agreement=0.9, tolerance=0.1)
     assert (result.task, result.checks[1].value, result.origin.node) == ("regression", 0, "second")

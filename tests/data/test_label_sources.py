@@ -77,9 +77,9 @@ def test_parquet_label_names_are_matched_by_name(model, data, accuracy, count):
     assert dfonnx.scan(model, file, classes=CLASSES, labels=data[1]).clean_accuracy == accuracy()
 
 
-def test_other_words_for_the_classes_go_by_position_with_a_warning(model, data, accuracy):
+def test_other_words_for_the_classes_go_by_position_where_the_answers_confirm_it(model, data, accuracy):
     result = dfonnx.scan(model, parquet("d.parquet", *data, {"names": CLASSES}), classes=[*CLASSES[:9], "ankle boot"])
-    assert (result.clean_accuracy, "by position" in result.warnings[0]) == (accuracy(), True)
+    assert (result.clean_accuracy, result.warnings) == (accuracy(), [])
 
 
 @pytest.mark.parametrize("splits", [("train", "test"), ("images/train2017", "images/val2017")])

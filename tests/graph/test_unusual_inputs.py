@@ -98,22 +98,23 @@ def test_a_clip_of_several_frames_is_no_image():
         ({"Image.NominalPixelRange": "NominalRange_16_235"}, 16 + PLANES * (219 / 255)),
     ],
 )
-def test_metadata_sets_the_defaults_and_says_so(properties, values):
+def test_metadata_sets_the_defaults(properties, values):
     subject = subject_of(model := described(properties))
     np.testing.assert_allclose(outputs_of(subject, PIXELS), plain(model, values), atol=1e-2)
-    assert "sets the default preprocessing" in " ".join(subject.notes)
 
 
-@pytest.mark.parametrize("options", [{"bgr": False}, {"std": 1}, {"fit": "crop"}])
-def test_any_preprocessing_option_replaces_all_metadata(options):
+@pytest.mark.parametrize(
+    ("options", "values"),
+    [({"bgr": False}, PLANES), ({"scale": 1 / 255}, PLANES[:, ::-1] / 255), ({"fit": "crop"}, PLANES[:, ::-1])],
+)
+def test_an_option_replaces_only_its_own_part_of_the_metadata(options, values):
     subject = subject_of(model := described(BGR), **options)
-    np.testing.assert_allclose(outputs_of(subject, PIXELS), plain(model, PLANES / 255), atol=1e-4)
-    assert "To follow it, use --scale 1 --bgr." in " ".join(subject.notes)
+    np.testing.assert_allclose(outputs_of(subject, PIXELS), plain(model, values), atol=1e-2)
 
 
-def test_metadata_that_cannot_be_applied_is_named():
-    warnings = dfonnx.inspect(described({"Image.ColorSpaceGamma": "Linear"})).warnings
-    assert "Image.ColorSpaceGamma Linear" in " ".join(warnings)
+def test_metadata_of_pixels_that_are_not_srgb_declares_nothing():
+    with pytest.raises(dfonnx.SettingsError, match="preprocessing is unknown"):
+        dfonnx.select(described(BGR | {"Image.ColorSpaceGamma": "Linear"}), PIXELS)
 
 
 def test_replay_keeps_the_saved_preprocessing_over_metadata():

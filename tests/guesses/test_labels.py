@@ -103,7 +103,7 @@ def test_recall_of_named_classes_is_the_worse_ones_unless_one_is_named(model, fa
     )
     named = dfonnx.gate(lenient, folder, min_recall={"ok": 0.9})
     assert (named.passed, named.checks[0].name, named.checks[0].value) == (True, "min_recall[ok]", recalls["ok"])
-    with pytest.raises(dfonnx.SettingsError, match="no class 'defects'.*Did you mean 'defect'"):
+    with pytest.raises(dfonnx.SettingsError, match=r"no class 'defects'.*Did you mean 'defect'"):
         dfonnx.gate(lenient, folder, min_recall="defects=0.9")
 
 

@@ -159,7 +159,7 @@ def test_saved_failures_are_fed_as_their_run_was(bare_model, data):
 def test_python_reads_a_settings_file_only_if_it_is_named(bare_model, data):
     model = taking(bare_model, **RECIPES["±1"])
     dfonnx.init(model, data, to="dfonnx.toml")
-    with pytest.raises(dfonnx.SettingsError, match='config="dfonnx.toml"'):
+    with pytest.raises(dfonnx.SettingsError, match=r'config="dfonnx\.toml"'):
         dfonnx.scan(model, data[0])
     result = dfonnx.scan(model, data[0], config="dfonnx.toml", std=0.25)
     assert (used(result), result.preprocessing_source) == (RECIPES["±1"] | {"std": 0.25}, "given")

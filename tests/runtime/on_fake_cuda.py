@@ -4,9 +4,11 @@ import gc
 import itertools
 import re
 import threading
+from pathlib import Path
 
 import fake_cuda
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from numba import cuda
@@ -44,7 +46,8 @@ def _empty_card():
 
 @pytest.fixture
 def resnet(shared):
-    return shared / "models/subjects/cifar10_resnet20.onnx"
+    onnx.save(graphs.declaring(onnx.load(shared / "models/subjects/cifar10_resnet20.onnx")), "resnet.onnx")
+    return Path("resnet.onnx").resolve()
 
 
 @pytest.fixture

@@ -22,6 +22,7 @@ PIXELS = graphs.images(24, (8, 8, 3))
 
 def network(shape=("N", 3, 8, 8), name="pixel_values"):
     model = graphs.classifier(shape)
+    model.ClearField("metadata_props")
     model.graph.input[0].name = model.graph.node[0].input[0] = name
     return model
 
@@ -47,7 +48,6 @@ def test_a_folder_gives_the_model_its_classes_and_its_preprocessing(file):
     for source in (folder(file=file), f"hub/{file}"):
         result = dfonnx.coverage(source, (photos, labels))
         assert (result.clean_accuracy, result.class_names, Path(result.model.path)) == (1, NAMES, Path("hub", file))
-        assert said(result, "preprocessor_config.json sets the preprocessing")
 
 
 def test_a_folder_without_one_clear_model_is_refused():
@@ -80,7 +80,7 @@ def typed(kind, **entries):
 )
 def test_each_processors_rules(entries, wanted):
     result = dfonnx.inspect(folder(entries, model=network(("N", 3, "H", "W"))))
-    assert ({name: result.settings[name] for name in wanted}, said(result, "cannot apply")) == (wanted, False)
+    assert ({name: result.settings[name] for name in wanted}, said(result, "cannot do this")) == (wanted, False)
 
 
 @pytest.mark.parametrize(
@@ -95,21 +95,19 @@ def test_each_processors_rules(entries, wanted):
     ],
 )
 def test_what_cannot_be_applied_is_named(entries, words):
-    assert any("cannot apply" in each and words in each for each in dfonnx.inspect(folder(entries)).warnings)
+    assert any("cannot do this" in each and words in each for each in dfonnx.inspect(folder(entries)).warnings)
 
 
 @pytest.mark.parametrize("content", ["{", "[]", {"image_std": [0, 1, 1]}, {"size": "big"}, {"size": {"height": 8}}])
 def test_a_damaged_file_stops_only_those_who_rely_on_it(content):
     with pytest.raises(dfonnx.ModelError, match=r"preprocessor_config\.json"):
         dfonnx.inspect(folder(content))
-    assert said(dfonnx.inspect("hub", scale=1), "is not followed")
+    assert dfonnx.inspect("hub", scale=1).settings["scale"] == 1
 
 
-def test_any_option_replaces_the_whole_file():
+def test_an_option_leaves_the_files_other_values():
     result = dfonnx.inspect(folder(), fit="crop")
-    assert (result.settings["mean"], result.settings["interpolation"]) == ([0], None)
-    assert said(result, "--mean 0.4,0.5,0.6")
-    assert not dfonnx.inspect("hub", mean=MEAN, std=STD, interpolation="bicubic").warnings
+    assert [result.settings[name] for name in ("fit", "mean", "interpolation")] == ["crop", MEAN, "bicubic"]
 
 
 def test_a_model_without_a_head_is_an_embedder():
@@ -126,7 +124,6 @@ def test_a_copy_that_lies_elsewhere_is_fed_as_its_partner_is():
     onnx.save(network(), "copy.onnx")
     for pair in ((folder(), "copy.onnx"), ("copy.onnx", "hub")):
         assert dfonnx.compare(*pair, PIXELS).output_sqnr_db == 200
-    assert said(dfonnx.compare("hub", network(name="image"), PIXELS), "fed differently")
     assert dfonnx.compare("hub", "copy.onnx", PIXELS).class_names == NAMES
 
 
@@ -140,8 +137,9 @@ def test_saved_failures_are_not_replayed_in_another_class_order():
 def test_a_mended_model_is_measured_with_the_files_preprocessing():
     graphs.quantized(folder() + "/model.onnx", "hub/int8.onnx", PIXELS, factor=255)
     options = {"mean": MEAN, "std": STD, "to": "mended.onnx"}
-    given = dfonnx.requantize("hub", "hub/int8.onnx", PIXELS, **options)
-    read = dfonnx.requantize("hub", "hub/int8.onnx", PIXELS, to="mended.onnx")
+    pixels = graphs.images(400, (8, 8, 3))
+    given = dfonnx.requantize("hub", "hub/int8.onnx", pixels, **options)
+    read = dfonnx.requantize("hub", "hub/int8.onnx", pixels, to="mended.onnx")
     assert (read.helped, read.after.sqnr_db) == (True, given.after.sqnr_db)
     assert said(read, "to the folder of mended.onnx")
 

@@ -179,21 +179,20 @@ def test_a_functions_exception_stays_the_users():
 
 
 @pytest.mark.parametrize(
-    ("task", "options", "frame", "words"),
+    ("task", "options", "frame"),
     [
-        ("detect", {"size": (64, 64), "bgr": True}, (64, 64, "letterbox", 114), ""),
-        ("segment", {}, (32, 64, "letterbox", 114), "32x64, from the metadata"),
-        ("detect", {"fit": "stretch"}, (32, 64, "stretch", 0), "expects --fit letterbox --pad-value 114"),
-        ("classify", {}, (224, 224, "stretch", 0), "224x224 is used"),
+        ("detect", {"size": (64, 64), "bgr": True}, (64, 64, "letterbox", 114)),
+        ("segment", {}, (32, 64, "letterbox", 114)),
+        ("detect", {"fit": "stretch"}, (32, 64, "stretch", 0)),
+        ("classify", {}, (32, 64, "crop", 0)),
     ],
 )
-def test_ultralytics_metadata_sets_the_size_and_the_fit_unless_they_are_given(task, options, frame, words):
+def test_ultralytics_metadata_sets_the_size_and_the_fit_unless_they_are_given(task, options, frame):
     model = graphs.classifier(("N", 3, "H", "W"))
     helper.set_model_props(model, NAMES | {"task": task, "imgsz": "[32, 64]"})
     subject = describe(load_model(model), ModelSettings(task="tensor", **options))
     used = subject.feed.frame
     assert (used.height, used.width, used.fit, used.pad_value) == frame
-    assert words in " ".join(subject.notes)
 
 
 REAL = {

@@ -54,7 +54,8 @@ def test_it_is_inferred_only_where_that_is_safe():
 
 
 def test_a_long_row_is_not_taken_for_classes_in_silence():
-    assert any("--task embedding" in each for each in dfonnx.gate(RAW, PIXELS, max_flip_rate=0.9).warnings)
+    with pytest.raises(dfonnx.SettingsError, match="--task embedding"):
+        dfonnx.gate(RAW, PIXELS, max_flip_rate=0.9)
     with pytest.raises(dfonnx.SettingsError, match="--task embedding"):
         dfonnx.gate(RAW, PIXELS, baseline=RAW, min_cosine=0.9)
 
@@ -64,7 +65,7 @@ def test_the_checks_against_a_baseline_measure_rightly():
     overlap = np.mean([len({*a} & {*b}) / 10 for a, b in zip(nearest(UNIT, 10), nearest(WORSE, 10), strict=True)])
     for slack in (-1e-3, 1e-3):
         limits = {"min_cosine": cosine + slack, "min_neighbour_overlap": overlap + slack}
-        checks = dfonnx.gate(WORSE, PIXELS, baseline=RAW, out="gate", **limits).checks
+        checks = dfonnx.gate(WORSE, PIXELS, baseline=RAW, out="gate", **limits).checks[:2]
         assert [each.value for each in checks] == pytest.approx([cosine, overlap], abs=1e-5)
         assert [each.passed for each in checks] == [slack < 0] * 2
     likeness = dfonnx.compare(UNIT, WORSE, (PIXELS, LABELS), threshold=0.99, out="compare").likeness

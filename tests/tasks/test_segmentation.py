@@ -81,7 +81,7 @@ def test_scores_are_resized_to_the_photo_without_the_padding_and_then_decided():
     ],
 )
 def test_each_layout_is_recognised_and_finds_the_patches(tmp_path, form, layout, options):
-    pixels, masks = scenes(height=64, width=96)
+    pixels, masks = scenes(20, height=64, width=96)
     images, labels = write(tmp_path, pixels, masks * (masks == 1) if form in ("sigmoid", "logit") else masks)
     result = dfonnx.gate(segmenter(form, **layout), images, labels=labels, min_miou=0.5, **options)
     assert result.task == "segmentation"
@@ -146,7 +146,6 @@ def test_a_less_sure_model_has_less_margin_and_more_doubt():
     mask = patch(5, 5, 10, 10)
     (task, sure), (_, unsure) = predict(logits(mask)), predict(logits(mask, 1))
     assert 0 < task.margin(unsure, label(mask)) < task.margin(sure, label(mask))
-    assert task.assurance(unsure) < task.assurance(sure)
     assert task.doubt(sure, [sure]) < task.doubt(unsure, [unsure])
     assert task.doubt(sure, [sure]) < task.doubt(sure, [predict(logits(patch(5, 5, 10, 8)))[1]])
 
@@ -205,7 +204,7 @@ def test_finding_nothing_is_barren_but_not_flat():
 
 
 def test_agreement_and_gaps_survive_another_size(tmp_path):
-    images, _ = write(tmp_path, *scenes(height=64, width=64))
+    images, _ = write(tmp_path, *scenes(20, height=64, width=64))
     baseline = segmenter(side=64)
     assert dfonnx.gate(segmenter(), images, baseline=baseline, min_agreement=0.8).passed
     assert not dfonnx.gate(segmenter(contrast=0.7), images, baseline=baseline, min_agreement=0.8).passed

@@ -61,7 +61,7 @@ def test_a_detector_that_loses_its_scores_has_changed(fields_first):
         (10, None, "classification", False),
         (2, "Softmax", "classification", False),
         (2, None, "classification", True),
-        (1, "Sigmoid", "binary", True),
+        (1, "Sigmoid", "binary", False),
         (1, None, "regression", True),
         (5, "Sigmoid", "multilabel", True),
     ],

@@ -15,6 +15,7 @@ from dfonnx.feeding.feed import Feed
 from dfonnx.feeding.recipe import FILTER, FIT, ORDER, SIZE
 from dfonnx.files import write_file
 from dfonnx.mutations import keyed
+from dfonnx.results.base import NextStep
 from dfonnx.results.preparation import InitResult, Preprocessing, Trial
 from dfonnx.runtime.batches import Batch
 from dfonnx.settings.commands import InitSettings
@@ -44,6 +45,8 @@ def init(model: AnyModel, data: Any, settings: InitSettings) -> InitResult:
         advice = Advice(replace(study, settings=replace(settings, config=settings.to)))
         command = "scan" if study.subject.layers else "fuzz"
         result.next_steps = [advice.on_data("Check that against your training code. Then", command)]
+    else:
+        result.next_steps = [NextStep("Save these settings as dfonnx.toml, and give that file as config.")]
     return result
 
 
