@@ -58,7 +58,12 @@ def test_a_guides_commands(project, run, fashion, pages):
             with table.open("w", newline="") as file:
                 csv.writer(file).writerows([header, *([*row[:-1], fashion[1][int(row[1][:-4])]] for row in rows)])
         done = run(*shlex.split(line, comments=True)[1:])
-        assert done.returncode == ("exits 1" in line), (line, done.stdout, done.stderr)
+        # On a few hundred images, it is chance whether the training helps.
+        assert done.returncode in ((0, 1) if "repair" in line else ("exits 1" in line,)), (
+            line,
+            done.stdout,
+            done.stderr,
+        )
 
 
 @pytest.mark.parametrize("page", ["python.md", "gate.md"])

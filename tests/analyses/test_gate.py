@@ -78,7 +78,8 @@ def truth(model, worse, data):
         if rule.metric in (None, "accuracy") and not (rule.likeness or rule.needs_reference)
     ],
 )
-def test_each_check_measures_rightly_and_can_fail(model, worse, data, truth, name):
+def test_each_check_measures_rightly_and_can_fail(model, worse, data, truth, name, monkeypatch):
+    monkeypatch.setattr("dfonnx.analyses.gating.passing.shortfall", lambda *_: None)  # tests/guesses has that
     for margin, passes in ((-1e-4, True), (1e-3, False)):
         margin *= 1 if RULES[name].at_least else -1
         limit = {"nac": truth[name] + margin} if name == "min_coverage" else max(truth[name] + margin, 0)

@@ -92,10 +92,14 @@ def test_a_broken_export_is_named_and_can_be_allowed(case):
     (model, wanted), pixels = CASES[case], graphs.images(40)
     kind, node, fails = wanted
     assert found(dfonnx.inspect(model)) == [wanted] * (not HEALTH_CHECKS[kind].needs_data)
-    result = dfonnx.gate(model, pixels, max_flip_rate=0.99)
+    options = {"max_relative_fvs": 1e6}
+    result = dfonnx.gate(model, pixels, **options)
     assert (found(result), result.passed, f"'{node}'" in result.findings[0].message) == ([wanted], not fails, True)
-    assert dfonnx.gate(model, pixels, max_flip_rate=0.99, allow=kind).passed
-    assert [each.model for each in dfonnx.compare(model, model, pixels).findings] == ["candidate", "baseline"]
+    assert dfonnx.gate(model, pixels, allow=kind, **options).passed
+    assert [each.model for each in dfonnx.compare(model, model, pixels).findings if each.kind == kind] == [
+        "candidate",
+        "baseline",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -104,7 +108,7 @@ def test_a_broken_export_is_named_and_can_be_allowed(case):
     ids=["batch norm", "dropout", "dropout of nothing", "softmax of logs", "float16"],
 )
 def test_a_healthy_export_has_no_finding(model):
-    assert dfonnx.gate(model, graphs.images(40), max_flip_rate=0.99).findings == []
+    assert dfonnx.gate(model, graphs.images(40), max_relative_fvs=1e6).findings == []
 
 
 def test_dynamic_quantization_only_warns(model, data):

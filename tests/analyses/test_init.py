@@ -17,7 +17,7 @@ def caffe(model):
     net.op("Div", net.op("Add", net.op("Gather", "x", [0], axis=1), 104.0), 255.0, into="image")
     net.nodes += inner.node
     net.weights += inner.initializer
-    onnx.save(net.model("logits"), "caffe.onnx")
+    onnx.save(net.model("logits", declares=False), "caffe.onnx")
     return "caffe.onnx"
 
 

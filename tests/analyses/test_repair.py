@@ -7,6 +7,7 @@ import pytest
 from onnx import numpy_helper
 
 import dfonnx
+from dfonnx.analyses.repairing import command
 from tests import graphs
 
 pytest.importorskip("torch")
@@ -97,8 +98,10 @@ def test_a_transformers_matrices_are_trained_and_its_mask_is_not(form, fashion):
     assert np.array_equal(old[mask], new[mask])
 
 
-def test_only_the_targeted_filters_change(model, fashion):
-    result = dfonnx.repair(model, fashion, train="maps", top=12, learning_rate=0.01, **OPTIONS | {"holdout": 0.5})
+def test_only_the_targeted_filters_change(model, fashion, monkeypatch):
+    measured = command._held_out
+    monkeypatch.setattr(command, "_held_out", lambda *given: (*measured(*given)[:2], True))  # whatever it gains
+    result = dfonnx.repair(model, fashion, train="maps", top=12, learning_rate=0.01, **OPTIONS)
     old, new = weights(model), weights("new.onnx")
     kernels = [node.input[1] for node in onnx.load(model).graph.node if node.op_type == "Conv"]
     moved = {
@@ -109,7 +112,7 @@ def test_only_the_targeted_filters_change(model, fashion):
 
 
 def test_if_nothing_helps_no_model_is_written(run, model, npz):
-    done = run("repair", model, npz, "-o", "new.onnx", "--epochs", 1, "--learning-rate", 1)
+    done = run("repair", model, npz, "-o", "new.onnx", "--epochs", 1, "--learning-rate", 1, "--holdout", 0.3)
     assert (done.returncode, "did not help" in done.stdout, Path("new.onnx").exists()) == (1, True, False)
 
 

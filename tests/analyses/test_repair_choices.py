@@ -106,8 +106,8 @@ def test_learned_strengths_are_kept_only_if_they_beat_the_ramp(run, monkeypatch,
     monkeypatch.setattr(command, "_held_out", lambda _, model, __: models.append(model) or verdict)
     monkeypatch.setattr(command, "_accuracy", lambda _, model, __: models.append(model) or Accuracy(1, next(scripted)))
     Path("old.onnx").write_bytes(graphs.classifier().SerializeToString())
-    np.savez("data.npz", images=graphs.images(40), labels=np.arange(40) % 5)
-    flags = ["--strengths", "adaaugment", "--epochs", "1", "--threads", "1", "--out", "run"]
+    np.savez("data.npz", images=graphs.images(100), labels=np.arange(100) % 5)
+    flags = ["--strengths", "adaaugment", "--epochs", "1", "--threads", "1", "--holdout", "0.4", "--out", "run"]
     done = run("repair", "old.onnx", "data.npz", "-o", "new.onnx", *flags)
     assert words in " ".join(done.stdout.split())
     assert words in Path("run/report.html").read_text(encoding="utf-8")

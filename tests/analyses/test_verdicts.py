@@ -34,6 +34,7 @@ def lenient(name):
     """The weakest limit that can still fail, so that what stops a broken model is not the threshold."""
     rule = RULES[name]
     limit = 1e-6 if rule.at_least else (rule.extreme or 1e9) - 1e-6
+    limit = 0.5 if name.endswith("_drop") else limit  # the baseline must have that much to lose
     return {name: {"nac": limit} if name == "min_coverage" else limit}
 
 
@@ -209,7 +210,7 @@ def test_a_failure_says_what_was_tested_both_values_and_what_to_do(run, model, d
     )
     assert f"run:\n  dfonnx compare {model} worse.onnx data.npz\n" in done.stdout
     assert f"Tested worse.onnx, against the baseline {model}" in done.stdout
-    assert "Task: classification. Preprocessing: stretch to 28x28, scale 1/255" in done.stdout
+    assert "Task: classification." in done.stdout and "scale 1/255" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -270,7 +271,7 @@ def test_an_output_that_is_not_the_answer_is_not_passed_over_in_silence():
     pixels = graphs.images(30)
     with pytest.raises(dfonnx.SettingsError, match="Say which it is with --output"):
         dfonnx.gate(two_heads(), pixels, max_flip_rate=0.9)
-    assert "'second' holds NaN" in dfonnx.gate(two_heads(np.nan), pixels, max_flip_rate=0.9).reason
+    assert "'second' holds NaN" in dfonnx.gate(two_heads(np.nan), pixels, max_relative_fvs=1e6).reason
     assert [each.node for each in dfonnx.compare(two_heads(), two_heads(2), pixels).findings] == ["second"]
     result = dfonnx.gate(two_heads(np.nan), pixels, baseline=two_heads(), min_agreement=0.9, tolerance=0.1)
-    assert (result.task, result.checks[1].value, result.origin.node) == ("regression", 0, "second")
+    assert (result.task, result.passed, result.origin.node) == ("regression", False, "second")

@@ -203,9 +203,11 @@ def test_a_run_on_an_object(model, data, accuracy):
             assert np.array_equal(copy, data[0][int(entry.id), ..., 0])
 
 
-def test_fewer_classes_than_outputs_are_doubted(model, data):
-    source = Rows(8, lambda row: (data[0][row], row % 2), classes=["bag", "boot"])
-    assert any("taken to be its first ones" in warning for warning in dfonnx.scan(model, source).warnings)
+def test_fewer_classes_than_outputs_are_not_taken_for_its_first_ones(model, data):
+    rows = np.flatnonzero(data[1] >= 8)
+    source = Rows(len(rows), lambda row: (data[0][rows[row]], data[1][rows[row]] - 8), classes=["bag", "boot"])
+    with pytest.raises(dfonnx.DataError, match="fit another order"):
+        dfonnx.scan(model, source)
 
 
 def test_an_exception_comes_back_unchanged(model, data):

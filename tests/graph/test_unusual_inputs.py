@@ -69,9 +69,10 @@ def test_an_unusual_input_has_a_pytorch_view(model, options, values):
     np.testing.assert_allclose(outputs.numpy(), plain(model, values / 255), atol=1e-4)
 
 
-def test_what_is_assumed_of_a_flat_input_is_said():
-    assert "read as a 8x8 image" in " ".join(dfonnx.inspect(dense((64,))).warnings)
-    assert "pixel by pixel" in " ".join(dfonnx.inspect(dense((192,))).warnings)
+def test_a_flat_input_takes_the_images_shape_and_its_colour_order_is_not_guessed():
+    assert dfonnx.inspect(dense((64,))).settings["size"] == [8, 8]
+    with pytest.raises(dfonnx.ModelError, match="one pixel after another"):
+        dfonnx.select(dense((144,)), PIXELS)
     assert dfonnx.select(dense((48,)), PIXELS[..., :1]).settings["size"] == [8, 6]
 
 
@@ -117,8 +118,8 @@ def test_metadata_of_pixels_that_are_not_srgb_declares_nothing():
         dfonnx.select(described(BGR | {"Image.ColorSpaceGamma": "Linear"}), PIXELS)
 
 
-def test_replay_keeps_the_saved_preprocessing_over_metadata():
-    found = dfonnx.fuzz(dense((3, 8, 6)), PIXELS, out="run")
+def test_replay_keeps_the_given_preprocessing_over_metadata():
+    found = dfonnx.fuzz(dense((3, 8, 6)), PIXELS, scale=1 / 255, bgr=False, out="run")
     replayed = dfonnx.replay(described(BGR), "run")
     assert (replayed.settings["bgr"], replayed.settings["scale"]) == (False, 1 / 255)
     assert replayed.still_failing == len(found.failures) > 0

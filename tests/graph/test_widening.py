@@ -58,5 +58,5 @@ def test_only_the_tensors_that_are_large_themselves_are_found_and_widening_them_
         tensors = overflowing_tensors(study, study.subject)
     assert tensors == ["large", "positive"]
     for model, overflows in ((proto, True), (keep_in_float32(proto, tensors)[0], False)):
-        findings = dfonnx.gate(model, pixels, max_flip_rate=0.99, **options).findings
+        findings = dfonnx.compare(model, model, pixels, **options).findings
         assert ("float16_overflow" in [finding.kind for finding in findings]) == overflows

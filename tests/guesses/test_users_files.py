@@ -89,8 +89,8 @@ def test_a_float16_file_that_stays_broken_is_not_written(model, data):
         net.model(net.op("Mul", net.end, net.op("Div", ink, net.op("Max", ink, np.float32(1e-12))))), "float.onnx"
     )
     half, pixels = halved("float.onnx"), data[0].copy()
-    tiny = next(each for each in half.graph.initializer if not each.dims)
-    tiny.CopyFrom(onnx.numpy_helper.from_array(np.float16(0), tiny.name))
+    (tiny,) = (each for each in half.graph.initializer if not each.dims)
+    tiny.CopyFrom(onnx.numpy_helper.from_array(np.zeros_like(onnx.numpy_helper.to_array(tiny)), tiny.name))
     pixels[::10] = 0
     result = dfonnx.requantize("float.onnx", half, pixels, to="out.onnx")
     assert (result.failed, Path("out.onnx").exists()) == (True, False)

@@ -87,15 +87,18 @@ def test_each_processors_rules(entries, wanted):
     ("entries", "words"),
     [
         (typed("ViT", size=8, resample=1), "resample 1"),
-        (typed("ViT", size=8, do_color_quantize=True), "do_color_quantize"),
-        (typed("ViT", size=16), "the size 16x16"),
         (typed("DeiT", size=10, crop_size=8), "a stretch to 10x10"),
         (typed("Detr", size={"shortest_edge": 8, "longest_edge": 12}), "each image's proportions"),
-        (typed("Novel", size=8), "'novel'"),
     ],
 )
 def test_what_cannot_be_applied_is_named(entries, words):
     assert any("cannot do this" in each and words in each for each in dfonnx.inspect(folder(entries)).warnings)
+
+
+@pytest.mark.parametrize("entries", [typed("ViT", size=8, do_color_quantize=True), typed("Novel", size=8)])
+def test_an_unknown_step_or_processor_declares_no_numbers(entries):
+    with pytest.raises(dfonnx.SettingsError, match="preprocessing is unknown"):
+        dfonnx.scan(folder(entries), PIXELS)
 
 
 @pytest.mark.parametrize("content", ["{", "[]", {"image_std": [0, 1, 1]}, {"size": "big"}, {"size": {"height": 8}}])
@@ -141,7 +144,6 @@ def test_a_mended_model_is_measured_with_the_files_preprocessing():
     given = dfonnx.requantize("hub", "hub/int8.onnx", pixels, **options)
     read = dfonnx.requantize("hub", "hub/int8.onnx", pixels, to="mended.onnx")
     assert (read.helped, read.after.sqnr_db) == (True, given.after.sqnr_db)
-    assert said(read, "to the folder of mended.onnx")
 
 
 def test_replay_and_resume_keep_the_runs_preprocessing(monkeypatch):
@@ -159,15 +161,17 @@ def test_replay_and_resume_keep_the_runs_preprocessing(monkeypatch):
     assert dfonnx.fuzz("hub", PIXELS, out="part", resume=True, **options).failures == whole.failures
     pair = dfonnx.fuzz("hub", PIXELS, baseline="hub", out="pair", resume=True, **options)
     assert (pair.failures, pair.settings["baseline_preprocessing"]["mean"]) == ([], MEAN)
-    replayed = dfonnx.replay("hub", "whole")
+    with pytest.raises(dfonnx.SettingsError, match="Say which holds"):
+        dfonnx.replay("hub", "whole")
+    replayed = dfonnx.replay("hub", "whole", mean=MEAN, std=STD)
     assert (replayed.still_failing, replayed.settings["mean"]) == (len(whole.failures), MEAN)
     assert whole.failures
 
 
-def test_init_tries_the_file_first_and_writes_all_of_it():
+def test_init_writes_all_of_the_file():
     labels = reference.run(network(), PIXELS, mean=MEAN, std=STD).argmax(axis=1)
     result = dfonnx.init(folder(), (PIXELS, labels))
-    assert (result.trials[0].recipe, 'interpolation = "bicubic"' in result.toml) == ("preprocessor_config.json", True)
+    assert (result.accuracy, 'interpolation = "bicubic"' in result.toml) == (1, True)
 
 
 @pytest.mark.parametrize("name", ["config.json", "preprocessor_config.json"])

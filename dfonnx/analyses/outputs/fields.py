@@ -15,6 +15,7 @@ ROUNDING = 2.0**-10  # float16's step, as a share of the value
 SMALLEST_HALF = 2.0**-24
 EXPLAINED = 0.2  # of the difference, the most that an explanation may leave
 FAR = 0.05  # of the spread between images, from which a gain and an offset are far from 1 and 0
+FOLLOWS = 0.25  # of the candidate's own spread, the most that a gain and an offset may leave
 FEWEST_TO_FIT = 8  # values, for a field to get a gain and an offset of its own
 
 _SQUASHINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -124,7 +125,7 @@ def _rescalings(old: np.ndarray, new: np.ndarray, group: np.ndarray) -> Iterator
         offset = new.mean(axis=axes) - gain * old.mean(axis=axes)
         moved = _mean_square((gain - 1) * old + offset)
         # Two unrelated models may differ mostly by their means, so the candidate must also follow the baseline.
-        if (left := _rms(y - gain * x)) <= 0.5 * _rms(y) + 1e-12 and np.sqrt(moved.mean()) >= FAR * spread:
+        if (left := _rms(y - gain * x)) <= FOLLOWS * _rms(y) + 1e-12 and np.sqrt(moved.mean()) >= FAR * spread:
             at = int(moved.argmax())
             gains, offsets = (np.broadcast_to(each, len(group)) for each in (gain, offset))
             yield left, Rescaling(int(group[at]), float(gains[at]), float(offsets[at]))
