@@ -91,7 +91,8 @@ HEALTHY = [
 @pytest.mark.parametrize("model", HEALTHY, ids=lambda path: path.stem)
 def test_no_healthy_model_has_a_failing_finding(shared, model):
     _, data, options = case(shared, model.stem) if model.stem in ENTRIES else (None, shared / "data/coco/images", {})
-    options = {"scale": 1 / 255} | options | {"limit": 8 if data.suffix else 4, "unlabelled": True, "labels": None}
+    options = {"scale": 1 if "ssd" in model.stem else 1 / 255} | options
+    options |= {"limit": 8 if data.suffix else 4, "unlabelled": True, "labels": None}
     options |= UNSCALED.get(model.stem.split("_")[0], {}) | ({"fit": "stretch"} if data.suffix else {})
     assert [each for each in dfonnx.compare(model, model, data, **options).findings if each.fails] == []
 
@@ -99,10 +100,9 @@ def test_no_healthy_model_has_a_failing_finding(shared, model):
 @pytest.mark.parametrize("name", EXPORTS)
 def test_exports_beside_ref(shared, name):
     (ref, data, _), model = case(shared, "ref"), case(shared, name)[0]
-    origin, verdict = (
-        dfonnx.compare(ref, model, data, limit=500).origin,
-        dfonnx.gate(model, first(data, GATED), baseline=ref, max_accuracy_drop=0.01),
-    )
+    allow = ["output_kind"] * (name in ("softmax", "label_and_probs"))  # they give probabilities, and ref logits
+    origin = dfonnx.compare(ref, model, data, limit=500).origin
+    verdict = dfonnx.gate(model, first(data, GATED), baseline=ref, max_accuracy_drop=0.01, allow=allow)
     wanted = {"damaged_channel": ("channel", 1, 8), "damaged_quant": ("input", 0, None)}.get(name)
     drop = 0.0 if not wanted else 1.0
     if is_quantized(name):  # a healthy file may lose accuracy on a processor whose int8 kernels saturate
