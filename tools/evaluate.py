@@ -3,7 +3,8 @@
     python tools/evaluate.py selection --subject LeNet-5 lenet5.onnx test.npz --subject ResNet r20.onnx c.npz mean=...
 
 A subject is NAME MODEL DATA, then any KEY=VALUE options of dfonnx. DATA is an .npz file of images and labels,
-or for `detection` and `requantizing` any data with labels.
+or for `detection`, `requantizing` and `defaults` any data with labels.
+The pixels of an .npz file are scaled by 1/255 unless an option says otherwise, or the experiment is `defaults`.
 `train=FILE` names the training data that the repair experiment needs, and `train_limit=N` how much of it to use.
 `--write docs/results` also saves each table there as a CSV file, and replaces the one of the same name.
 """
@@ -35,6 +36,8 @@ def main() -> None:
         parser.error("--subject takes NAME MODEL DATA [KEY=VALUE ...]")
     experiment = importlib.import_module(f"experiments.{args.experiment}")
     subjects = [Subject.parse(words) for words in args.subject]
+    if args.experiment != "defaults":
+        subjects = [subject.scaled() for subject in subjects]
     with writing(args.write, args.experiment) if args.write else nullcontext():
         experiment.run(subjects, args)
 

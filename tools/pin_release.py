@@ -29,7 +29,8 @@ from tests.release import ON_CPU
 ASSETS = Path(dfonnx.__file__).parent / "assets"
 MODEL, DATA = "assets/fashion_cnn.onnx", "assets/fashion_1000.npz"
 # Only the first layer is shown, where a list of all 80 maps would be most of a run's size.
-SMALL: dict[str, Any] = {"limit": 6, "layers": ["0"], **ON_CPU}
+SMALL: dict[str, Any] = {"limit": 6, "layers": ["0"], "scale": 1 / 255, **ON_CPU}
+BRIEF_REPAIR: dict[str, Any] = {"epochs": 1, "holdout": 0.4, "max_accuracy_drop": 0.2, **ON_CPU}
 
 
 def write_json(name: str, content: object) -> None:
@@ -67,7 +68,7 @@ def run_commands() -> list[Any]:
         dfonnx.attack(MODEL, DATA, top=1, steps=20, out="runs/attack", **SMALL),
         dfonnx.compare(MODEL, damaged, DATA, out="runs/compare", **SMALL),
         dfonnx.gate(damaged, DATA, baseline=MODEL, out="runs/gate", **limits, **SMALL),
-        dfonnx.repair(MODEL, "assets/train.npz", epochs=1, to="assets/repaired.onnx", out="runs/repair", **ON_CPU),
+        dfonnx.repair(MODEL, "assets/train.npz", to="assets/repaired.onnx", out="runs/repair", **BRIEF_REPAIR),
     ]
 
 

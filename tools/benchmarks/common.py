@@ -11,6 +11,7 @@ import dfonnx
 from dfonnx.runtime import devices
 
 Timer = Callable[[], float]  # does the work, and returns its seconds
+SCALE = 1 / 255  # for generated images, which have no labels to find it by
 
 
 def timed(work: Callable[[], object]) -> Timer:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from benchmarks.common import Timer, input_shape, medians, photos, rounds_of, timed
+from benchmarks.common import SCALE, Timer, input_shape, medians, photos, rounds_of, timed
 from benchmarks.scan import as_floats, ratio
 from dfonnx.analyses.common.opening import open_study
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
@@ -45,7 +45,7 @@ def _measure(model: str, rounds: int) -> list[object]:
     count = max(1, round(min(SECONDS / (2 * pace), MOST_PIXELS / np.prod(shape)) / batch)) * batch
     plain = _plain(model, as_floats(photos(batch, shape)), 2 * count // batch)
     plain()  # it takes its memory before dfonnx sees how much is free
-    with open_study("scan", model, photos(count, shape), ScanSettings(device="cuda")) as study:
+    with open_study("scan", model, photos(count, shape), ScanSettings(scale=SCALE, device="cuda")) as study:
         scan = timed(lambda: measure_vulnerability(study, study.subject.layers))
         times = rounds_of({"dfonnx": scan, "plain": plain}, rounds)
         if study.executor.passes != 2 * count * (rounds + 1):

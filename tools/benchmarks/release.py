@@ -20,7 +20,7 @@ count = min(40_000, int({MAP_VALUES} / sum(layer.channels * np.prod(layer.shape)
 pixels = np.random.default_rng(0).integers(0, 256, (count, *found.input.shape[2:], found.input.shape[1]), np.uint8)
 for _ in sys.stdin:
     start = time.perf_counter()
-    dfonnx.scan(sys.argv[1], (pixels, np.arange(count) % 10), device="cpu")
+    dfonnx.scan(sys.argv[1], (pixels, np.arange(count) % 10), scale=1 / 255, device="cpu")
     print(time.perf_counter() - start, flush=True)
 """
 

@@ -16,7 +16,7 @@ from onnx import helper
 from PIL import Image
 
 import dfonnx
-from benchmarks.common import input_shape, medians, photos, timed
+from benchmarks.common import SCALE, input_shape, medians, photos, timed
 from dfonnx.runtime.runners import onnx_runner
 from experiments.common import table
 
@@ -29,7 +29,9 @@ def jpeg(models: list[str], rounds: int) -> None:
     def scan(model: str, folder: str, count: int) -> float:
         os.sched_setaffinity(0, cores[:count])
         marks = []
-        dfonnx.scan(model, folder, progress=lambda _, done, total: marks.append((time.perf_counter(), done)))
+        dfonnx.scan(
+            model, folder, scale=SCALE, progress=lambda _, done, total: marks.append((time.perf_counter(), done))
+        )
         first = marks[count - 1]  # from when each thread has started up
         return (marks[-1][0] - first[0]) / (marks[-1][1] - first[1])
 
@@ -89,7 +91,7 @@ def huge(models: list[str], rounds: int) -> None:
         for words in (
             "expose huge.onnx -o exposed.onnx",
             "inspect exposed.onnx --task tensor",
-            "scan huge.onnx images.npy",
+            "scan huge.onnx images.npy --scale 1/255",
         ):
             output, peak = peak_of(folder, *words.split(), "--json")
             result = json.loads(output)
@@ -114,7 +116,8 @@ def _grow(command: str, models: list[str], fewest: object, *options: str) -> Non
         for count in (fewest(shape[0]), 10 * fewest(shape[0])):
             with tempfile.TemporaryDirectory() as folder:
                 np.save(f"{folder}/images.npy", images := photos(count, shape))
-                output, peak = peak_of(folder, command, str(Path(model).absolute()), "images.npy", "--json", *options)
+                words = [command, str(Path(model).absolute()), "images.npy", "--scale", "1/255", "--json"]
+                output, peak = peak_of(folder, *words, *options)
                 page = next(Path(folder).glob("runs/*/report.html")).stat().st_size / 1e6
             figures.append([json.loads(output)["seconds"], peak - images.nbytes / 1e6])
             ratios = np.divide(figures[-1], figures[0])
@@ -138,6 +141,6 @@ def _share(model: str) -> str:
 
     onnx_runner.open_session = watched
     for count in (64, 500):  # the first loads the kernels
-        dfonnx.fuzz(model, photos(count, input_shape(model)), threads=1, shrink=False, progress=mark)
+        dfonnx.fuzz(model, photos(count, input_shape(model)), scale=SCALE, threads=1, shrink=False, progress=mark)
     onnx_runner.open_session = opener
     return f"{np.divide(*(marks['Fuzzing'] - marks['Finding seeds'])):.0%}"

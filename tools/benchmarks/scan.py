@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 
 import dfonnx
-from benchmarks.common import Timer, input_shape, medians, photos, processor, rounds_of, timed
+from benchmarks.common import SCALE, Timer, input_shape, medians, photos, processor, rounds_of, timed
 from dfonnx.analyses.common.opening import open_study
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
 from dfonnx.graph.editor import Editor
@@ -40,7 +40,7 @@ def run(models: list[str], rounds: int, peers: dict[str, Peer] | None = None) ->
         count = 2 ** round(np.log2(8 * SECONDS / min(timed(lambda: step(probe, probe))() for _ in range(3))))  # noqa: B023
         count = max(count, 8 * usable_cores())  # or a slow model's last batch would leave cores idle
         pixels = photos(count, shape)
-        with open_study("scan", model, pixels, ScanSettings(device="cpu")) as study:
+        with open_study("scan", model, pixels, ScanSettings(scale=SCALE, device="cpu")) as study:
             layers = study.subject.layers
             study.subject.exposing(layers, blocked=True)  # as any scan of more than a few seconds does
             timers = {"dfonnx": timed(lambda: measure_vulnerability(study, layers))}  # noqa: B023

@@ -10,7 +10,7 @@ from unittest import mock
 import numpy as np
 import onnxruntime
 
-from benchmarks.common import input_shape, photos, processor, timed
+from benchmarks.common import SCALE, input_shape, photos, processor, timed
 from dfonnx.analyses.common.opening import open_study
 from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
 from dfonnx.mutations import mutants
@@ -35,7 +35,7 @@ def run(models: list[str], rounds: int) -> None:
 
 
 def _shares(model: str, rounds: int) -> np.ndarray:
-    settings, shape, seconds, rows = ScanSettings(device="cpu"), input_shape(model), defaultdict(list), []
+    settings, shape, seconds, rows = ScanSettings(scale=SCALE, device="cpu"), input_shape(model), defaultdict(list), []
     with open_study("scan", model, photos(2, shape), settings) as study:
         count = max(16, MAP_BYTES // study.subject.untouched.program.weight)
     with open_study("scan", model, photos(count, shape), settings) as study, ExitStack() as patches:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from benchmarks.common import input_shape, photos, rounds_of, timed
+from benchmarks.common import SCALE, input_shape, photos, rounds_of, timed
 from dfonnx.analyses.common.opening import open_study
 from dfonnx.analyses.common.snapshots import predict_on, take_snapshot
 from dfonnx.graph.edits.weights import read_weight
@@ -66,7 +66,7 @@ def _opening(model: str, rounds: int) -> list[str]:
 def _growth(model: str, scheduler: str | None, measure) -> list[str]:
     (name, weight), marks = _weight(model), []
     with open_study(
-        "scan", model, photos(16, input_shape(model)), Settings(device="cpu", scheduler=scheduler)
+        "scan", model, photos(16, input_shape(model)), Settings(scale=SCALE, device="cpu", scheduler=scheduler)
     ) as study:
         snapshot = take_snapshot(study, study.subject, np.arange(16))
         for number in range(1, VARIANTS + 1):

@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +31,12 @@ class Subject:
         limit, train = int(options.pop("limit", 0)) or None, options.pop("train", None)
         data = part(_read(words[2]), slice(limit)) if words[2].endswith(".npz") else words[2]
         return cls(words[0], words[1], data, _read(train) if train else None, options)
+
+    def scaled(self) -> "Subject":
+        """Experiments hide, spoil and shift the labels, so those cannot be left to find the preprocessing."""
+        if isinstance(self.data, str) or "preset" in self.options:
+            return self
+        return replace(self, options={"scale": "1/255"} | self.options)
 
 
 def part(data: Data, rows: np.ndarray | slice) -> Data:
