@@ -100,7 +100,7 @@ def test_no_healthy_model_has_a_failing_finding(shared, model):
 @pytest.mark.parametrize("name", EXPORTS)
 def test_exports_beside_ref(shared, name):
     (ref, data, _), model = case(shared, "ref"), case(shared, name)[0]
-    allow = ["output_kind"] * (name in ("softmax", "label_and_probs"))  # they give probabilities, and ref logits
+    allow = "output_kind" if name in ("softmax", "label_and_probs") else None  # ref gives logits, and they do not
     origin = dfonnx.compare(ref, model, data, limit=500).origin
     verdict = dfonnx.gate(model, first(data, GATED), baseline=ref, max_accuracy_drop=0.01, allow=allow)
     wanted = {"damaged_channel": ("channel", 1, 8), "damaged_quant": ("input", 0, None)}.get(name)

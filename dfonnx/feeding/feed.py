@@ -144,6 +144,13 @@ def make_feed(
     return Feed(image, _frame(shape, recipe), _normalisation(image, shape[2], recipe), recipe, fixed, model is not None)
 
 
+def can_take(image: ImageInput, channels: int, recipe: Recipe) -> bool:
+    """Whether the input's type holds the values that the recipe gives."""
+    with suppress(SettingsError):
+        return bool(_normalisation(image, channels, recipe))
+    return False
+
+
 def _frame(shape: tuple[int, int, int], recipe: Recipe) -> Frame:
     given = recipe.only(FIT, FILTER).values
     if given.get("resize", max(shape)) < min(shape[:2]):

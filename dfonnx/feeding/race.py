@@ -16,7 +16,8 @@ MOST = 512
 SURE = 0.99
 # Merits run from 0 to 1, much as accuracy does.
 NEGLIGIBLE = 0.01  # a lead that counts as a tie, however many the images
-MOST_YIELDED = 0.03  # the largest lead that a plainer recipe may be forgiven, however few the images
+FAR = 0.04  # a lead that no rival has over the right recipe
+MOST_YIELDED = 0.03  # the largest lead that a likelier recipe may be forgiven, however few the images
 
 
 def race(entrants: Sequence[T], merits: Callable[[T, int], np.ndarray], images: int, doubt: float) -> T:
@@ -35,6 +36,17 @@ def race(entrants: Sequence[T], merits: Callable[[T, int], np.ndarray], images: 
             return next(each for each, lead, error in leads if lead <= np.clip(doubt * error, NEGLIGIBLE, MOST_YIELDED))
         alive = [alive[at] for at in close]
     return alive[0]
+
+
+def betters(rival: T, winner: T, merits: Callable[[T, int], np.ndarray], images: int, by: float) -> bool:
+    """Whether the rival clearly leads, and `by` so much. Most are seen not to on the first few images."""
+    count = FIRST
+    while True:
+        count = min(2 * count, images)
+        own, theirs = merits(rival, count), merits(winner, count)
+        lead, error = _lead(own, theirs)
+        if lead + error + 0.5 / count < by or count >= min(images, MOST) or lead - _reach(count) * error > by:
+            return lead > by and beats(own, theirs)
 
 
 def beats(first: np.ndarray, second: np.ndarray) -> bool:

@@ -1,11 +1,13 @@
-"""The usual ways to preprocess an image. In each table the plainest come first, and win a tie."""
+"""The usual ways to preprocess an image. In each table the likeliest come first, and win a tie."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from dfonnx.feeding.feed import Feed
+import numpy as np
+
+from dfonnx.feeding.feed import Feed, Normalisation
 from dfonnx.feeding.recipe import GIVEN, NUMBERS, ORDER, usual_resize
 from dfonnx.settings.shared import IMAGENET_MEAN, IMAGENET_STD
 
@@ -19,6 +21,7 @@ SCALINGS: dict[str, Numbers] = {
     "0-255": (1.0, (0.0,), (1.0,)),
     "Caffe": (1.0, (123.0, 117.0, 104.0), (1.0,)),
     "±128": (1.0, (128.0,), (1.0,)),
+    "±0.5": (1 / 255, (0.5,), (1.0,)),
     "MNIST": (1 / 255, (0.1307,), (0.3081,)),
 }
 # These are so like ImageNet's that they are tried only where that has won, and only on images of CIFAR's size.
@@ -27,6 +30,9 @@ VARIANTS: dict[str, Numbers] = {
     "CIFAR, narrow std": (1 / 255, (0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.201)),
 }
 SMALL = 64  # pixels on a side
+# How far the neighbours of a normalisation lie: a factor on its values, and a shift as a share of their range.
+GAIN, SHIFT = 1.7, 0.12
+ALIKE = 0.6  # the overlap from which two ranges of values count as one
 GREY = 114  # what the YOLOs pad with
 SIDES = (224, 256, 299, 384, 160, 128, 96, 64, 32)
 SCENE_SIDES = (640, 512, 416, 320, 224)  # for models whose answers have a place in the image
@@ -50,6 +56,12 @@ def scalings(feed: Feed, table: Mapping[str, Numbers] = SCALINGS) -> Choices:
     return choices
 
 
+def likeliest_first(choices: Choices, feed: Feed, for_scenes: bool) -> Choices:
+    """A classifier of colour photos most often starts from ImageNet's weights, and keeps their normalisation."""
+    takes_photos = not for_scenes and min(feed.frame.shape[:2]) > SMALL
+    return dict(sorted(choices.items(), key=lambda pair: not (takes_photos and pair[0] == "ImageNet")))
+
+
 def variants(feed: Feed, winner: str) -> Choices:
     """What may still beat the `winner` among the `scalings` of this feed."""
     if not winner.startswith("ImageNet") or max(feed.frame.shape[:2]) > SMALL:
@@ -57,12 +69,42 @@ def variants(feed: Feed, winner: str) -> Choices:
     return {name: each for name, each in scalings(feed, VARIANTS).items() if ("BGR" in name) == ("BGR" in winner)}
 
 
-def fits(size: Sequence[int]) -> Choices:
+def neighbours(feed: Feed) -> Choices:
+    """Normalisations around the feed's. If one of them does clearly better, the model's own is no usual one."""
+    numbers = feed.normalisation
+    mean, std, shift = np.array(numbers.mean), np.array(numbers.std), SHIFT * 255 * numbers.scale
+    changed = {
+        "smaller values": (mean, std * GAIN),
+        "larger values": (mean, std / GAIN),
+        "a lower mean": (mean - shift, std),
+        "a higher mean": (mean + shift, std),
+    }
     return {
+        name: {"scale": numbers.scale, "mean": tuple(mean.tolist()), "std": tuple(std.tolist())}
+        for name, (mean, std) in changed.items()
+    }
+
+
+def restores_contrast(feed: Feed, darkest: int, brightest: int) -> bool:
+    """Whether it makes of images with so few levels what another usual normalisation makes of ordinary ones."""
+    levels = feed.normalisation.levels(feed.frame.channels).mean(axis=0)
+
+    def overlap(low: float, high: float) -> float:
+        starts, ends = (low, levels[darkest]), (high, levels[brightest])
+        return float((min(ends) - max(starts)) / (max(ends) - min(starts)))
+
+    others = (Normalisation(scale, tuple(mean), tuple(std), False) for scale, mean, std in SCALINGS.values())
+    best = max(overlap(*each.levels(len(each.mean))[:, [0, -1]].mean(axis=0)) for each in others)
+    return overlap(levels[0], levels[-1]) < ALIKE <= best
+
+
+def fits(size: Sequence[int], likeliest: str) -> Choices:
+    choices: Choices = {
         "stretch": {"fit": "stretch"},
         "resize and crop": {"fit": "crop", "resize": usual_resize(size)},
         "crop": {"fit": "crop"},
     }
+    return _led_by(likeliest, choices)
 
 
 def scene_fits(likeliest: str) -> Choices:
@@ -70,7 +112,11 @@ def scene_fits(likeliest: str) -> Choices:
     padded = ((fit, pad) for pad in (GREY, 0) for fit in ("letterbox", "letterbox-corner"))
     choices: Choices = {"stretch": {"fit": "stretch"}}
     choices |= {f"{fit} on {pad}": {"fit": fit, "pad_value": pad} for fit, pad in padded}
-    return dict(sorted(choices.items(), key=lambda pair: pair[1]["fit"] != likeliest))
+    return _led_by(likeliest, choices)
+
+
+def _led_by(fit: str, choices: Choices) -> Choices:
+    return dict(sorted(choices.items(), key=lambda pair: pair[1]["fit"] != fit))
 
 
 def sizes(first: Sequence[int], for_scenes: bool) -> Choices:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 from onnx import TensorProto, numpy_helper
@@ -13,6 +13,8 @@ from dfonnx.graph.saving import retraining_of
 
 FILTERS = 16  # that are compared of each weight
 APART = 2e-3  # the distance between two unit filters that rounding to float16 stays well under
+VANISHING = 1e-7  # float16 rounds a weight that is a little smaller to 0
+PRUNED = 0.1  # the share of zeros from which a weight counts as pruned
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 
 
@@ -25,20 +27,35 @@ def is_copy(candidate: Model, baseline: Model) -> bool:
         theirs[size] += views
     own = _weights(candidate)
     equal = sum(size for size, views in own if any(_are_alike(mine, other) for mine in views for other in theirs[size]))
-    return 2 * equal > sum(size for size, _ in own) if own else not theirs
+    is_mostly_equal = 2 * equal > sum(size for size, _ in own) if own else not theirs
+    return is_mostly_equal and _sparse_weights(candidate) <= _sparse_weights(baseline)
 
 
 def _weights(model: Model) -> list[tuple[int, list[np.ndarray]]]:
     """Each kernel's or matrix's size, and some of its filters at length 1. A matrix may be stored either way round."""
     found = []
-    for tensor in all_tensors(model.proto):
-        if tensor.data_type in _FLOATS and sum(side > 1 for side in tensor.dims) > 1:
-            copy = TensorProto.FromString(tensor.SerializeToString())  # reading external data changes the tensor
-            values = numpy_helper.to_array(copy, model.folder or "")
-            values = values.reshape(len(values), -1)
-            views = (values, values.T) if len(tensor.dims) == 2 else (values,)
-            found.append((math.prod(tensor.dims), [_unit(each[:: -(-len(each) // FILTERS)]) for each in views]))
+    for tensor in _tensors(model):
+        values = tensor.reshape(len(tensor), -1)
+        views = (values, values.T) if tensor.ndim == 2 else (values,)
+        found.append((tensor.size, [_unit(each[:: -(-len(each) // FILTERS)]) for each in views]))
     return found
+
+
+def _sparse_weights(model: Model) -> int:
+    """How many are pruned. A filter or a channel that is all zeros may be damage, and does not count."""
+    count = 0
+    for tensor in _tensors(model):
+        zeros = (np.abs(tensor) < VANISHING).reshape(*tensor.shape[:2], -1)
+        living = zeros[~zeros.all(axis=(1, 2))][:, ~zeros.all(axis=(0, 2))]
+        count += living.sum() > max(PRUNED * living.size, FILTERS)
+    return int(count)
+
+
+def _tensors(model: Model) -> Iterator[np.ndarray]:
+    for tensor in all_tensors(model.proto):
+        if tensor.data_type in _FLOATS and sum(side > 1 for side in tensor.dims) > 1 and all(tensor.dims):
+            copy = TensorProto.FromString(tensor.SerializeToString())  # reading external data changes the tensor
+            yield numpy_helper.to_array(copy, model.folder or "")
 
 
 def _unit(filters: np.ndarray) -> np.ndarray:

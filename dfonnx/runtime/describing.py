@@ -14,7 +14,7 @@ import onnx
 from dfonnx.data.labels import LabelKind
 from dfonnx.errors import ModelError, PlatformError, SettingsError
 from dfonnx.feeding.declared import declared_by, declared_size
-from dfonnx.feeding.feed import Feed, make_feed, sample_images
+from dfonnx.feeding.feed import Feed, can_take, make_feed, sample_images
 from dfonnx.feeding.recipe import GIVEN, MODEL, NUMBERS, SIZE, Recipe
 from dfonnx.graph import signature
 from dfonnx.graph.conversion import conversion_advice
@@ -200,6 +200,9 @@ def _feed(
 ) -> tuple[Feed, list[str]]:
     """Each value from the first source that has it: the options, the model, its partner, and then the hints."""
     recipe, notes = Recipe.given(settings, shape).without(SIZE), list[str]()
+    other = hints.partner and signature.find_image(hints.partner, settings.input or ())
+    if image.is_integer and other and not other.is_integer and not can_take(image, shape[2], recipe):
+        recipe = recipe.without(NUMBERS)  # they are meant for the float model
     if size_source:
         recipe = recipe.merged(Recipe.of({"size": shape[:2]}, size_source))
     if model:
@@ -207,8 +210,8 @@ def _feed(
         recipe = recipe.merged(declared)
     if image.is_integer:
         recipe = recipe.merged(Recipe.of({"scale": 1.0}, MODEL))
-    if hints.partner:
-        theirs = declared_by(hints.partner, signature.find_image(hints.partner, settings.input or ()), shape, recipe)[0]
+    if hints.partner and other:
+        theirs = declared_by(hints.partner, other, shape, recipe)[0]
         borrows_all = not (model and declared.source_of(NUMBERS)) and not image.is_integer
         recipe = recipe.merged(theirs) if borrows_all else recipe.completed(theirs)
     return make_feed(model, image, shape, settings, recipe.completed(hints.recipe.without(SIZE))), notes

@@ -43,7 +43,7 @@ class RunSettings(Checked):
     """Where a command runs and writes."""
 
     out: PathLike | None = option(None, v.path, "DIR", "The folder to save the run in.")
-    force: bool = switch(False, "Replace a file that dfonnx did not write, or that has been edited since.")
+    force: bool = switch(False, "Replace a file that dfonnx did not write, or a model or labels edited since it did.")
     device: str = one_of(
         "auto", ("auto", "cpu", "cuda"), "Where the model runs. auto keeps a quantized one on the CPU."
     )

@@ -58,6 +58,10 @@ class Classification(Classifier):
     def class_count(self) -> int:
         return self.outputs[0].size
 
+    @property
+    def usual_fit(self) -> str:
+        return "crop" if self.class_count in IMAGENET_CLASSES else "stretch"
+
     def label_readings(self, data: Dataset, names: list[str]) -> Iterator[tuple[int, list[str]]]:
         yield from ((-1, []), (1, []))
         if not names and (classes := text_order(data, self.class_count)):

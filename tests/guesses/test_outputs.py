@@ -22,7 +22,7 @@ def kinds(result):
 
 def test_the_noise_ratio_is_that_of_its_definition(model, data):
     candidate = graphs.with_weight(model, "Conv", 1, lambda weights: weights[0].fill(0))
-    rows = keyed.sample(0, "outputs", np.arange(200), 32)
+    rows = keyed.sample(0, "outputs", np.arange(200), 50)
     noise = np.stack([np.random.default_rng(row).normal(0, 2, (28, 28, 1)) for row in rows])
     pixels = data[0][rows]
     old, new = reference.run(model, pixels), reference.run(candidate, pixels)
@@ -45,6 +45,8 @@ def test_the_noise_ratio_is_that_of_its_definition(model, data):
         (["Softmax"], [], "output_kind", "lacks a softmax"),
         ([], ["LogSoftmax"], "output_kind", "has a log softmax"),
         ([], ["Sigmoid"], "output_kind", "has a sigmoid"),
+        ([], ["Exp"], "output_kind", "has an exponential"),
+        ([], ["Relu"], "output_kind", "has a ReLU"),
     ],
 )
 def test_a_change_that_keeps_the_winning_class_fails(model, data, limit, old, new, kind, words):
@@ -168,3 +170,21 @@ def test_a_quantizer_that_ruins_an_output_which_no_check_reads_fails(model, data
     clipped = net.model("first", net.op("DequantizeLinear", net.op("QuantizeLinear", "second", *grid), *grid, into="q"))
     result = dfonnx.gate(clipped, data, baseline=heads(model), max_accuracy_drop=0.05)
     assert (result.checks[0].passed, [node for _, node in failing(result)]) == (True, ["q"])
+
+
+def test_a_fault_on_a_few_of_many_images_is_seen(model, fashion):
+    scores = reference.run(model, fashion[0])
+    ceiling = np.float32([99] * 3 + [np.quantile(scores[:, 3], 0.97)] + [99] * 6)
+    net = graphs.Net.extending(model)
+    spike = net.op("Cast", net.op("Greater", net.end, ceiling), to=onnx.TensorProto.FLOAT)
+    spiking = net.model(net.op("Add", net.end, net.op("Mul", spike, np.float32(40))))
+    for seed in range(5):
+        result = dfonnx.gate(spiking, fashion[0], baseline=model, min_agreement=0.9, seed=seed)
+        assert (result.checks[0].passed, result.passed) == (True, False)
+
+
+def test_a_pruned_model_is_no_copy(model):
+    def prune(weights):
+        weights[np.abs(weights) < np.quantile(np.abs(weights), 0.2)] = 0
+
+    assert not is_copy(load_model(graphs.with_weight(model, "Conv", 1, prune)), load_model(model))

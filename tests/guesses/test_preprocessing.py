@@ -19,6 +19,7 @@ RECIPES = {
     "0-1": {"scale": 1 / 255, "mean": 0.0, "std": 1.0},
     "0-255": {"scale": 1.0, "mean": 0.0, "std": 1.0},
     "±1": {"scale": 1 / 255, "mean": 0.5, "std": 0.5},
+    "±0.5": {"scale": 1 / 255, "mean": 0.5, "std": 1.0},
     "MNIST": {"scale": 1 / 255, "mean": 0.1307, "std": 0.3081},
 }
 
@@ -36,7 +37,31 @@ def test_the_labels_find_the_recipe(bare_model, data, name):
     result = dfonnx.gate(taking(bare_model, **RECIPES[name]), data, min_accuracy=0.8)
     assert used(result) == RECIPES[name]
     assert (result.clean_accuracy, result.preprocessing_source) == (accuracy(bare_model, data), "verified")
-    assert (0 < result.search_passes <= 400, result.warnings) == (True, [])
+    assert (0 < result.search_passes <= 1000, result.warnings) == (True, [])
+
+
+def test_a_recipe_far_from_every_usual_one_is_refused(bare_model, fashion):
+    with pytest.raises(dfonnx.SettingsError, match=r"does clearly better with .* than under the best usual recipe"):
+        dfonnx.gate(taking(bare_model, mean=0.3, std=0.12), fashion, min_accuracy=0.8)
+
+
+def test_hazy_images_do_not_choose_the_recipe_that_undoes_the_haze(bare_model, data):
+    hazy = (data[0] * 0.3081 + 0.1307 * 255).round().astype(np.uint8)
+    with pytest.raises(dfonnx.SettingsError, match="may merely restore their contrast"):
+        dfonnx.gate(bare_model, (hazy, data[1]), min_accuracy=0.8)
+
+
+def test_numbers_that_a_uint8_input_cannot_take_are_the_float_models(bare_model, data):
+    net = graphs.Net.extending(bare_model)
+    name, nodes = net.inputs[0].name, net.nodes
+    net.inputs, net.nodes = [graphs.value("raw", np.uint8, shape=("N", 1, 28, 28))], []
+    net.op("Div", net.op("Cast", "raw", to=onnx.TensorProto.FLOAT), np.float32(255), into=name)
+    net.nodes += nodes
+    baseline = taking(bare_model, **RECIPES["±1"])
+    result = dfonnx.gate(
+        net.model(net.end, declares=False), data[0], baseline=baseline, min_agreement=0.9, **RECIPES["±1"]
+    )
+    assert (result.passed, result.checks[0].value) == (True, 1)
 
 
 def test_the_labels_find_the_order_of_the_channels(bare_model, data):
@@ -50,6 +75,17 @@ def test_the_labels_find_the_fit_where_the_normalisation_is_given(bare_model, da
     result = dfonnx.gate(bare_model, (wide, data[1]), scale=1 / 255, min_accuracy=0.8)
     assert (result.settings["fit"], result.clean_accuracy) == ("crop", accuracy(bare_model, data))
     assert result.preprocessing_source == "given"
+
+
+def test_where_the_labels_cannot_choose_an_imagenet_classifier_gets_imagenets_recipe():
+    """It gives the brightest of three channels, whatever their scale and the image's fit."""
+    net = graphs.Net(("N", 3, 96, 96))
+    winners = net.op("Hardmax", net.op("Flatten", net.op("GlobalAveragePool", "x")))
+    model = net.model(net.op("MatMul", winners, np.eye(3, 1000)), declares=False)
+    labels = np.arange(60) % 3
+    pixels = np.broadcast_to((np.eye(3, dtype=np.uint8) * 255)[labels, None, None], (60, 100, 120, 3))
+    settings = dfonnx.init(model, (pixels, labels)).preprocessing
+    assert (settings.mean, settings.fit, settings.resize) == ([0.485, 0.456, 0.406], "crop", 110)
 
 
 def test_a_race_drops_clear_losers_early_and_keeps_the_plainest_of_a_tie():

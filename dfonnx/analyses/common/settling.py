@@ -22,7 +22,7 @@ from dfonnx.settings.shared import ModelSettings
 from dfonnx.tasks.class_order import fitting_order
 
 Redescribe = Callable[[Recipe], Subject]  # the model again, under this recipe where nothing else says
-# In standard errors, the lead by which a classifier's fit wins. Nothing makes one likelier than another beforehand.
+# In standard errors, the lead by which a classifier's fit wins. Little makes one likelier than another beforehand.
 EVEN = 1.0
 MOST_REORDERED = 50  # classes
 
@@ -65,6 +65,8 @@ def find_recipe(
         if not subject.feed.unknown or all(each.is_inert for each in track.entrants):
             return Recipe()
         raise unknown_preprocessing(subject.name, subject.feed, _no_fit(track, winner), study.settings)
+    if NUMBERS in parts and (why := _doubt(track, winner)):
+        raise unknown_preprocessing(subject.name, subject.feed, why, study.settings)
     others = sorted((each for each in track.entrants if each is not winner), key=lambda each: -each.tried)
     study.recorder.tried = [Tried(each.name, each.subject.feed, track.score(each)) for each in (winner, *others)]
     recipe = winner.subject.feed.recipe
@@ -88,7 +90,7 @@ def _race(track: Track, subject: Subject, redescribe: Redescribe, parts: Collect
     if FIT not in parts or own == {sized.feed.frame.shape[:2]}:
         return winner
     task = subject.task
-    choices = usual.scene_fits(task.usual_fit) if task.draws else usual.fits(sized.feed.frame.shape)
+    choices = usual.scene_fits(task.usual_fit) if task.draws else usual.fits(sized.feed.frame.shape, task.usual_fit)
     # With the default fit, the winner has run already.
     entrants = [
         replace(winner, name=each.name, subject=each.subject) if each.subject.feed.frame == sized.feed.frame else each
@@ -100,7 +102,8 @@ def _race(track: Track, subject: Subject, redescribe: Redescribe, parts: Collect
 
 def _best_scaling(track: Track, subject: Subject, parts: Collection[str]) -> Entrant:
     is_open = NUMBERS in parts or ORDER in parts
-    winner = track.best(_entrants(subject, usual.scalings(subject.feed) if is_open else {"as given": {}}))
+    choices = usual.scalings(subject.feed) if is_open else {"as given": {}}
+    winner = track.best(_entrants(subject, usual.likeliest_first(choices, subject.feed, subject.task.draws)))
     return track.best([winner, *_entrants(subject, usual.variants(subject.feed, winner.name))])
 
 
@@ -129,6 +132,26 @@ def _reordered(track: Track, reading: Reading) -> Track | None:
             if enough and (order := fitting_order(pairs, study.task.class_count)) is not None:
                 return Track(study, track.data, track.order, [replace(labels, values=order[labels.values])])
     return None
+
+
+def _doubt(track: Track, winner: Entrant) -> str:
+    """Why the best usual normalisation may still not be the model's own."""
+    subject, name = winner.subject, track.data.name
+    darkest, brightest = track.levels(subject)
+    if usual.restores_contrast(subject.feed, darkest, brightest):
+        return (
+            f"the labels of {name} cannot show it: the images hold only the levels {darkest} to {brightest}, and the "
+            f"recipe that does best ({winner.name}) may merely restore their contrast"
+        )
+    for title, options in usual.neighbours(subject.feed).items():
+        feed = replace(subject.feed, recipe=subject.feed.recipe.without(NUMBERS))
+        rival = Entrant(title, replace(subject, feed=feed).under(Recipe.of(options, VERIFIED)))
+        if race.betters(rival, winner, track.merits, len(track.order), race.FAR):
+            return (
+                f"on {name} it does clearly better with {title} than under the best usual recipe ({winner.name}). So "
+                "its own recipe is an unusual one, or the images are unlike those that it was trained on"
+            )
+    return ""
 
 
 def _no_fit(track: Track, best: Entrant) -> str:

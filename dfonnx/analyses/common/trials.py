@@ -79,6 +79,11 @@ class Track:
         """The heights and widths of the first few images."""
         return {tuple(map(int, row)) for row in self._images(subject, 0, race.FIRST).images.fits[:, 1::-1]}
 
+    def levels(self, subject: Subject) -> tuple[int, int]:
+        """The darkest and the brightest that the first few images have, but for stray pixels."""
+        low, high = np.percentile(self._images(subject, 0, race.FIRST).images.pixels, (0.5, 99.5))
+        return int(low), int(high)
+
     def _merits(self, entrant: Entrant, count: int) -> np.ndarray:
         count = min(count, len(self.order))
         while (start := entrant.tried) < count:

@@ -23,7 +23,9 @@ _SQUASHINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "log softmax": lambda values: log_softmax(values, axis=-1),
     "exponential": np.exp,
     "sigmoid": expit,
+    "ReLU": lambda values: np.maximum(values, 0),
 }
+_BOUNDED = ("softmax", "sigmoid")
 
 
 @dataclass(frozen=True)
@@ -104,12 +106,15 @@ def _squashings(old: np.ndarray, new: np.ndarray) -> Iterator[tuple[float, Squas
     """Each with what it leaves unexplained."""
     for name, function in _SQUASHINGS.items():
         for is_added, (raw, squashed) in ((True, (old, new)), (False, (new, old))):
-            if name != "log softmax" and (squashed.min() < 0 or squashed.max() > 1.01):
+            if (name != "log softmax" and squashed.min() < 0) or (name in _BOUNDED and squashed.max() > 1.01):
                 continue
             with np.errstate(over="ignore", invalid="ignore"):
                 left = _mean_square(function(raw) - squashed)
             if name == "sigmoid":  # it may be on some of the fields alone
                 left = np.minimum(left, _mean_square(raw - squashed))
+            if name == "exponential" and squashed.min() > 0:  # it would magnify a quantizer's slight errors
+                share = _mean_square(np.log(squashed) - raw) / max(_rms(raw - raw.mean(axis=0)), 1e-30) ** 2
+                left = np.minimum(left, share * _rms(new - old) ** 2)
             is_of_its_kind = name != "log softmax" or np.allclose(np.exp(np.minimum(squashed, 9)).sum(axis=-1), 1, 0.05)
             if is_of_its_kind and np.ptp(squashed) > 0:
                 yield float(np.sqrt(left.mean())), Squashing(name, is_added)

@@ -23,7 +23,8 @@ from dfonnx.tasks.clues import Output
 from dfonnx.tasks.predictions import Predictions
 
 NOISE = 2.0  # grey levels, which is less than a camera's
-FEWEST, MOST = 8, 32  # images
+FEWEST, USUAL, MOST = 8, 32, 256  # images
+SHARE = 0.25  # of large data, so that a fault on a few of its images shows
 MOST_VALUES = 8 << 20  # that are kept of one model's outputs on all of them
 STRAY = 0.02  # the share of rows or integers that may differ by a near tie
 
@@ -104,7 +105,8 @@ def compare_outputs(study: Study[ModelSettings]) -> Comparison:
     assert baseline
     pairs, outputs = pairing.paired_outputs(subject, baseline), list[Compared]()
     values = sum(min(own.size, raw.MOST_VALUES) for own, _ in pairs)
-    count = min(max(MOST_VALUES // max(values, 1), FEWEST), MOST)
+    wanted = min(max(round(SHARE * len(study.data)), USUAL), MOST)
+    count = min(max(MOST_VALUES // max(values, 1), FEWEST), wanted)
     sample = keyed.sample(study.shared.seed, "outputs", np.arange(len(study.data)), count)
 
     def run(mine: Variant, theirs: Variant) -> _Seen:

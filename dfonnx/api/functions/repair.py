@@ -152,7 +152,7 @@ def repair(
         tap: Take maps after the layer's own operations, or raw. One of: activation, conv. Default "activation".
         tap_tensor: Also treat the tensors of this name or pattern as layers.
         out: The folder to save the run in.
-        force: Replace a file that dfonnx did not write, or that has been edited since.
+        force: Replace a file that dfonnx did not write, or a model or labels edited since it did.
         device: Where the model runs. auto keeps a quantized one on the CPU. One of: auto, cpu, cuda. Default
             "auto".
         threads: Threads to use. Default: every core that the process may use.
