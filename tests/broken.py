@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dfonnx.commands.gate.limits import Limit
+from dfonnx.commands.gate.options import short_form
+from dfonnx.measures.table import MEASURES
 from tests import graphs, reference, scenes
 
 COUNT = 120
@@ -133,3 +136,11 @@ SCENE_FAULTS = {
     "permuted": lambda net, maps: net.op("Gather", maps, [0, 2, 1], axis=1),
 }
 FAULTS = [*VALUE_FAULTS, *MAP_FAULTS]
+
+
+# Each limit that has an option of its own, by that option.
+LIMITS = {
+    short_form(bound, name): Limit(short_form(bound, name), name, measure, 0, is_drop=bound == "max_drop")
+    for name, measure in MEASURES.items()
+    for bound in measure.flags
+}

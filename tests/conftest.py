@@ -24,6 +24,20 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="Run the slow tests too.")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if {"shared", "browser"} & set(item.fixturenames):
+            item.add_marker("slow")
+    if not (config.getoption("slow") or config.getoption("markexpr")):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("slow")])
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item):
     return _forbid_skip((yield), item.get_closest_marker("gpu"))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dfonnx.settings.shared import ModelSettings
+from dfonnx.options.shared import ModelSettings
 from dfonnx.tasks.clues import Clues, Output
 
 SIZE = HEIGHT, WIDTH = 64, 96  # not square, so that swapped axes show

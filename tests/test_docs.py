@@ -14,7 +14,6 @@ from types import SimpleNamespace
 import pytest
 from PIL import Image
 
-from dfonnx.settings.commands import ANALYSES
 from tests import graphs
 
 ROOT = Path(__file__).parent.parent
@@ -43,7 +42,7 @@ def project(model, fashion):
         Image.fromarray(image[..., 0] // 4).save(f"dark/{index}.png")
 
 
-# The commands of quantization.md and detectors.md run beside their models, in tests/analyses.
+# The commands of quantization.md and detectors.md run beside their models, in tests/commands.
 @pytest.mark.parametrize("pages", [("export.md", "failures.md"), ("drift.md",)], ids="+".join)
 def test_a_guides_commands(project, run, fashion, pages):
     script = "".join(block for page in pages for block in blocks(page, "sh"))
@@ -92,8 +91,7 @@ def test_the_github_job(project, run):
 
 
 @pytest.fixture
-def make_docs(monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "tools")
+def make_docs():
     return runpy.run_path(str(ROOT / "tools/make_docs.py"))
 
 
@@ -102,22 +100,12 @@ def test_a_generated_page_is_current(make_docs, page):
     assert make_docs[f"{page}_page"]() == text(f"{page}.md"), "Run python tools/make_docs.py."
 
 
-def test_the_generated_functions_are_current(make_docs):
-    files = [ROOT / "dfonnx/__init__.py", *ROOT.glob("dfonnx/api/functions/[!_]*.py")]
-    present = {file.relative_to(ROOT).as_posix(): file.read_text(encoding="utf-8") for file in files}
-    assert make_docs["api_sources"]() == present, "Run python tools/make_docs.py."
-
-
-def test_a_new_command_needs_only_its_line_in_the_table(make_docs, monkeypatch, model, data):
-    monkeypatch.setitem(ANALYSES, "survey", ANALYSES["scan"])
-    sources, names = make_docs["api_sources"](), {}
-    exec(sources["dfonnx/api/functions/survey.py"], names)
-    assert names["survey"](model, data, limit=5).data.count == 5
-    assert '"survey": "dfonnx.api.functions.survey"' in sources["dfonnx/__init__.py"]
+def test_the_type_stub_is_current(make_docs):
+    pytest.importorskip("ruff")
+    assert make_docs["stub"]() == (ROOT / "dfonnx/__init__.pyi").read_text(encoding="utf-8"), "Run tools/make_docs.py."
 
 
 def test_an_experiments_tables_are_written_as_csv_only_on_request(monkeypatch, capsys):
-    monkeypatch.syspath_prepend(ROOT / "tools")
     evaluate, table = (
         runpy.run_path(str(ROOT / "tools/evaluate.py")),
         importlib.import_module("experiments.common").table,

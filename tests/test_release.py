@@ -8,12 +8,19 @@ import numpy as np
 import pytest
 
 import dfonnx
+from dfonnx.options.declaring import flag
 from tests import reference, release
 
 SAVED = Path(__file__).parent / "saved/0.1.0"
 SURFACE = json.loads((SAVED / "surface.json").read_bytes())
 MUTANTS = json.loads((SAVED / "mutants.json").read_bytes())
 TASKS = ("binary", "multilabel", "regression", "tensor")
+# The options that a command accepted and ignored, which CHANGELOG.md lists.
+MUTATING, TAPPING = ("bounds", "operators", "ranges"), ("layers", "tap", "tap_tensor")
+IGNORED = dict.fromkeys(("coverage", "adequacy", "requantize"), MUTATING) | {
+    "init": MUTATING + TAPPING,
+    "replay": TAPPING,
+}
 RUNS = sorted(path.name for path in (SAVED / "runs").iterdir())
 
 
@@ -49,15 +56,18 @@ def test_a_function_keeps_its_arguments(name):
     before, now = SURFACE["functions"][name], release.arguments(getattr(dfonnx, name))
     if "pad_value" in before:  # it is None now, so that a given 0 can be told from the model's own
         before = before | {"pad_value": now["pad_value"]}
-    assert_keeps(before, now, name)
+    assert_keeps({key: each for key, each in before.items() if key not in IGNORED.get(name, ())}, now, name)
     assert [added for added in now.keys() - before.keys() if now[added].endswith("required")] == []
 
 
 @pytest.mark.parametrize("name", SURFACE["commands"])
 def test_a_command_keeps_its_arguments_and_flags(run, name):
-    before, now = SURFACE["commands"][name], release.usage(run(name, "--help").stdout)
+    before, now = (
+        SURFACE["commands"][name],
+        release.usage(run(name, "--help" if name in ("report", "doctor") else "--help-all").stdout),
+    )
     assert now["arguments"] == before["arguments"]
-    assert set(before["flags"]) - set(now["flags"]) == set()
+    assert set(before["flags"]) - set(now["flags"]) == set(map(flag, IGNORED.get(name, ())))
 
 
 @pytest.mark.parametrize("name", SURFACE["fields"])

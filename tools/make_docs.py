@@ -1,27 +1,25 @@
-"""Write all that is made from the code: the public functions, and the reference pages, schema and operators in docs/.
+"""Write all that is made from the code: the type stub, and the reference pages, schema and operators in docs/.
 
     python tools/make_docs.py [PHOTO]
 
 Without a photo, the picture is left as it is.
 """
 
-import importlib
 import sys
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-import dfonnx
+from dfonnx.commands.table import COMMANDS, settings_of
 from dfonnx.mutations.space import Space
+from dfonnx.options.declaring import flag, options_of
+from dfonnx.options.operators import OPERATORS
+from dfonnx.options.shared import ModelSettings, RunSettings, Settings
 from dfonnx.report.glossary import GLOSSARY
-from dfonnx.results.schema import schema_text
-from dfonnx.settings.commands import COMMANDS
-from dfonnx.settings.operators import OPERATORS
-from dfonnx.settings.options import flag, options_of
-from dfonnx.settings.shared import ModelSettings, RunSettings, Settings
 from generating.reference import api_page
-from generating.sources import api_sources
+from generating.schema import schema_text
+from generating.stub import stub
 
 ROOT = Path(__file__).parent.parent
 DOCS = ROOT / "docs"
@@ -38,7 +36,7 @@ def options_page() -> str:
         ("Every analysis: running", RunSettings, ()),
         ("Every analysis: feeding and reading the model", ModelSettings, options_of(RunSettings)),
         ("Every analysis that takes DATA", Settings, options_of(ModelSettings)),
-        *((f"`{name}`", kind, options_of(Settings)) for name, kind in COMMANDS.items()),
+        *((f"`{name}`", settings_of(name), options_of(Settings)) for name in COMMANDS),
     ]
     text = INTRODUCTION
     for title, kind, shared in sections:
@@ -81,20 +79,9 @@ def operators_picture(photo: str) -> Image.Image:
     return sheet
 
 
-def write_api() -> None:
-    sources = {ROOT / name: text for name, text in api_sources().items()}
-    for stale in set(ROOT.glob("dfonnx/api/functions/[!_]*.py")) - sources.keys():
-        stale.unlink()
-    for path, text in sources.items():
-        path.write_text(text, encoding="utf-8")
-    # The page is made from the docstrings that were just written.
-    importlib.invalidate_caches()
-    importlib.reload(dfonnx)
-    (DOCS / "api.md").write_text(api_page(), encoding="utf-8")
-
-
 if __name__ == "__main__":
-    write_api()
+    (ROOT / "dfonnx/__init__.pyi").write_text(stub(), encoding="utf-8")
+    (DOCS / "api.md").write_text(api_page(), encoding="utf-8")
     (DOCS / "options.md").write_text(options_page(), encoding="utf-8")
     (DOCS / "glossary.md").write_text(glossary_page(), encoding="utf-8")
     (DOCS / "result.schema.json").write_text(schema_text() + "\n", encoding="utf-8")

@@ -50,7 +50,7 @@ def copy_assets() -> None:
 
 def run_commands() -> list[Any]:
     few_images = SimpleNamespace(files=lambda _: Path(), as_file=resources.as_file)
-    with mock.patch("dfonnx.analyses.demonstration.resources", few_images):
+    with mock.patch("dfonnx.commands.demo.run.resources", few_images):
         demo = dfonnx.demo(out="runs/demo", **ON_CPU)
     damaged = "assets/damaged.onnx"
     limits = {"min_accuracy": 0.5, "min_agreement": 0.99, "max_flip_rate": 0.5}

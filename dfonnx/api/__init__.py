@@ -1,1 +1,1 @@
-"""The Python API. `functions` is generated from the settings, and the rest is what those functions share."""
+"""The Python API: each command's function, and saving and opening its runs."""

@@ -1,17 +1,32 @@
-"""The forms in which the public functions take models, images and labels."""
+"""The forms in which the public functions take models, images and labels, and all that their annotations name."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from dfonnx.graph.model import ModelSource
-from dfonnx.protocols import Dataset, ModelFunction
-from dfonnx.settings.shared import PathLike
+from dfonnx.options.shared import PathLike, Progress
+from dfonnx.protocols import Dataset, GateCheck, ModelFunction, Operator, Selector
 
-__all__ = ["DataSource", "LabelSource", "ModelOrFunction", "ModelSource", "Preprocess"]
+__all__ = [
+    "Any",
+    "Callable",
+    "DataSource",
+    "GateCheck",
+    "LabelSource",
+    "Mapping",
+    "ModelOrFunction",
+    "ModelSource",
+    "Operator",
+    "PathLike",
+    "Preprocess",
+    "Progress",
+    "Selector",
+    "Sequence",
+]
 
 ModelOrFunction = ModelSource | ModelFunction
 # That of `protocols` names NumPy without importing it, which would break `typing.get_type_hints` on a function.

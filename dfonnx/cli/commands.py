@@ -13,14 +13,16 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import dfonnx
-from dfonnx.cli.parameters import Command, general, given, parameters_of
+from dfonnx.cli.parameters import Command, general, given
 from dfonnx.cli.progress import progress_bar
-from dfonnx.settings.commands import ANALYSES, GROUPS
-from dfonnx.settings.config import USUAL_FILE, out_of, override, read_config
-from dfonnx.settings.shared import PREPROCESSING
+from dfonnx.commands.config import out_of, read_config
+from dfonnx.commands.table import COMMANDS, settings_of
+from dfonnx.commands.table import Command as Entry
+from dfonnx.errors import suggest
+from dfonnx.options.shared import PREPROCESSING, USUAL_FILE, override
 
 if TYPE_CHECKING:
-    from dfonnx.results.base import Result
+    from dfonnx.runs.result import Result
 
 CONFIG = Path(USUAL_FILE)
 # What a file that merely lies in the folder may not decide, and why.
@@ -32,14 +34,26 @@ _DATA = "DATA is a folder of images, an .npz, .npy, IDX or Parquet file, or a CS
 
 class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*ANALYSES, *(name for name in self.commands if name not in ANALYSES)]
+        return [*COMMANDS, *self.commands]
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        return _command(name) if name in COMMANDS else self.commands.get(name)
+
+    def resolve_command(self, ctx: click.Context, words: list[str]) -> Any:
+        if (
+            not words[0].startswith("-")
+            and words[0] not in (names := self.list_commands(ctx))
+            and not ctx.resilient_parsing
+        ):
+            ctx.fail(f"No such command '{words[0]}'. {suggest(words[0], names)}")
+        return super().resolve_command(ctx, words)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in (*GROUPS, _OTHERS)}
-        width = max(map(len, self.commands))  # so that the sections line up
-        for name in self.list_commands(ctx):
-            title = ANALYSES[name].group if name in ANALYSES else _OTHERS
-            sections[title].append((name.ljust(width), self.commands[name].get_short_help_str(limit=80)))
+        sections: dict[str, list[tuple[str, str]]] = {}
+        width = max(map(len, self.list_commands(ctx)))  # so that the sections line up
+        others = {name: Entry(_OTHERS, each.get_short_help_str(limit=80)) for name, each in self.commands.items()}
+        for name, each in (COMMANDS | others).items():
+            sections.setdefault(each.group, []).append((name.ljust(width), each.question))
         for title, rows in sections.items():
             # Not a `section`, which would put a colon after the question mark.
             formatter.write_paragraph()
@@ -92,15 +106,15 @@ def doctor(json: bool) -> int:
 
 
 def _analyse(command: str, /, json: bool, **values: Any) -> int:
-    from dfonnx import runs
+    from dfonnx.runs import folders
 
-    declared = ANALYSES[command]
+    declared = settings_of(command)
     sources = [values.pop(name) for name in declared.arguments]
-    options = _with_file(command, given(values, declared.settings))
+    options = _with_file(command, given(values, declared))
     if command == "init":
         options.setdefault("to", CONFIG)
     needs_folder = declared.always_saved and "out" not in options and not options.get("resume")
-    fresh = runs.next_folder(command) if needs_folder else None
+    fresh = folders.next_folder(command) if needs_folder else None
     try:
         with progress_bar() as progress:
             result = getattr(dfonnx, command)(*sources, **{"out": fresh} | options, progress=progress)
@@ -117,7 +131,7 @@ def _analyse(command: str, /, json: bool, **values: Any) -> int:
 
 def _retract(words: list[str], cause: Exception) -> None:
     """For a gate whose options could not even be read, so that only its words say where an earlier verdict lies."""
-    from dfonnx.report.retraction import retract
+    from dfonnx.api.saving import retract
 
     split = [part for word in words for part in (word.split("=", 1) if word.startswith("--") else [word])]
     given = dict(itertools.pairwise(split))
@@ -151,13 +165,7 @@ def _show(result: Result, json: bool) -> None:
 
 
 def _command(name: str) -> Command:
-    declared = ANALYSES[name]
-    arguments = [click.Argument([each]) for each in declared.arguments]
-    parameters = [*arguments, *parameters_of(declared.settings), *general("json", "debug")]
-    words = f"{declared.question}\n\n{_DATA}" if "data" in declared.arguments else declared.question
-    words += f"\n\n{_MODEL}" if declared.arguments else ""
-    return Command(name, callback=partial(_analyse, name), params=parameters, help=words, short_help=declared.question)
-
-
-for _name in ANALYSES:
-    group.add_command(_command(_name))
+    kind = settings_of(name)
+    words = [COMMANDS[name].question, f"\b\nExample:\n  dfonnx {name} {kind.example}".rstrip()]
+    words += [_DATA] * ("data" in kind.arguments) + [_MODEL] * bool(kind.arguments)
+    return Command(name, kind, callback=partial(_analyse, name), help="\n\n".join(words))

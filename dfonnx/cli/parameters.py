@@ -2,34 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import click
 
-from dfonnx.settings.options import Option, flag, options_of, parsed
-from dfonnx.settings.shared import ModelSettings, RunSettings, Settings
-
-_SECTIONS = {"Running": RunSettings, "Feeding and reading the model": ModelSettings, "Data and mutations": Settings}
+from dfonnx.options.declaring import Option, flag, options_of, parsed
+from dfonnx.options.shared import TOPICS, RunSettings
 
 
 class Command(click.Command):
-    """Lists a command's own options first, and then the shared ones by topic."""
+    """--help lists the usual options. --help-all lists the command's own, and then the shared ones by topic."""
+
+    def __init__(self, name: str, kind: type[RunSettings], **more: Any) -> None:
+        self.usual: Sequence[str] | None = kind.usual
+        parameters: list[click.Parameter] = [click.Argument([each]) for each in kind.arguments]
+        parameters += [*(_parameter(*each) for each in options_of(kind).items()), *general("json", "debug")]
+        flags: dict[str, Any] = {"is_flag": True, "is_eager": True, "expose_value": False}
+        parameters.append(click.Option(["--help-all"], callback=self._show_all, help="Show every option.", **flags))
+        super().__init__(name, params=parameters, **more)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        sections: dict[str, list[tuple[str, str]]] = {"Options": []} | {title: [] for title in reversed(_SECTIONS)}
-        for parameter in self.get_params(ctx):
-            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
-                homes = (title for title, kind in _SECTIONS.items() if parameter.name in options_of(kind))
-                general = parameter.name in ("json", "config", "debug", "help")
-                sections["Running" if general else next(homes, "Options")].append(record)
-        for title, records in sections.items():
-            if records:
+        options = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
+        records = {each.name: record for each in options if (record := each.get_help_record(ctx))}
+        sections: dict[str, list[tuple[str, str]]] = {title: [] for title in ("Options", *reversed(TOPICS))}
+        for name in records if self.usual is None else (*self.usual, "help_all"):
+            homes = (title for title, kind in TOPICS.items() if name in options_of(kind))
+            topic = "Running" if name in ("json", "config", "debug", "help", "help_all") else next(homes, "Options")
+            sections[topic if self.usual is None else "Options"].append(records[name])
+        for title, rows in sections.items():
+            if rows:
                 with formatter.section(title):
-                    formatter.write_dl(records)
+                    formatter.write_dl(rows)
 
-
-def parameters_of(kind: type) -> list[click.Parameter]:
-    return [_parameter(name, declared) for name, declared in options_of(kind).items()]
+    def _show_all(self, ctx: click.Context, _: click.Parameter, given: bool) -> None:
+        if given:
+            self.usual = None
+            click.echo(ctx.get_help())
+            ctx.exit()
 
 
 def given(values: dict[str, Any], kind: type) -> dict[str, Any]:

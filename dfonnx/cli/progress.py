@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from dfonnx.settings.shared import Progress
+from dfonnx.options.shared import Progress
 
 COMPILING = "Compiling kernels for this machine, which only a first run does"
 

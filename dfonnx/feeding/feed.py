@@ -16,8 +16,8 @@ from dfonnx.errors import ModelError, SettingsError, suggest, users_code
 from dfonnx.feeding.recipe import FILTER, FIT, NUMBERS, SIZE, Recipe
 from dfonnx.graph.model import Model
 from dfonnx.graph.signature import ImageInput, Port, inputs_of
+from dfonnx.options.shared import ModelSettings
 from dfonnx.protocols import Preprocess
-from dfonnx.settings.shared import ModelSettings
 
 MAX_INPUT_PIXELS = 8192 * 8192
 

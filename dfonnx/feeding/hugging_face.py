@@ -14,8 +14,8 @@ from dfonnx.errors import ModelError
 from dfonnx.feeding.recipe import FILTER, FIT, NUMBERS, Declared, Recipe
 from dfonnx.graph.hugging_face import Config
 from dfonnx.graph.model import Model
-from dfonnx.settings import values as v
-from dfonnx.settings.shared import IMAGENET_MEAN, IMAGENET_STD
+from dfonnx.options import values as v
+from dfonnx.options.shared import IMAGENET_MEAN, IMAGENET_STD
 
 Size = tuple[int, int]
 

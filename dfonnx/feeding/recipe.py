@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dfonnx.settings.shared import IMAGENET_MEAN, IMAGENET_STD, ModelSettings
+from dfonnx.options.shared import IMAGENET_MEAN, IMAGENET_STD, ModelSettings
 
 # Where a value comes from: the user, the model's own files, a race on labels, or a test that no verdict depends on it.
 GIVEN, MODEL, VERIFIED, IRRELEVANT = "given", "model", "verified", "irrelevant"

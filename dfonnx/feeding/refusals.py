@@ -9,9 +9,8 @@ from dfonnx.errors import SettingsError
 from dfonnx.feeding import usual
 from dfonnx.feeding.feed import Feed
 from dfonnx.feeding.recipe import NUMBERS, SIZE
-from dfonnx.settings.config import USUAL_FILE
-from dfonnx.settings.shared import ModelSettings
-from dfonnx.settings.spelling import as_flags, as_toml
+from dfonnx.options.shared import USUAL_FILE, ModelSettings
+from dfonnx.options.spelling import as_flags, as_toml
 
 _LIKELY = ("0-1", "ImageNet", "±1", "0-255", "Caffe, BGR", "MNIST")
 _LIKELY_SIDES = (224, 320, 640)

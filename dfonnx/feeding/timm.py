@@ -8,8 +8,8 @@ from typing import Any
 from dfonnx.errors import ModelError
 from dfonnx.feeding.recipe import FILTER, FIT, Declared, Recipe
 from dfonnx.graph.model import Model
-from dfonnx.settings import values as v
-from dfonnx.settings.shared import IMAGENET_MEAN, IMAGENET_STD
+from dfonnx.options import values as v
+from dfonnx.options.shared import IMAGENET_MEAN, IMAGENET_STD
 
 # Each entry's parser, and timm's default.
 _ENTRIES: dict[str, tuple[v.Parser, Any]] = {

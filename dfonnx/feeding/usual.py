@@ -9,7 +9,7 @@ import numpy as np
 
 from dfonnx.feeding.feed import Feed, Normalisation
 from dfonnx.feeding.recipe import GIVEN, NUMBERS, ORDER, usual_resize
-from dfonnx.settings.shared import IMAGENET_MEAN, IMAGENET_STD
+from dfonnx.options.shared import IMAGENET_MEAN, IMAGENET_STD
 
 Choices = dict[str, dict[str, Any]]  # options, by a name for the reader
 Numbers = tuple[float, Sequence[float], Sequence[float]]  # scale, mean and std, with channels in RGB order

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
-from dfonnx.graph.layers import Layer
+from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.passes.flatten import Probe
 from dfonnx.graph.places import mean_place, trace_places
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from dfonnx.settings.operators import Operator
+from dfonnx.options.operators import Operator
 from dfonnx_kernels.pixel import MIRROR
 
 KEY = -1

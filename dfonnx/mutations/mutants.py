@@ -8,7 +8,7 @@ import numpy as np
 
 from dfonnx.geometry import Transform
 from dfonnx.mutations.layout import KEY, Layout
-from dfonnx.settings.operators import OPERATORS
+from dfonnx.options.operators import OPERATORS
 from dfonnx_kernels import pixel
 from dfonnx_kernels.cropping import erase_cropped
 from dfonnx_kernels.mutate import mutate

@@ -18,7 +18,7 @@ from dfonnx.mutations import keyed
 from dfonnx.mutations.layout import KEY, Layout
 from dfonnx.mutations.mutants import Mutants
 from dfonnx.mutations.user_operators import as_entries
-from dfonnx.settings.operators import GROUPS, OPERATORS, Operator
+from dfonnx.options.operators import GROUPS, OPERATORS, Operator
 
 SEVERITIES = 5
 

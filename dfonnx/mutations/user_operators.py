@@ -9,7 +9,7 @@ import numpy as np
 
 from dfonnx import protocols
 from dfonnx.errors import SettingsError
-from dfonnx.settings.operators import GROUPS, OPERATORS, Operator, by_severity
+from dfonnx.options.operators import GROUPS, OPERATORS, Operator, by_severity
 
 BRIGHT = 32  # an image with a level this high is unlikely to be darkened to 1 or less on purpose
 _RESULT_WORDS = ("mirror", "key", "gradient", "several")  # results use these where they also use operators' names

@@ -9,6 +9,8 @@ PERCENT = ".1%"
 FIGURE = ".4g"
 FEWEST = 20  # a rate that was measured on fewer is not shown as a finding
 
+ARROW = " → "
+
 
 def formatted(value: Any, format: str = "", separator: str = ", ") -> str:
     """A dash stands for a missing number. The entries of a list are formatted one by one."""

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from dfonnx.report.figures.kinds import Cards
 from dfonnx.report.formats import FIGURE, PERCENT
-from dfonnx.report.summaries.parts import Column, Table
+from dfonnx.report.kinds import Cards
+from dfonnx.report.summary import Column, Table
 
 PHONE_WIDTH = 5  # in columns of numbers, of which text takes two. A wider table's rows become blocks on a phone
 

@@ -7,15 +7,13 @@ import shlex
 from collections.abc import Iterable
 
 from dfonnx.errors import printable
-from dfonnx.report.summaries.commands import summarise
-from dfonnx.report.summaries.parts import finding_text
-from dfonnx.report.summaries.setup import opening
-from dfonnx.results.base import Result
+from dfonnx.report.summary import finding_text, summarise
+from dfonnx.runs.result import Result
 
 
 def markdown(result: Result) -> str:
     summary = summarise(result)
-    about = " ".join([*summary.details, opening(result)]).strip()
+    about = " ".join([*summary.details, summary.opening or ""]).strip()
     blocks = [f"## dfonnx {result.command}", f"**{_text(summary.headline)}**", _text(about)]
     for table in summary.tables:
         rule = "|" + "---|" * len(table.columns)

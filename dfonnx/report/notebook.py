@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from dfonnx.errors import printable
-from dfonnx.report.summaries.commands import summarise
+from dfonnx.report.summary import summarise
 from dfonnx.report.templating import fill
 from dfonnx.report.view import overview
-from dfonnx.results.base import Result
-from dfonnx.results.preparation import parts_of
-from dfonnx.results.tables import tables_of
+from dfonnx.runs.result import Result, inner_fields, parts_of
+from dfonnx.runs.tables import tables_of
 
 ROWS = 5
 HEADLINE_LENGTH, CONTENTS_LENGTH = 280, 160
@@ -33,7 +32,7 @@ def _contents(result: Result) -> str:
     if result.warnings:
         sentences.append(f"See .warnings ({len(result.warnings):,}).")
     if parts := parts_of(result):
-        sentences.append(f"See .parts and .mends: {', '.join(part.command for part in parts)}.")
+        sentences.append(f"See .{' and .'.join(inner_fields(result))}: {', '.join(part.command for part in parts)}.")
     if sizes := [f"{name} ({len(table):,})" for name, table in tables_of(result).items() if table]:
         sentences.append(f"Tables for .rows(): {', '.join(sizes)}.")
     return " ".join(sentences)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from dfonnx import runs
-from dfonnx.results.base import Result
+from dfonnx.runs import folders
+from dfonnx.runs.result import Result
 
 BUDGET = 3_000_000
 SIDE = 320
@@ -24,7 +24,7 @@ class Pictures:
     def address(self, result: Result, folder: Path | None, name: str, home: str = "") -> str:
         """Empty for a picture that is missing or damaged. `home` leads from the page to `folder`."""
         attached = result.attachments.get(name)
-        path = runs.inside(folder, name) if folder and not attached else None
+        path = folders.inside(folder, name) if folder and not attached else None
         if not attached and not (path and path.is_file()):
             return ""
         if self.left <= 0:

@@ -10,24 +10,21 @@ from rich.table import Column
 from rich.table import Table as Grid
 from rich.text import Text
 
-from dfonnx import runs
 from dfonnx.errors import printable
-from dfonnx.report.summaries.commands import summarise
-from dfonnx.report.summaries.parts import Table, finding_text
-from dfonnx.report.summaries.setup import opening
-from dfonnx.results.base import Result
-from dfonnx.results.preparation import parts_of
+from dfonnx.report.summary import Table, finding_text, summarise
+from dfonnx.runs import folders
+from dfonnx.runs.result import Result, parts_of
 
 PIPED_WIDTH = 160
 
 
 def show(result: Result, *, stderr: bool = False) -> None:
-    """Warnings always go to stderr. A gate's verdict comes last."""
-    console, summary, is_gate = Console(stderr=stderr), summarise(result), result.command == "gate"
+    """Warnings always go to stderr."""
+    console, summary = Console(stderr=stderr), summarise(result)
     if not console.is_terminal:
         console.width = PIPED_WIDTH
-    _say(console, opening(result))
-    _say(console, "" if is_gate else summary.headline, "bold")
+    _say(console, summary.opening or "")
+    _say(console, "" if summary.is_verdict else summary.headline, "bold")
     _say(console, " ".join(summary.details))
     for part in parts_of(result):
         console.print()
@@ -39,11 +36,11 @@ def show(result: Result, *, stderr: bool = False) -> None:
         _say(console, finding_text(finding), "red" if finding.fails else "yellow")
     for warning in result.warnings:
         _say(Console(stderr=True), f"Warning: {warning}", "yellow")
-    _say(console, f"Report: {result.folder / runs.REPORT}" if result.folder else "")
+    _say(console, f"Report: {result.folder / folders.REPORT}" if result.folder else "")
     for step in result.next_steps:
         _say(console, f"Next: {step.why}" + ", run:" * bool(step.command))
         _say(console, f"  {shlex.join(step.command)}" if step.command else "")
-    _say(console, summary.headline * is_gate, "bold red" if result.failed else "bold green")
+    _say(console, summary.headline * summary.is_verdict, "bold red" if result.failed else "bold green")
 
 
 def _say(console: Console, text: str, style: str = "") -> None:

@@ -12,28 +12,24 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from dfonnx import runs
 from dfonnx.report import listing
-from dfonnx.report.figures.commands import figures
-from dfonnx.report.figures.kinds import Cards
 from dfonnx.report.glossary import Explainer
+from dfonnx.report.kinds import Cards
 from dfonnx.report.pictures import Pictures
-from dfonnx.report.summaries.commands import summarise
-from dfonnx.report.summaries.parts import Table, finding_text
-from dfonnx.report.summaries.setup import baseline_name, model_name, opening
-from dfonnx.results.base import Finding, Result, plain
-from dfonnx.results.preparation import parts_of
-from dfonnx.results.shipping import GateResult
+from dfonnx.report.setup import baseline_name, model_name
+from dfonnx.report.summary import Table, finding_text, summarise
+from dfonnx.runs import folders
+from dfonnx.runs.result import Finding, Result, parts_of, plain
 
 MOST_ROWS, MOST_CARDS = 100_000, 10_000
 PREVIEW_CARDS = {"singles": 6, "pairs": 4, "strips": 2}  # one row of them
 
 
-def view(result: Result, folder: Path | None = None, siblings: Sequence[str] = ()) -> dict[str, Any]:
-    """The whole view: the overview, the figures with their pictures, and a preview of each part of a demo.
+def view(result: Result, folder: Path | None = None, family: Sequence[str] = ()) -> dict[str, Any]:
+    """The whole view: the overview, the figures with their pictures, and a preview of each of its parts.
 
     Pictures come from the result itself, or else from `folder`, which by default is where the result is saved.
-    For a part of a demo, `siblings` names all the parts, itself too.
+    For a part of another run, `family` names the command of that run, and then those of all its parts.
     """
     folder = folder or result.folder
     pictures, explainer = Pictures(), Explainer()
@@ -43,7 +39,7 @@ def view(result: Result, folder: Path | None = None, siblings: Sequence[str] = (
     ]
     for article in (whole, *parts):
         _explain(article, explainer)
-    return whole | {"parts": parts, "pages": _pages(result, siblings), "run": plain(_provenance(result))}
+    return whole | {"parts": parts, "pages": _pages(result, family), "run": plain(_provenance(result))}
 
 
 def overview(result: Result, most_rows: int = MOST_ROWS) -> dict[str, Any]:
@@ -54,11 +50,11 @@ def overview(result: Result, most_rows: int = MOST_ROWS) -> dict[str, Any]:
     content = {
         "command": result.command,
         "partial": result.partial,
-        "tone": _tone(result),
+        "tone": "bad" if result.failed else "good" * summary.is_verdict,
         "headline": summary.headline,
         "title": summary.title or summary.headline,
         "problems": summary.problems,
-        "opening": opening(result),
+        "opening": summary.opening,
         "details": summary.details,
         "findings": [_finding(finding) for finding in summary.findings],
         "warnings": result.warnings,
@@ -70,7 +66,7 @@ def overview(result: Result, most_rows: int = MOST_ROWS) -> dict[str, Any]:
 
 def _illustrated(result: Result, folder: Path | None, pictures: Pictures, *, brief: bool) -> dict[str, Any]:
     drawn: list[Any] = []
-    for figure in figures(result, brief):
+    for figure in result.page.figures(result, brief) if result.page.figures else ():
         if not isinstance(figure, Cards):
             drawn.append(plain(figure))
         elif figure.cards:
@@ -78,7 +74,7 @@ def _illustrated(result: Result, folder: Path | None, pictures: Pictures, *, bri
     home = f"{result.command}/" if brief else ""
     addresses = {file: pictures.address(result, folder, file, home) for file in _picture_files(drawn)}
     images = {file: address for file, address in addresses.items() if address}
-    words = overview(result, 0) | {"tables": [], "page": home + runs.REPORT} if brief else overview(result)
+    words = overview(result, 0) | {"tables": [], "page": home + folders.REPORT} if brief else overview(result)
     return words | {"figures": drawn, "images": images}
 
 
@@ -109,17 +105,13 @@ def _labels(section: dict[str, Any]) -> Iterator[str]:
     yield from (gauge["sentence"] for gauge in section.get("gauges", ()))
 
 
-def _pages(result: Result, siblings: Sequence[str]) -> list[dict[str, str]]:
+def _pages(result: Result, family: Sequence[str]) -> list[dict[str, str]]:
     """The pages of a run with parts. The whole run's comes first, and this one has no address."""
-    names, top = (siblings, "../") if siblings else ([part.command for part in parts_of(result)], "")
-    addresses = {"demo": top + runs.REPORT} | {name: f"{top}{name}/{runs.REPORT}" for name in names} if names else {}
+    (whole, *parts), top = (family, "../") if family else ([each.command for each in (result, *parts_of(result))], "")
+    addresses = (
+        {whole: top + folders.REPORT} | {name: f"{top}{name}/{folders.REPORT}" for name in parts} if parts else {}
+    )
     return [{"name": name, "address": "" if name == result.command else each} for name, each in addresses.items()]
-
-
-def _tone(result: Result) -> str:
-    if result.failed:
-        return "bad"
-    return "good" if isinstance(result, GateResult) else ""
 
 
 def _finding(finding: Finding) -> dict[str, Any]:

@@ -25,15 +25,15 @@ from dfonnx.graph.model import Model
 from dfonnx.graph.passes import rebatch
 from dfonnx.graph.passes.flatten import flatten
 from dfonnx.graph.quantizers import quantized_operators
+from dfonnx.options.shared import ModelSettings
 from dfonnx.protocols import ModelFunction
-from dfonnx.results.base import ModelFile
+from dfonnx.runs.result import ModelFile
 from dfonnx.runtime.runners.function import INPUT, FunctionRunner, function_name, require_inference_mode
 from dfonnx.runtime.runners.onnx_runner import OnnxRunner
 from dfonnx.runtime.runners.providers import Placement, find_fallback
 from dfonnx.runtime.runners.runner import Runner
 from dfonnx.runtime.runners.sessions import running
 from dfonnx.runtime.subject import Graph, Subject, probe
-from dfonnx.settings.shared import ModelSettings
 from dfonnx.tasks.clues import UNKNOWN_OPERATOR, Clues, Output
 from dfonnx.tasks.inference import infer_task
 
@@ -100,7 +100,7 @@ def _describe_graph(model: Model, settings: ModelSettings, hints: Hints) -> Subj
         step,
         [*notes, *layer_notes, *([f"{fallback.words}."] if fallback else [])],
         doubt,
-        graph=Graph(model, base, flat, rebatched, placement, fallback),
+        graph=Graph(model, base, flat, rebatched, placement, fallback, layer_notes),
         all_layers=layers,
         layers=pick_layers(layers, settings.layers, keep_named=True),
     )

@@ -13,6 +13,7 @@ import numpy as np
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.labels import Labels
 from dfonnx.errors import DataError, SettingsError, install_hint
+from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime import devices
 from dfonnx.runtime.batches import Job, R, Reply, Request, label_rows
 from dfonnx.runtime.gpu.sizes import Gpu, batch_sizes
@@ -21,7 +22,6 @@ from dfonnx.runtime.program import Program
 from dfonnx.runtime.runners.providers import Place
 from dfonnx.runtime.variants import Variant
 from dfonnx.runtime.workers import CallingThread, Threads, Workers
-from dfonnx.settings.shared import ModelSettings
 
 # Bounds on what one worker is given at a time.
 MOST_BYTES = 512 << 20  # of feature maps made, not kept: about half a second's work

@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import onnx
@@ -16,21 +17,23 @@ from dfonnx.feeding.feed import Feed
 from dfonnx.feeding.recipe import Recipe
 from dfonnx.graph.editor import with_outputs
 from dfonnx.graph.edits.weights import with_weights
-from dfonnx.graph.layers import Layer, feature_layers
+from dfonnx.graph.finders.finder import Layer
+from dfonnx.graph.layers import feature_layers
 from dfonnx.graph.model import Model
 from dfonnx.graph.passes.expose import expose
 from dfonnx.graph.passes.rebatch import rebatch
 from dfonnx.graph.quantizers import quantized_operators
 from dfonnx.graph.taps import Tap
 from dfonnx.graph.ultralytics import class_names
-from dfonnx.results.base import ModelFile
+from dfonnx.options.shared import ModelSettings
+from dfonnx.runs.result import ModelFile
 from dfonnx.runtime.program import MapOutput, Program
 from dfonnx.runtime.runners.onnx_runner import OnnxRunner
 from dfonnx.runtime.runners.providers import Fallback, Placement
 from dfonnx.runtime.runners.runner import Runner
 from dfonnx.runtime.runners.sessions import open_session
 from dfonnx.runtime.variants import Variant
-from dfonnx.settings.shared import ModelSettings
+from dfonnx.tasks.abilities import HasClasses
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.task import Task
 
@@ -52,6 +55,7 @@ class Graph:
     rebatched: bool  # the batch size that it bakes in can be freed
     placement: Placement
     fallback: Fallback | None
+    layer_notes: Sequence[str]  # why some parts of it are no layers
 
     @cached_property
     def quantized(self) -> bool:
@@ -98,6 +102,9 @@ class Subject:
         names = class_names(self.clues.metadata)
         return list(names) if len(names) == self.task.class_count else []
 
+    def class_names(self, given: Any) -> list[str] | None:
+        return self.task.class_names(given) if isinstance(self.task, HasClasses) else None
+
     def under(self, recipe: Recipe) -> Subject:
         """The same model and session at the same size, with this recipe for the parts that are still open."""
         return replace(self, feed=self.feed.completed(recipe), key=uuid.uuid4().hex)
@@ -111,12 +118,12 @@ class Subject:
         return self.graph
 
     def require_layers(self, purpose: str) -> list[Layer]:
-        self.require_graph(purpose)
+        graph = self.require_graph(purpose)
         if not self.layers:
             raise ModelError(
                 f"{self.name} has no convolution or transformer block that can be exposed, so there are no feature "
                 f"maps for {purpose}. Name another tensor with --tap-tensor, or use what needs no maps: select, fuzz, "
-                "compare or gate. " + " ".join(note for note in self.notes if "not exposed" in note)
+                "compare or gate. " + " ".join(graph.layer_notes)
             )
         return list(self.layers)
 

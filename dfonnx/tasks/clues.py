@@ -11,7 +11,7 @@ import numpy as np
 
 from dfonnx.data.labels import LabelKind
 from dfonnx.errors import ModelError, SettingsError, some, suggest
-from dfonnx.settings.shared import ModelSettings
+from dfonnx.options.shared import ModelSettings
 
 UNKNOWN_OPERATOR = "function"  # there is no graph to look at
 

@@ -1,10 +1,15 @@
-"""Working out a model's task."""
+"""Working out a model's task, and finding a saved run's by its name."""
 
 from __future__ import annotations
 
+from typing import Any
+
 from dfonnx.errors import some
-from dfonnx.settings.techniques import TASKS
+from dfonnx.options.techniques import TASKS
+from dfonnx.runs.result import Answer
+from dfonnx.tasks.abilities import Trainable
 from dfonnx.tasks.clues import Clues
+from dfonnx.tasks.decoders import choosing
 from dfonnx.tasks.task import Task
 
 
@@ -22,3 +27,28 @@ def infer_task(clues: Clues) -> tuple[Task, str]:
         names, chosen = some(output.name for output in clues.useful), task.outputs[0].name
         doubt = f"Of the outputs {names}, '{chosen}' is taken as the answer. Say which it is with --output. {doubt}"
     return task, doubt.strip()
+
+
+def answer_name(answer: Answer, task: str, names: list[str]) -> str:
+    return _kind(task).name(answer, names)
+
+
+def is_drawn(task: str) -> bool:
+    """Whether its answers are drawn on a run's pictures."""
+    return _kind(task).draws
+
+
+def _kind(task: str) -> type[Task]:
+    kind: type[Task] = TASKS[task].load() if task in TASKS else Task
+    return kind
+
+
+def is_trainable(task: str) -> bool:
+    """Whether `repair` takes it."""
+    return issubclass(_kind(task), Trainable)
+
+
+def alternatives(task: Task, clues: Clues) -> list[dict[str, Any]]:
+    """Options under which the model might be better understood, for `init` to try."""
+    is_open = task.kind == "tensor" and not (clues.settings.task or clues.settings.tolerance)
+    return [{"decoder": decoder.name} for decoder in choosing.fitting(clues)] if is_open else []

@@ -14,8 +14,10 @@ from dfonnx.data.labels import Labels, number_labels
 from dfonnx.data.picks import Pick
 from dfonnx.errors import SettingsError, some
 from dfonnx.geometry import Geometry
-from dfonnx.results.base import Answer
+from dfonnx.notes import Note
+from dfonnx.runs.result import Answer
 from dfonnx.tasks import misfit
+from dfonnx.tasks.abilities import Exportable, Figures, Labelled, Settling, Trainable
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.predictions import Predictions, Values
 from dfonnx.tasks.tolerant import DEFAULT, Tolerant, tolerance_for
@@ -27,7 +29,7 @@ SPREAD_SAMPLE = 256
 
 
 @dataclass(frozen=True)
-class Regression(Tolerant):
+class Regression(Tolerant, Labelled, Settling, Exportable, Trainable):
     kind: ClassVar[str] = "regression"
     scale: ClassVar[str] = "absolute"
 
@@ -83,7 +85,7 @@ class Regression(Tolerant):
         given: Iterable[list[float]] = (each.tolist() if np.isfinite(each).all() else [] for each in answers)
         return label_studio_tasks.numbers(picks, given, sum(output.size for output in self.outputs))
 
-    def misfit(self, truth: np.ndarray, answers: np.ndarray, names: list[str]) -> misfit.Fault | None:
+    def misfit(self, truth: np.ndarray, answers: np.ndarray, names: list[str], figures: Figures) -> Note | None:
         if len(truth) < misfit.FEWEST or (answers == answers[0]).all():
             return None
         return misfit.unrelated(truth, answers, np.flatnonzero(np.ptp(truth, axis=0) > 0))

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from dfonnx.geometry import Geometry
-from dfonnx.results.base import Answer
+from dfonnx.runs.result import Answer
 from dfonnx.tasks.clues import Clues, Output
 from dfonnx.tasks.decoders import choosing
 from dfonnx.tasks.predictions import Predictions, Values, as_rows, finite_rows
@@ -43,10 +43,6 @@ class Tensor(Tolerant):
                 "Choose one with --decoder NAME, or write your own and give it as --decoder FILE.py:FUNCTION."
             )
         return ""
-
-    def alternatives(self, clues: Clues) -> list[dict[str, Any]]:
-        asked_for = clues.settings.task or clues.settings.tolerance
-        return [] if asked_for else [{"decoder": decoder.name} for decoder in choosing.fitting(clues)]
 
     @classmethod
     def build(cls, clues: Clues) -> Self:

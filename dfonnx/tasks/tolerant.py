@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
 
 from dfonnx.errors import SettingsError, some
+from dfonnx.tasks.abilities import Fuzzable, Selectable
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.task import Task
@@ -16,8 +17,9 @@ DEFAULT = 0.1
 
 
 @dataclass(frozen=True)
-class Tolerant(Task):
+class Tolerant(Fuzzable, Selectable):
     options: ClassVar[tuple[str, ...]] = ("tolerance",)
+    binding: ClassVar[tuple[str, ...]] = ("tolerance",)
     scale: ClassVar[str]  # of the tolerance
 
     tolerance: tuple[float, ...]
@@ -25,16 +27,6 @@ class Tolerant(Task):
 
     def settings(self) -> dict[str, Any]:
         return {"tolerance": self.tolerance}
-
-    def for_baseline(self) -> dict[str, Any]:
-        return super().for_baseline() | self.settings()
-
-    def unset(self) -> str:
-        words = f"A change counts from {some(self.tolerance)} ({self.scale}). Say how far an output may move with"
-        return "" if self.given else f"{words} --tolerance."
-
-    def like(self, other: Self) -> Self:
-        return replace(self, tolerance=other.tolerance)
 
     def answers(self, predictions: Predictions) -> np.ndarray:
         return predictions.rows
@@ -55,3 +47,12 @@ def tolerance_for(clues: Clues, kind: str, most: int) -> tuple[tuple[float, ...]
     if len(tolerance) not in (1, most):
         raise SettingsError(f"--tolerance has {len(tolerance)} values. Give one, or one for each regression output.")
     return tolerance, bool(settings.tolerance)
+
+
+def unset_tolerance(task: Task) -> str:
+    """What says whether an answer has changed, if that is a default which the user should choose."""
+    if not isinstance(task, Tolerant) or task.given:
+        return ""
+    return (
+        f"A change counts from {some(task.tolerance)} ({task.scale}). Say how far an output may move with --tolerance."
+    )

@@ -1,14 +1,19 @@
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 import dfonnx
-from dfonnx.settings.commands import ANALYSES, GROUPS
+from dfonnx.cli.commands import group
+from dfonnx.commands.table import COMMANDS, settings_of
+from dfonnx.options.declaring import flag, options_of
+from tests import release
 
 
 def test_help_imports_nothing_heavy():
@@ -16,13 +21,35 @@ def test_help_imports_nothing_heavy():
     done = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True, check=True)
     loaded = set(done.stdout.splitlines()[-1].split())
     assert "click" in loaded
-    assert loaded & {"numpy", "numba", "onnx", "rich", "PIL", "dfonnx.api", "dfonnx.results"} == set()
+    assert loaded & {"numpy", "numba", "onnx", "rich", "PIL", "dfonnx.api", "dfonnx.runs"} == set()
 
 
-@pytest.mark.parametrize("command", ANALYSES)
-def test_every_command_has_help(run, command):
-    done = run(command, "--help")
-    assert (done.returncode, ANALYSES[command].question in done.stdout) == (0, True)
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_shows_an_example_and_the_usual_options_and_help_all_the_rest(run, command):
+    kind, short, whole = settings_of(command), run(command, "--help").stdout, run(command, "--help-all").stdout
+    assert COMMANDS[command].question in short and f"Example:\n    dfonnx {command}" in short
+    shown, every = ({each for each in release.usage(text)["flags"] if each.startswith("--")} for text in (short, whole))
+    assert {*map(flag, kind.usual), "--help-all"} == shown and len(shown) <= 13
+    assert set(map(flag, options_of(kind))) <= every
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_commands_example_is_a_whole_command_line(command):
+    context = click.Context(group)
+    parsed = group.get_command(context, command).make_context(command, shlex.split(settings_of(command).example))
+    assert all(parsed.params[name] for name in settings_of(command).arguments)
+
+
+def test_a_mistyped_command_gets_the_nearest(run):
+    assert "Did you mean 'gate'?" in run("gaet").stderr
+
+
+def test_an_option_that_a_command_would_ignore_is_refused_but_its_old_settings_file_opens(run, model, npz):
+    assert "No such option" in run("coverage", model, npz, "--bounds", "mild").stderr
+    with pytest.raises(dfonnx.SettingsError, match="has no option 'bounds'"):
+        dfonnx.coverage(model, npz, bounds="mild")
+    Path("dfonnx.toml").write_text("operators = 'blur'\n[coverage]\nbounds = 'mild'\nlimit = 7\n")
+    assert json.loads(run("coverage", model, npz, "--json").stdout)["data"]["count"] == 7
 
 
 def test_help_groups_the_commands_by_their_question(run):
@@ -30,8 +57,9 @@ def test_help_groups_the_commands_by_their_question(run):
     for paragraph in run("--help").stdout.split("\n\n"):
         title, *rows = paragraph.splitlines()
         sections[title] = [row.split()[0] for row in rows]
-    for title in GROUPS:
-        assert sections[title] == [name for name, command in ANALYSES.items() if command.group == title]
+    assert list(sections.values())[3] == ["inspect", "gate", "compare", "requantize"]
+    for title in {command.group for command in COMMANDS.values()}:
+        assert sections[title] == [name for name, command in COMMANDS.items() if command.group == title]
     assert sections["Other commands:"] == ["report", "doctor"]
 
 
@@ -75,7 +103,7 @@ def test_bad_usage_is_exit_2(run, model, npz, words, cause):
 
 
 def test_a_fault_of_the_tool_is_exit_3_with_a_traceback_only_on_request(run, model, monkeypatch):
-    monkeypatch.setattr("dfonnx.analyses.inspection._describe", lambda *_: 1 / 0)
+    monkeypatch.setattr("dfonnx.commands.inspect.run.described", lambda *_: 1 / 0)
     plain, debugged = run("inspect", model), run("inspect", model, "--debug")
     assert (plain.returncode, "Traceback" in plain.stderr, "Traceback" in debugged.stderr) == (3, False, True)
 

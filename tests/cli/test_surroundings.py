@@ -12,8 +12,8 @@ import numba
 import pytest
 
 import dfonnx
-from dfonnx.analyses.fuzzing.search import Search
 from dfonnx.cli.progress import progress_bar
+from dfonnx.commands.fuzz.search import Search
 
 posix = pytest.mark.skipif(os.name != "posix", reason="it needs POSIX signals and pipes")
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dfonnx
-from dfonnx.analyses.common.profile_header import PROFILE_HEADER
+from dfonnx.study.saved import PROFILE_HEADER
 from tests import scenes
 
 

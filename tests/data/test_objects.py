@@ -8,7 +8,8 @@ import pytest
 from PIL import Image
 
 import dfonnx
-from dfonnx.data.decode import Frame, decode, encode_png
+from dfonnx.data.decode import decode, encode_png
+from dfonnx.data.fitting import Frame
 from dfonnx.data.loading import load_data
 from tests import graphs
 

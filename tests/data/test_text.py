@@ -16,7 +16,7 @@ from dfonnx.data.formats.xml_files import parse
 from dfonnx.data.loading import load_data
 from dfonnx.errors import DataError
 from dfonnx.files import read_text
-from dfonnx.runs import load_run
+from dfonnx.runs.folders import load_run
 
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16"]
 

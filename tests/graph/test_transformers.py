@@ -9,8 +9,8 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 import dfonnx
 from dfonnx.graph.model import load_model
 from dfonnx.graph.passes.expose import expose
+from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime.describing import describe
-from dfonnx.settings.shared import ModelSettings
 from tests import graphs
 from tests import tiny_transformers as tiny
 from tests.tiny_transformers import Form

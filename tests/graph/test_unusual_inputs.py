@@ -6,11 +6,11 @@ import pytest
 from onnx import helper
 
 import dfonnx
-from dfonnx.analyses.common.gradients import differentiable
 from dfonnx.geometry import Fitted
 from dfonnx.graph.model import load_model
+from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime.describing import describe
-from dfonnx.settings.shared import ModelSettings
+from dfonnx.study.gradients import differentiable
 from tests import graphs
 
 PIXELS = graphs.images(12, (8, 6, 3))

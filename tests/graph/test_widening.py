@@ -7,10 +7,10 @@ from onnx.reference import ReferenceEvaluator
 
 import dfonnx
 from dfonnx import ModelError
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.health.overflow import overflowing_tensors
 from dfonnx.graph.edits.widening import keep_in_float32
-from dfonnx.settings.shared import Settings
+from dfonnx.options.shared import Settings
+from dfonnx.study.health.overflow import overflowing_tensors
+from dfonnx.study.opening import open_study
 from tests import graphs
 
 INPUTS = {"x": np.full((1, 1, 8, 8), 100, np.float32)}

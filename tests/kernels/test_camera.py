@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from dfonnx.mutations.layout import KEY
 from dfonnx.mutations.mutants import BUILT_IN, Mutants
-from dfonnx.settings.operators import GROUPS
+from dfonnx.options.operators import GROUPS
 from dfonnx_kernels import lens, scene, sensor
 from tests import graphs
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dfonnx.mutations.space import Space
-from dfonnx.settings.operators import OPERATORS, Kernel, by_severity
+from dfonnx.options.operators import OPERATORS, Kernel, by_severity
 from tests import graphs
 
 IMAGES = graphs.images(6, (20, 28, 3))

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import dfonnx
 from dfonnx.mutations.space import Space
-from dfonnx.settings.operators import OPERATORS
+from dfonnx.options.operators import OPERATORS
 
 INDICES = np.arange(2000)
 

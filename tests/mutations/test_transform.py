@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dfonnx.mutations.space import Space
-from dfonnx.settings.operators import OPERATORS
+from dfonnx.options.operators import OPERATORS
 from dfonnx_kernels.lens import DISPLACEMENT
 from tests import graphs
 

@@ -9,7 +9,7 @@ import pytest
 from dfonnx import SettingsError
 from dfonnx.mutations.mutants import Mutants
 from dfonnx.mutations.space import Space
-from dfonnx.settings.operators import OPERATORS, operator_name
+from dfonnx.options.operators import OPERATORS, operator_name
 
 INDICES = np.arange(200)
 GREY = np.full((200, 6, 9, 3), 100, np.uint8)

@@ -16,8 +16,8 @@ import dfonnx
 from dfonnx.report import pictures
 from dfonnx.report.formats import formatted
 from dfonnx.report.html import page as draw
-from dfonnx.report.summaries import commands
-from dfonnx.report.summaries.parts import Summary, Table
+from dfonnx.report.page import Page
+from dfonnx.report.summary import Summary, Table
 from dfonnx.report.view import view
 from tests import browsers, graphs
 
@@ -192,10 +192,10 @@ def test_pictures_over_the_budget_come_from_the_run_folder(browser, runs, monkey
     assert re.match(r"Open this page in its run folder to see \w+/\d+.png", browser.each(".absent")[0])
 
 
-def test_any_table_gets_the_controls_and_says_what_is_cut(browser, runs, monkeypatch):
+def test_any_table_gets_the_controls_and_says_what_is_cut(browser, runs):
     table = Table("Shifts", ("Part", "Count"), [("ab"[number % 2], number) for number in range(40)])
-    monkeypatch.setitem(commands._SUMMARIES, "survey", lambda result: Summary("The SQNR fell.", tables=[table]))
-    shown = view(dataclasses.replace(runs["gate"], command="survey"))
+    page = Page(lambda result: Summary("The SQNR fell.", tables=[table]))
+    shown = view(dataclasses.replace(runs["gate"], command="survey", page=page))
     shown["tables"][0]["total"] = 50
     Path("page.html").write_text(draw(shown), encoding="utf-8")
     browser.open("page.html")

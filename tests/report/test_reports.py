@@ -11,14 +11,15 @@ import pandas as pd
 import pytest
 
 import dfonnx
-from dfonnx.report import documents
+from dfonnx.api.saving import with_page
+from dfonnx.commands.gate.page import documents
+from dfonnx.commands.repair.result import Checkpoint, RepairResult, TargetedMap
+from dfonnx.commands.scan.result import Accuracy
 from dfonnx.report.html import page as draw
 from dfonnx.report.view import view
-from dfonnx.results.base import Finding, ModelFile, Result
-from dfonnx.results.maps import Accuracy
-from dfonnx.results.reviving import revive
-from dfonnx.results.schema import RESULTS, schema_text
-from dfonnx.results.shipping import Checkpoint, RepairResult, TargetedMap
+from dfonnx.runs.result import Finding, ModelFile, Result
+from dfonnx.runs.reviving import revive
+from generating.schema import RESULTS, schema_text
 from tests import graphs
 
 HOSTILE = "<img src=x onerror=1>[red]|*\x1b[2J"
@@ -128,7 +129,7 @@ def test_a_number_that_was_not_finite_is_drawn_as_missing(results, command, tabl
     damaged = dataclasses.replace(
         results[command], **{table: [dataclasses.replace(first, **{field: math.inf}), *others]}
     )
-    for result in (damaged, revive(damaged.to_dict())):
+    for result in (damaged, with_page(revive(damaged.to_dict(), type(damaged)))):
         text = re.sub(r"base64,[^\"]*|(?s:<script>.*)", "", draw(view(result)))
         assert not re.search(r"\b(nan|inf|None)\b", text)
 

@@ -14,14 +14,14 @@ import pytest
 from numba import cuda
 
 import dfonnx
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
+from dfonnx.commands.scan.vulnerability import measure_vulnerability
 from dfonnx.geometry import Fitted
 from dfonnx.graph.edits.override import overridable
+from dfonnx.options.shared import Settings
 from dfonnx.runtime import devices
 from dfonnx.runtime.gpu import passes
 from dfonnx.runtime.gpu.feeder import feeder_of
-from dfonnx.settings.shared import Settings
+from dfonnx.study.opening import open_study
 from dfonnx_kernels import cuda as kernels
 from tests import graphs
 

@@ -7,9 +7,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 import dfonnx
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.common.snapshots import predict_on, take_snapshot
-from dfonnx.settings.shared import Settings
+from dfonnx.options.shared import Settings
+from dfonnx.study.opening import open_study
+from dfonnx.study.snapshots import predict_on, take_snapshot
 from tests import reference
 from tests.graphs import first_weight
 

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 import dfonnx
-from dfonnx.analyses.common.opening import open_study
 from dfonnx.geometry import Fitted
 from dfonnx.mutations.space import Space
+from dfonnx.options.shared import Settings
 from dfonnx.runtime import devices
 from dfonnx.runtime.gpu import feeder
 from dfonnx.runtime.runners import onnx_runner
-from dfonnx.settings.shared import Settings
+from dfonnx.study.opening import open_study
 from tests import graphs, reference
 from tests import tiny_transformers as tiny
 from tests.gpus import PretendDevice

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import dfonnx
-from dfonnx.analyses.common.opening import open_study
 from dfonnx.geometry import Fitted
 from dfonnx.mutations.space import Space
+from dfonnx.options.shared import Settings
 from dfonnx.runtime import devices
-from dfonnx.settings.shared import Settings
+from dfonnx.study.opening import open_study
 from tests import graphs, reference
 
 PROBLEM = devices.driver_problem() or devices.provider_problem()

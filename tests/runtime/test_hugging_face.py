@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import dfonnx
-from dfonnx.analyses.fuzzing.search import Search
+from dfonnx.commands.fuzz.search import Search
 from tests import graphs, reference
 
 NAMES = ["zebra", "cat", "dog", "ant", "bee"]

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dfonnx
-from dfonnx.analyses.scanning import vulnerability
+from dfonnx.commands.scan import vulnerability
 from dfonnx.runtime import devices, workers
 from dfonnx.runtime.engine import Engine
 from tests import graphs, reference

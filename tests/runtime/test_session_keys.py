@@ -2,9 +2,9 @@
 
 import pytest
 
+from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime.runners import session_keys
 from dfonnx.runtime.runners.providers import Placement
-from dfonnx.settings.shared import ModelSettings
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 
 from dfonnx.data.annotations import Objects
 from dfonnx.geometry import Transform
-from dfonnx.tasks.boxes import Boxes, Detections
+from dfonnx.tasks.detection.boxes import Boxes, Detections
 from dfonnx.tasks.predictions import as_rows
 
 SIZE = (100, 100)

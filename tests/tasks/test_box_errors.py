@@ -1,6 +1,6 @@
 import pytest
 
-from dfonnx.tasks.metrics.box_errors import box_errors, mistakes
+from dfonnx.tasks.detection.matching import box_errors, mistakes
 from tests.tasks.scenes import found, objects
 
 BOX, BESIDE, FAR = [10, 10, 30, 30], [20, 10, 40, 30], [60, 60, 80, 80]

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.testing import assert_allclose
 
 from dfonnx.geometry import Transform
-from dfonnx.tasks.boxes import Boxes, facing
+from dfonnx.tasks.detection.boxes import Boxes, facing
 from tests.tasks.scenes import SIZE, found, objects, shifted
 
 LETTERBOX = Transform(np.array([[0.5, 0, 0], [0, 0.5, 25], [0, 0, 1]]), (200, 100), SIZE)

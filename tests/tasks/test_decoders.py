@@ -10,8 +10,8 @@ from onnx import helper
 
 from dfonnx.errors import ModelError, SettingsError, is_users
 from dfonnx.graph.model import load_model
+from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime.describing import describe
-from dfonnx.settings.shared import ModelSettings
 from dfonnx.tasks.decoders.choosing import chosen, fitting, looks_like_a_detector
 from dfonnx.tasks.decoders.detecting import detect
 from tests import graphs, heads

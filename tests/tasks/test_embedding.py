@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 from scipy.stats import quantile_test
 
 import dfonnx
-from dfonnx.tasks.metrics import neighbours
+from dfonnx.measures import neighbours
 from tests import broken, graphs, reference
 
 PIXELS = broken.PIXELS[:60]

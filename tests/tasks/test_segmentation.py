@@ -7,12 +7,14 @@ from scipy import ndimage
 import dfonnx
 from dfonnx.errors import DataError, ModelError, SettingsError
 from dfonnx.geometry import Fitted, Transform
-from dfonnx.settings.shared import ModelSettings
-from dfonnx.tasks.breakage import Mutated
+from dfonnx.measures.tally import agreement_of, metric_of
+from dfonnx.options.shared import ModelSettings
+from dfonnx.tasks.abilities import Mutated, counts_of, finds_nothing
 from dfonnx.tasks.clues import Clues, Output
-from dfonnx.tasks.masks import Mask
 from dfonnx.tasks.predictions import as_rows
-from dfonnx.tasks.segmentation import Segmentation
+from dfonnx.tasks.segmentation.masks import Mask
+from dfonnx.tasks.segmentation.task import Segmentation
+from dfonnx.tasks.task import changed
 from tests.scenes import NAMES, scenes, segmenter, write
 
 SIDE = 40
@@ -62,7 +64,7 @@ def test_scores_are_resized_to_the_photo_without_the_padding_and_then_decided():
     pairs = [((found == number) & (truth >= 0), truth == number) for number in range(5)]
     expected = [(mine & theirs).sum() / (mine | theirs).sum() for mine, theirs in pairs]
     task, seen = predict(scores, letterbox)
-    metric = task.metrics["miou"]
+    metric = metric_of(task, "miou")
     rows = metric.update(seen, label(truth))
     assert list(metric.by_class(rows).values()) == pytest.approx(expected)
     assert metric.compute(metric.merge(np.concatenate([rows, rows]))) == pytest.approx(np.mean(expected))
@@ -138,7 +140,7 @@ def test_the_threshold_is_a_probability(value, operator):
 )
 def test_a_change_is_a_large_class_that_overlaps_by_under_half(before, after, changed):
     task, seen = predict(logits(after))
-    assert task.changed(seen, predict(logits(before))[1]).tolist() == [changed]
+    assert changed(task, seen, predict(logits(before))[1]).tolist() == [changed]
     assert task.errors(seen, label(before)).tolist() == [changed]
 
 
@@ -156,25 +158,25 @@ def test_masks_move_with_the_image_and_what_is_out_of_view_is_not_judged():
     # The green patch has left the frame, something shows in the uncovered strip, and half the red patch is covered.
     covered = patch(5, 15, 10, 5) > 0
     _, moved = predict(logits(patch(5, 20, 10, 5) + patch(0, 0, 30, 10, 2)), shifted(10, covered))
-    metric = task.metrics["miou"]
+    metric = metric_of(task, "miou")
     assert metric.by_class(metric.update(moved, label(truth))) == {0: 1, 1: 1}
-    assert not task.changed(moved, clean)
-    assert task.changed(predict(logits(truth), shifted(10))[1], clean)
+    assert not changed(task, moved, clean)
+    assert changed(task, predict(logits(truth), shifted(10))[1], clean)
 
 
 def test_a_mask_of_another_size_is_scaled_unless_its_proportions_differ():
     mask = patch(4, 8, 10, 10)
     task, seen = predict(logits(mask))
-    assert task.agreement.compute(task.agreement.update(seen, label(mask[::2, ::2]))) == 1
+    assert agreement_of(task).compute(agreement_of(task).update(seen, label(mask[::2, ::2]))) == 1
     with pytest.raises(DataError, match="40x20 and its photo 40x40"):
-        task.agreement.update(seen, label(mask[::2]))
+        agreement_of(task).update(seen, label(mask[::2]))
 
 
 def test_nan_is_all_wrong():
     mask = patch(0, 0, 10, 16)
     task, seen = predict(logits(mask) * np.nan)
     assert task.margin(seen, label(mask)) == -np.inf
-    assert task.agreement.compute(task.agreement.update(seen, label(mask))) == 0
+    assert agreement_of(task).compute(agreement_of(task).update(seen, label(mask))) == 0
     assert task.error_counts(seen, label(mask)) == {(0, "missed"): 900, (1, "missed"): 100}
     assert not task.correct(predict(logits(mask))[1], task.answers(seen))
 
@@ -196,11 +198,11 @@ def test_a_saved_failure_is_judged_again_from_the_mutant_alone():
 def test_finding_nothing_is_barren_but_not_flat():
     task, empty = predict(np.zeros((SIDE, SIDE)), operator="Sigmoid")
     assert not task.is_flat(type(empty).join([empty] * 8))
-    assert task.barren(task.votes(empty))
+    assert finds_nothing(task, counts_of(task, empty))
     task, fixed = predict(logits(patch(0, 0, 9, 9)))
     assert task.is_flat(type(fixed).join([fixed] * 8))
     assert not task.is_flat(type(fixed).join([fixed, predict(logits(patch(0, 0, 9, 9), 4))[1]]))
-    assert not task.barren(task.votes(fixed))
+    assert not finds_nothing(task, counts_of(task, fixed))
 
 
 def test_agreement_and_gaps_survive_another_size(tmp_path):

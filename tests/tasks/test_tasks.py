@@ -2,11 +2,12 @@ import numpy as np
 import pytest
 
 import dfonnx
-from dfonnx.tasks.binary import Binary
-from dfonnx.tasks.classification import Classification
+from dfonnx.tasks.classes.binary import Binary
+from dfonnx.tasks.classes.classification import Classification
+from dfonnx.tasks.classes.multilabel import Multilabel
 from dfonnx.tasks.clues import Output
-from dfonnx.tasks.multilabel import Multilabel
 from dfonnx.tasks.regression import Regression
+from dfonnx.tasks.task import changed
 from dfonnx.tasks.tensor import Tensor
 from tests import graphs
 
@@ -24,7 +25,7 @@ def differs(task, before, after):
         }
         return task.decode(shaped, None)
 
-    return bool(task.changed(decoded(after), decoded(before))[0])
+    return bool(changed(task, decoded(after), decoded(before))[0])
 
 
 @pytest.mark.parametrize(

@@ -15,12 +15,12 @@ import onnxruntime
 
 import dfonnx
 from benchmarks.common import medians, timed
-from dfonnx.analyses.adequacy.killing import find_tests, measure_kills
-from dfonnx.analyses.adequacy.mutants import Mutator
-from dfonnx.analyses.common.opening import open_study
+from dfonnx.commands.adequacy.killing import find_tests, measure_kills
+from dfonnx.commands.adequacy.mutants import Mutator
+from dfonnx.commands.adequacy.options import AdequacySettings
+from dfonnx.options.techniques import MODEL_OPERATORS
 from dfonnx.runtime.devices import usable_cores
-from dfonnx.settings.commands import AdequacySettings
-from dfonnx.settings.techniques import MODEL_OPERATORS
+from dfonnx.study.opening import open_study
 from experiments.common import Subject, part, table
 
 BATCHES = (1, 4, 16, 64)

@@ -9,9 +9,9 @@ import dfonnx
 from benchmarks.common import rounds_of, timed
 from benchmarks.scaling import peak_of
 from benchmarks.scan import PEERS, as_floats, ratio, tuned
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.common.snapshots import take_snapshot
-from dfonnx.settings.shared import Settings
+from dfonnx.options.shared import Settings
+from dfonnx.study.opening import open_study
+from dfonnx.study.snapshots import take_snapshot
 from experiments.common import table
 
 COPIES = 2

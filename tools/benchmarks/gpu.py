@@ -11,11 +11,11 @@ import onnxruntime
 
 from benchmarks.common import SCALE, Timer, input_shape, medians, photos, rounds_of, timed
 from benchmarks.scan import as_floats, ratio
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
+from dfonnx.commands.scan.options import ScanSettings
+from dfonnx.commands.scan.vulnerability import measure_vulnerability
 from dfonnx.runtime import devices
 from dfonnx.runtime.runners.sessions import CUDA, OutOfMemory, running
-from dfonnx.settings.commands import ScanSettings
+from dfonnx.study.opening import open_study
 from experiments.common import table
 
 TARGET = 1.10

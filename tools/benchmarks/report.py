@@ -14,10 +14,10 @@ import numpy as np
 
 import dfonnx
 from benchmarks.common import photos
-from dfonnx.analyses.common.failures import picture_paths
 from dfonnx.api.saving import save
+from dfonnx.commands.fuzz.collecting import picture_paths
+from dfonnx.commands.fuzz.result import FuzzResult, Group, Triage
 from dfonnx.data.decode import encode_png
-from dfonnx.results.inputs import FuzzResult, Group, Triage
 from experiments.common import table
 
 FAILURES, SIDES, DISTINCT = 1000, (28, 224), 64

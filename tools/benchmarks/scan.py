@@ -15,11 +15,11 @@ import onnxruntime
 
 import dfonnx
 from benchmarks.common import SCALE, Timer, input_shape, medians, photos, processor, rounds_of, timed
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
+from dfonnx.commands.scan.options import ScanSettings
+from dfonnx.commands.scan.vulnerability import measure_vulnerability
 from dfonnx.graph.editor import Editor
 from dfonnx.runtime.devices import usable_cores
-from dfonnx.settings.commands import ScanSettings
+from dfonnx.study.opening import open_study
 from experiments.common import table
 
 SECONDS = 1.2  # of plain inference in each round

@@ -11,12 +11,12 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.common import SCALE, input_shape, photos, processor, timed
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.scanning.vulnerability import measure_vulnerability
+from dfonnx.commands.scan.options import ScanSettings
+from dfonnx.commands.scan.vulnerability import measure_vulnerability
 from dfonnx.mutations import mutants
 from dfonnx.runtime import buffers
 from dfonnx.runtime.runners import onnx_runner
-from dfonnx.settings.commands import ScanSettings
+from dfonnx.study.opening import open_study
 from experiments.common import table
 
 MAP_BYTES = 450 << 20  # of the clean images' maps in each round

@@ -9,10 +9,10 @@ import onnx
 import onnxruntime
 
 from benchmarks.common import SCALE, input_shape, photos, rounds_of, timed
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.common.snapshots import predict_on, take_snapshot
 from dfonnx.graph.edits.weights import read_weight
-from dfonnx.settings.shared import Settings
+from dfonnx.options.shared import Settings
+from dfonnx.study.opening import open_study
+from dfonnx.study.snapshots import predict_on, take_snapshot
 from experiments.common import table
 
 VARIANTS, MARKS = 500, (50, 250, 500)

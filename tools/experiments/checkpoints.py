@@ -11,9 +11,9 @@ from unittest import mock
 import numpy as np
 
 import dfonnx
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.common.snapshots import take_snapshot
-from dfonnx.settings.shared import Settings
+from dfonnx.options.shared import Settings
+from dfonnx.study.opening import open_study
+from dfonnx.study.snapshots import take_snapshot
 from experiments.common import Subject, table
 
 HEADER = ("Epoch", "Share", "Validation, clean, %", "On mutants, %", "Unseen, clean, %", "Unseen, same answer, %", "")
@@ -26,7 +26,7 @@ def run(subjects: list[Subject], args: Namespace) -> None:
 
 
 def _repair(subject: Subject, seed: int) -> None:
-    from dfonnx.analyses.repairing.training import Trainer  # the other experiments need no PyTorch
+    from dfonnx.commands.repair.training import Trainer  # the other experiments need no PyTorch
 
     options, checkpoints = dict(subject.options), Trainer.checkpoints
     unseen = options.pop("unseen", None)

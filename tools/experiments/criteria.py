@@ -11,14 +11,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy.stats import spearmanr
 
-from dfonnx.analyses.adequacy.killing import find_tests, measure_kills
-from dfonnx.analyses.adequacy.mutants import Mutator
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.common.study import Study
-from dfonnx.analyses.covering.observing import UnitProfile
-from dfonnx.analyses.covering.units import Items
-from dfonnx.settings.commands import CoverageSettings
-from dfonnx.settings.techniques import CRITERIA, MODEL_OPERATORS
+from dfonnx.commands.adequacy.killing import find_tests, measure_kills
+from dfonnx.commands.adequacy.mutants import Mutator
+from dfonnx.commands.coverage.options import CoverageSettings
+from dfonnx.commands.coverage.units import Items, UnitProfile
+from dfonnx.options.techniques import CRITERIA, MODEL_OPERATORS
+from dfonnx.study.opening import open_study
+from dfonnx.study.study import Study
 from experiments.common import Subject, part, spread, table
 
 REFERENCE, SIZE = 2000, 200

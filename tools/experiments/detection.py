@@ -5,11 +5,11 @@ import argparse
 import numpy as np
 
 import dfonnx
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.common.snapshots import predict
-from dfonnx.settings.shared import Settings
-from dfonnx.tasks.box_classes import labelled_classes
-from dfonnx.tasks.metrics.box_errors import mistakes
+from dfonnx.options.shared import Settings
+from dfonnx.study.opening import open_study
+from dfonnx.study.snapshots import predict
+from dfonnx.tasks.detection.classes import labelled_classes
+from dfonnx.tasks.detection.matching import mistakes
 from experiments.common import Subject, spread, table
 
 SHARE, SEEDS, QUERIES_A_SEED = 0.2, 60, 10

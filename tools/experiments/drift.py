@@ -16,13 +16,13 @@ import onnxruntime
 from scipy.special import entr, softmax
 
 import dfonnx
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.common.snapshots import take_snapshot
-from dfonnx.analyses.drifting.realignment import Realigner
-from dfonnx.analyses.drifting.sample import MOST_IMAGES, take_sample
-from dfonnx.analyses.drifting.testing import differ
+from dfonnx.commands.drift.realignment import Realigner
+from dfonnx.commands.drift.sample import MOST_IMAGES, take_sample
+from dfonnx.commands.drift.testing import differ
 from dfonnx.data.loading import load_data
-from dfonnx.settings.shared import Settings
+from dfonnx.options.shared import Settings
+from dfonnx.study.opening import open_study
+from dfonnx.study.snapshots import take_snapshot
 from experiments.common import Data, Subject, part, table
 from experiments.shifts import HELD_OUT, TUNING
 

@@ -12,11 +12,11 @@ from onnx import numpy_helper
 from PIL import Image, ImageOps
 
 import dfonnx
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.common.snapshots import predict
 from dfonnx.data.decode import decode
+from dfonnx.options.shared import Settings
 from dfonnx.runtime.devices import processor
-from dfonnx.settings.shared import Settings
+from dfonnx.study.opening import open_study
+from dfonnx.study.snapshots import predict
 from experiments.common import Subject, table
 
 GATED, MIN_COSINE = 40, 0.98

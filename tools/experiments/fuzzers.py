@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dfonnx.settings.techniques import STRATEGIES
+from dfonnx.options.techniques import STRATEGIES
 from experiments.common import Subject, part, spread, table
 from experiments.fuzzing import BLACK_BOX, trace
 from experiments.requantizing import int8_copy

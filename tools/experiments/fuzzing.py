@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import dfonnx
-from dfonnx.settings.techniques import STRATEGIES
+from dfonnx.options.techniques import STRATEGIES
 from experiments.common import Subject, spread, table
 
 BLACK_BOX = [name for name, technique in STRATEGIES.items() if not technique.needs_gradients]

@@ -10,11 +10,11 @@ from functools import partial
 import numpy as np
 
 import dfonnx
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.common.seeds import CLEAR, Judge, Seeds
+from dfonnx.commands.fuzz.options import FuzzSettings
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.batches import Batch
-from dfonnx.settings.commands import FuzzSettings
+from dfonnx.study.opening import open_study
+from dfonnx.study.seeds import CLEAR, Judge, Seeds
 from experiments.common import Data, Subject, part, spread, table
 
 

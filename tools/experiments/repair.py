@@ -27,7 +27,7 @@ VARIANTS = {
 
 
 def run(subjects: list[Subject], args: Namespace) -> None:
-    from dfonnx.analyses.repairing.adaaugment import AdaAugment  # the other experiments need no PyTorch
+    from dfonnx.research.adaaugment import AdaAugment  # the other experiments need no PyTorch
 
     for subject in subjects:
         if subject.train is None:

@@ -16,10 +16,10 @@ import onnxruntime
 from onnxruntime import quantization
 
 import dfonnx
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.analyses.common.snapshots import take_snapshot
 from dfonnx.graph.integer_share import integer_multiplications
-from dfonnx.settings.shared import Settings
+from dfonnx.options.shared import Settings
+from dfonnx.study.opening import open_study
+from dfonnx.study.snapshots import take_snapshot
 from experiments.common import Data, Subject, part, table
 
 Inputs = list[dict[str, np.ndarray]]

@@ -6,7 +6,7 @@ from collections import defaultdict
 import numpy as np
 
 import dfonnx
-from dfonnx.settings.techniques import CRITERIA, SELECTORS
+from dfonnx.options.techniques import CRITERIA, SELECTORS
 from experiments.common import Subject, mutants, part, spread, table
 
 BUDGETS = (1, 5, 10, 15, 20)

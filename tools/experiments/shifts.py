@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from dfonnx.settings.operators import OPERATORS
+from dfonnx.options.operators import OPERATORS
 
 Shift = Callable[[np.ndarray], np.ndarray]
 

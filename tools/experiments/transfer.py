@@ -10,11 +10,13 @@ import numpy as np
 import torch
 
 import dfonnx
-from dfonnx.analyses.attacking import fia, pgd
-from dfonnx.analyses.attacking.ball import control, moved
-from dfonnx.analyses.common.gradients import differentiable
-from dfonnx.analyses.common.opening import open_study
-from dfonnx.settings.commands import AttackSettings
+from dfonnx.commands.attack import pgd
+from dfonnx.commands.attack.ball import control, moved
+from dfonnx.commands.attack.options import AttackSettings
+from dfonnx.research import fia
+from dfonnx.study.gradients import differentiable
+from dfonnx.study.opening import open_study
+from dfonnx.tasks.classes.classifier import as_classifier
 from experiments.common import Data, Subject, part, spread, table
 from experiments.requantizing import int8_copy
 
@@ -55,7 +57,7 @@ def _attacks(subject: Subject, scanned: Data, chosen: Data, seed: int) -> Iterat
     with open_study("attack", subject.model, chosen, AttackSettings(**subject.options)) as study:
         source = study.subject
     network = differentiable(source)
-    crafter = fia.Crafter(network, source.task.as_classifier("fia"), fia.middle_tap(source, network)[1])
+    crafter = fia.Crafter(network, as_classifier(source.task, "fia"), fia.middle_tap(source, network)[1])
     weights, target = crafter.weights(pixels, labels, keys), (source.layers[top.layer_index], [top.channel])
     for radius in RADII:
         epsilon = radius / 255

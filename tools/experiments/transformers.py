@@ -16,7 +16,7 @@ import onnxruntime
 from onnx import numpy_helper
 
 import dfonnx
-from dfonnx.results.preparation import LayerInfo
+from dfonnx.commands.inspect.result import LayerInfo
 from experiments.common import Subject, table
 
 INPUTS, DAMAGED_INPUTS = 4, 2

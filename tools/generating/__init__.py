@@ -1,1 +1,1 @@
-"""Writes the public functions and their reference from dfonnx/settings. tools/make_docs.py calls it."""
+"""Writes the type stub, the reference and the schema from the code. tools/make_docs.py calls it."""

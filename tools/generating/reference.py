@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 import dfonnx
-from dfonnx.settings.commands import ANALYSES
-from dfonnx.settings.shared import ModelSettings, RunSettings, Settings
-from generating.sources import ERRORS, HAND_WRITTEN, PROTOCOLS
+from dfonnx.api.arguments import ERRORS
+from dfonnx.commands.table import COMMANDS, settings_of
+from dfonnx.options.shared import TOPICS
 
 INTRODUCTION = """# Python API
 
@@ -17,17 +17,16 @@ Each command is one function. It prints nothing, reads no settings file, and wri
 [The Python guide](python.md) has examples. `help(dfonnx.gate)` shows all of a function's arguments in one list.
 `tools/make_docs.py` writes this page from the docstrings.
 """
-# Each group is listed once. A function that takes one also takes those before it.
-SHARED = {"Running": RunSettings, "Feeding the model": ModelSettings, "Data and mutations": Settings}
+PROTOCOLS = ("Answers", "Dataset", "GateCheck", "Operator", "Pool", "Selector")
 
 
 def api_page() -> str:
-    exported = [getattr(dfonnx, name) for name in dfonnx.__all__ if name not in PROTOCOLS]
+    exported = [getattr(dfonnx, name) for name in sorted(dfonnx.__all__) if name not in PROTOCOLS]
     errors = [[f"`{error.__name__}`", _summary(error)] for error in (dfonnx.DfonnxError, *ERRORS, dfonnx.Interrupted)]
     parts = [
         INTRODUCTION.strip(),
         "## Functions",
-        *(_function(name) for name in (*ANALYSES, *HAND_WRITTEN)),
+        *(_function(name) for name in (*COMMANDS, "doctor", "render")),
         "## Shared arguments",
         *_shared_arguments(),
         "## Results",
@@ -45,8 +44,8 @@ def api_page() -> str:
 def _function(name: str) -> str:
     function = getattr(dfonnx, name)
     signature = inspect.signature(function)
-    groups = [title for title, kind in SHARED.items() if name in ANALYSES and issubclass(ANALYSES[name].settings, kind)]
-    shared = {field.name for title in groups for field in dataclasses.fields(SHARED[title])}
+    groups = [title for title, kind in TOPICS.items() if name in COMMANDS and issubclass(settings_of(name), kind)]
+    shared = {field.name for title in groups for field in dataclasses.fields(TOPICS[title])}
     own = [each for each in signature.parameters if each not in shared]
     shown = [each.name for each in signature.parameters.values() if each.kind is not each.KEYWORD_ONLY]
     call = ", ".join([*shown, "..."] if groups else shown)
@@ -55,7 +54,8 @@ def _function(name: str) -> str:
         parts.append(_arguments(function, own))
     if groups:
         links = ", ".join(f"[{title.lower()}](#{title.lower().replace(' ', '-')})" for title in groups)
-        parts.append(f"It also takes the arguments for {links}.")
+        unused = ", ".join(f"`{each}`" for each in settings_of(name).unused)
+        parts.append(f"It also takes the arguments for {links}{f', except {unused}' if unused else ''}.")
     parts.append(f"Returns: {' '.join(_section(function, 'Returns').split())}")
     if raised := _entries(function, "Raises"):
         parts.append(f"[Raises](#errors): {', '.join(f'`{error}`' for error in raised)}.")
@@ -64,7 +64,7 @@ def _function(name: str) -> str:
 
 def _shared_arguments() -> list[str]:
     parts, listed = [], set()
-    for title, kind in SHARED.items():
+    for title, kind in TOPICS.items():
         names = [field.name for field in dataclasses.fields(kind) if field.name not in listed]
         listed.update(names)
         parts += [f"### {title}", _arguments(dfonnx.scan, names)]
@@ -78,7 +78,7 @@ def _arguments(function: Callable[..., Any], names: list[str]) -> str:
 
 
 def _fields(kind: Any) -> list[str]:
-    names = [field.name for field in dataclasses.fields(kind)]
+    names = [field.name for field in dataclasses.fields(kind) if field.name != "page"]
     if kind is dfonnx.Result or not issubclass(kind, dfonnx.Result):
         return [f"`{kind.__name__}`", ", ".join(f"`{name}`" for name in names)]
     common = {field.name for field in dataclasses.fields(dfonnx.Result)}

@@ -10,7 +10,7 @@ import onnx
 
 from dfonnx.graph.edits.branching import Patch
 from dfonnx.graph.edits.filters import Filters, Numbers, Wiring
-from dfonnx.graph.layers import Layer
+from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.quantizers import quantized_operators
 
 FUZZ = 0.5  # the standard deviation of the factor by which GF multiplies a weight

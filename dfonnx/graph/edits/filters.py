@@ -17,8 +17,8 @@ import onnx
 from dfonnx.graph.editor import SHAPE_READERS, Editor
 from dfonnx.graph.edits.branching import Patch, Port
 from dfonnx.graph.edits.weights import read_weight, weight_tensors
+from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.flow import Flow
-from dfonnx.graph.layers import Layer
 from dfonnx.graph.passes.flatten import CONVOLUTIONS
 from dfonnx.graph.tracing import PASSING, makers, name_of
 

@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from dfonnx.graph.edits.weights import read_weight, weight_tensors, with_weights
-from dfonnx.graph.layers import Layer
+from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.model import all_nodes
 from dfonnx.graph.taps import Tap
 

@@ -13,10 +13,10 @@ import onnxruntime as ort
 
 from dfonnx.errors import ModelError, PlatformError, SettingsError, some, suggest
 from dfonnx.graph.passes.flatten import is_convolution
+from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime import devices
 from dfonnx.runtime.runners import session_keys
 from dfonnx.runtime.runners.sessions import CPU, CUDA, LEVEL, LEVELS, STREAM, Provider, Session, open_session, running
-from dfonnx.settings.shared import ModelSettings
 
 _SUFFIX = "ExecutionProvider"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dfonnx.errors import SettingsError, some
-from dfonnx.settings.techniques import DECODERS
+from dfonnx.options.techniques import DECODERS
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.decoders import grids
 from dfonnx.tasks.decoders.decoder import Decoder

@@ -1,1 +1,0 @@
-"""One module or package for each question that dfonnx answers. None of them writes a run folder."""

@@ -1,1 +1,0 @@
-"""Would this test set notice a damaged model?"""

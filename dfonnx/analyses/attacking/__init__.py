@@ -1,1 +1,0 @@
-"""Can one map be driven to break a prediction?"""

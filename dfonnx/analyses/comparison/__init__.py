@@ -1,1 +1,0 @@
-"""Where does a quantized or converted model diverge?"""

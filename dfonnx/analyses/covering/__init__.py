@@ -1,1 +1,0 @@
-"""How much of the model does a test set exercise?"""

@@ -1,1 +1,0 @@
-"""Which small, harmless changes break the model?"""

@@ -1,1 +1,0 @@
-"""May this model ship?"""

@@ -1,1 +1,0 @@
-"""Which preprocessing does a model need? Try the common recipes."""

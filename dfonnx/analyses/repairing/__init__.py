@@ -1,1 +1,0 @@
-"""The same graph with more robust weights."""

@@ -1,1 +1,0 @@
-"""Mending a quantized or float16 file."""

@@ -1,1 +1,0 @@
-"""Which feature maps are vulnerable, and to what?"""

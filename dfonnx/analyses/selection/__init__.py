@@ -1,1 +1,0 @@
-"""Which inputs should be labelled first?"""

@@ -1,1 +1,0 @@
-"""One module a command. tools/make_docs.py writes them from dfonnx/settings."""

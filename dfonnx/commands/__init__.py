@@ -1,0 +1,1 @@
+"""One folder a command. table.py lists them, and says what a folder holds."""

@@ -1,0 +1,87 @@
+"""A reference as one small file, with no image in it: a NumPy archive of plain arrays (docs/drift.md, "Profiles")."""
+
+from __future__ import annotations
+
+import io
+import json
+from dataclasses import fields
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dfonnx.commands.drift.calibration import Calibration
+from dfonnx.commands.drift.moments import Moments
+from dfonnx.commands.drift.profile_shapes import check_arrays
+from dfonnx.commands.drift.reference import Reference, SavedProfile, Standing, Targets, sites_of
+from dfonnx.commands.drift.resemblance import Signatures
+from dfonnx.commands.drift.sample import Sample
+from dfonnx.errors import DataError
+from dfonnx.files import write_file
+from dfonnx.options.declaring import flag
+from dfonnx.runs.result import plain
+from dfonnx.runtime.subject import Subject
+from dfonnx.study.concluding import feeding_of
+from dfonnx.study.saved import FORMAT, PROFILE_HEADER, REMEDY, reading_profile
+
+T = TypeVar("T", Sample, Signatures, Moments, Calibration)
+
+
+def save_profile(path: Path, reference: Reference, subject: Subject) -> None:
+    arrays = _arrays("sample", reference.sample) | _arrays("signatures", reference.signatures)
+    header: dict[str, Any] = {"format": FORMAT, "sha256": subject.file.sha256, "options": _options(subject)}
+    if standing := reference.standing:
+        header["standing"] = {"labelled": standing.labelled, "accuracy": standing.accuracy}
+        arrays |= _arrays("calibration", standing.calibration)
+    if targets := reference.targets:
+        arrays["features"] = targets.features
+        for number, moments in enumerate(targets.moments):
+            arrays |= _arrays(f"site{number}", moments)
+    content = io.BytesIO()
+    np.savez_compressed(content, allow_pickle=False, **{PROFILE_HEADER: np.array(json.dumps(header))} | arrays)
+    write_file(path, content.getvalue())
+
+
+def load_profile(path: Path, subject: Subject) -> SavedProfile:
+    with reading_profile(path, subject.file.sha256, subject.name) as (header, archive):
+        arrays = dict(archive)
+        _check(path, header, subject)
+        check_arrays(arrays, subject)
+        standing = targets = None
+        if subject.task.exclusive:
+            standing = Standing(_revived(Calibration, "calibration", arrays), **header["standing"])
+            if standing.labelled and standing.accuracy is None:
+                raise KeyError("accuracy")
+        if "features" in arrays:
+            moments = [_revived(Moments, f"site{number}", arrays) for number in range(len(sites_of(subject)))]
+            targets = Targets(moments, arrays["features"])
+        sample, signatures = _revived(Sample, "sample", arrays), _revived(Signatures, "signatures", arrays)
+    return SavedProfile(str(path), sample, standing, targets, signatures)
+
+
+def _check(path: Path, header: dict[str, Any], subject: Subject) -> None:
+    """Other preprocessing would move the maps, and be taken for drift."""
+    for name, value in _options(subject).items():
+        if (saved := header["options"].get(name, value)) != value:
+            shown = "" if name == "layers" else f" ({json.dumps(saved)}, not {json.dumps(value)})"
+            raise DataError(f"The profile {path} was made with another {flag(name)}{shown}. Use the same. {REMEDY}")
+
+
+def _options(subject: Subject) -> dict[str, Any]:
+    values = feeding_of(subject) | {"task": subject.task.kind, "tap": subject.settings.tap}
+    values |= {"preprocess": bool(values["preprocess"]), "interpolation": values["interpolation"] or "bilinear"}
+    values |= {
+        "layers": [layer.name for layer in subject.layers],
+        "threshold": subject.task.settings().get("threshold"),
+    }
+    values["output"] = [output.name for output in subject.task.outputs]
+    del values["provider"]
+    return dict(plain(values))
+
+
+def _arrays(prefix: str, part: T) -> dict[str, Any]:
+    return {f"{prefix}/{field.name}": getattr(part, field.name) for field in fields(part)}
+
+
+def _revived(kind: type[T], prefix: str, arrays: dict[str, Any]) -> T:
+    return kind(**{field.name: arrays[f"{prefix}/{field.name}"][()] for field in fields(kind)})

@@ -1,0 +1,130 @@
+"""May this model ship?"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from dfonnx.commands.advice import Advice
+from dfonnx.commands.compare.breakdown import break_down
+from dfonnx.commands.compare.noise import sample_size
+from dfonnx.commands.compare.origin import Divergence
+from dfonnx.commands.gate import passing, validity
+from dfonnx.commands.gate.evidence import Evidence, judge_outputs
+from dfonnx.commands.gate.limits import Limit, limits_of
+from dfonnx.commands.gate.options import GateSettings
+from dfonnx.commands.gate.readings import read
+from dfonnx.commands.gate.result import Check, GateResult
+from dfonnx.commands.gate.validity import on_audit
+from dfonnx.commands.gate.verdict import judge, reason
+from dfonnx.errors import ModelError
+from dfonnx.notes import Note, Weight
+from dfonnx.runs import folders
+from dfonnx.runs.result import Finding, NextStep
+from dfonnx.study.concluding import conclude
+from dfonnx.study.failures import load_failures
+from dfonnx.study.health.checking import examine
+from dfonnx.study.models import AnyModel
+from dfonnx.study.opening import open_study
+from dfonnx.study.outputs.invariance import FEW, SAMPLE, SCENES, under_any_recipe
+from dfonnx.study.study import Study
+
+_WHATEVER_THE_INPUT = ("training_mode", "random", "batch", "output_order")  # findings
+
+
+def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
+    saved = [load_failures(run) for run in settings.regressions or ()]
+    limits = limits_of(settings, saved)
+    validity.require_limits(settings, limits)
+    with open_study(
+        "gate", model, data, settings, bounds="mild", baseline=settings.baseline, may_stay_open=True
+    ) as opened:
+        study = on_audit(opened, limits)
+        study.protect([run.folder for run in saved], [folders.JUNIT, folders.SUMMARY])
+        validity.require_answerable(study, limits)
+        invariance = under_any_recipe(study, partial(_on_sample, limits))
+        study = invariance.study
+        evidence = Evidence(study, limits)
+        for caveat in validity.caveats(evidence, limits):
+            study.narrow(caveat)
+        findings = [each for subject in study.subjects for each in examine(study, subject, evidence.outcomes)]
+        validity.require_sound_baseline(evidence, findings, limits)
+        findings += evidence.output_findings
+        readings = [(limit, read(evidence, limit)) for limit in limits]
+        checks = [judge(evidence, limit, reading) for limit, reading in readings]
+        faults = [validity.as_check(each) for each in validity.candidate_faults(evidence, findings, limits)]
+        passed = all(check.passed for check in (*checks, *faults))
+        if not any(fault.name in _WHATEVER_THE_INPUT for fault in faults):
+            invariance.require(passed)
+        if study.doubt and not faults and any(limit.measure.reads_answers for limit in limits):
+            passing.require_meaning(
+                evidence, all(c.passed for c, each in zip(checks, limits, strict=True) if each.measure.reads_answers)
+            )
+        if passed:
+            passing.require_evidence(evidence, readings)
+        return _conclude(evidence, limits, checks, faults, findings)
+
+
+def _conclude(
+    evidence: Evidence, limits: Sequence[Limit], checks: list[Check], faults: list[Check], findings: list[Note]
+) -> GateResult:
+    study, baseline = evidence.study, evidence.baseline
+    broken = [limit for limit, check in zip(limits, checks, strict=True) if not check.passed]
+    passed, origin = not (broken or faults), None
+    if baseline and not passed:
+        lost = any(limit.needs_baseline for limit in broken)
+        origin = Divergence(study, baseline, evidence.outcomes, sample_size(study.subject)).origin(findings, lost)
+    breakdown = None if passed else break_down(study, evidence.outcomes)
+    causes = [each.explanation for each in (breakdown, origin) if each and each.explanation]
+    if study.settings.queries and not any(limit.of == "fuzz_rate" for limit in limits):
+        study.warn("--queries has no effect without --max-fuzz-rate.")
+    if study.settings.min_sqnr is not None and not baseline:
+        study.warn("--min-sqnr has no effect without --baseline.")
+    return conclude(
+        study,
+        GateResult,
+        passed=passed,
+        reason=reason(checks, faults, study.recorder.said(Weight.CAVEAT), causes),
+        checks=[*checks, *faults],
+        baseline=baseline.file if baseline else None,
+        origin=origin,
+        findings=list(map(Finding.of, findings)),
+        breakdown=breakdown,
+        outputs=evidence.outputs.comparison.table() if evidence.outputs else [],
+        measures=evidence.measures
+        | {
+            each.title.removeprefix("min_").removeprefix("max_"): check.value
+            for each, check in zip(limits, checks, strict=True)
+        },
+        next_steps=_next_steps(Advice(study), broken, bool(faults)),
+    )
+
+
+def _next_steps(advice: Advice, broken: Sequence[Limit], has_faults: bool) -> list[NextStep]:
+    steps = [limit.advise(advice) for limit in broken]
+    steps += [advice.find_the_cause()] if has_faults and advice.study.baseline else []
+    if not (broken or has_faults):
+        steps = [
+            NextStep("Run this gate in CI on every export. The run folder's junit.xml and summary.md are for that.")
+        ]
+    return list({step.why: step for step in steps}.values())
+
+
+def _on_sample(limits: Sequence[Limit], study: Study[GateSettings]) -> bool | None:
+    """Whether the limits hold on a few images. None where the baseline does not work."""
+    if study.baseline:
+        outputs = judge_outputs(study.sampled(FEW), limits)
+        if any(each.fails and each.kind not in (study.settings.allow or ()) for each in outputs.findings()):
+            return False
+        if outputs.comparison.is_same and all(limit.needs_baseline for limit in limits):
+            return True
+    try:
+        evidence = Evidence(study.sampled(SCENES if study.task.draws else SAMPLE), limits)
+        validity.require_sound_baseline(evidence, [], limits)
+        hold = [limit.holds(read(evidence, limit).value) for limit in limits]
+    except ModelError:  # fed so wrongly, the outputs may make no sense to the task
+        return None
+    if validity.candidate_faults(evidence, [], limits):
+        return False if study.baseline else None
+    return all(hold)

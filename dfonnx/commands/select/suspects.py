@@ -1,0 +1,54 @@
+"""The labels that are likeliest to be wrong: those that the model contradicts most firmly."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from dfonnx.commands.select.options import SelectSettings
+from dfonnx.commands.select.result import Suspect
+from dfonnx.runtime.batches import Batch
+from dfonnx.study.profile import Traces
+from dfonnx.study.study import Study
+from dfonnx.tasks.abilities import Selectable, able
+from dfonnx.tasks.predictions import as_rows
+
+MOST = 500
+
+
+@dataclass(frozen=True)
+class _Objections:
+    index: np.ndarray
+    score: np.ndarray
+    words: np.ndarray  # the label, the model's answer and the reason
+
+
+def find_suspects(study: Study[SelectSettings], traces: Traces) -> list[Suspect]:
+    """The traces keep too little of a prediction to weigh it against a label, so the disputed inputs run again."""
+    # An embedding says nothing of a label by itself, only by its neighbours.
+    if not study.labels or traces.errors is None or study.task.collective:
+        return []
+    disputed = traces.index[(traces.errors > 0) & traces.finite & study.labels.known[traces.index]]
+    if not len(disputed):
+        return []
+    found = study.run(partial(_object, study.names), study.sources(), disputed, counted=False)
+    rows = [row for row in np.argsort(-found.score, kind="stable").tolist() if 0 < found.score[row] < np.inf]
+    if len(rows) > MOST:
+        study.warn(f"The model contradicts {len(rows):,} labels, and only the {MOST} most suspect are listed.")
+    return [
+        Suspect(study.data.id(int(found.index[row])), int(found.index[row]), float(found.score[row]), *found.words[row])
+        for row in rows[:MOST]
+    ]
+
+
+def _object(names: list[str], batch: Batch) -> _Objections:
+    assert batch.labels
+    task, clean, truth = able(batch.model.task, Selectable, "select"), batch.model.predict(), batch.labels.values
+    scores, reasons = task.objections(clean, truth, names)
+    words = [
+        (task.name(task.plain(label), names), task.name(task.plain(answer), names), reason)
+        for label, answer, reason in zip(truth, task.answers(clean), reasons, strict=True)
+    ]
+    return _Objections(batch.indices, np.asarray(scores, np.float64), as_rows(words))

@@ -1,0 +1,141 @@
+"""Measures of boxes: average precision (AP) as COCO defines it, and the F1 by which two models agree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dfonnx.measures.intervals import Weighted
+from dfonnx.measures.metric import Metric
+from dfonnx.tasks.detection.boxes import Boxes, areas, facing
+from dfonnx.tasks.detection.matching import match
+from dfonnx.tasks.detection.task import Detection
+from dfonnx.tasks.predictions import Predictions, as_rows
+from dfonnx.tasks.task import Task
+from dfonnx_kernels.matching import average_precisions
+
+_CLASS = np.dtype(np.int16)
+_BOX = np.dtype([("score", np.float32), ("class", _CLASS), ("right", np.uint16), ("excused", np.uint16)])
+
+# At 0.5 alone, boxes that are all off by a few pixels would still agree.
+OVERLAPS = (0.5, 0.75)
+LEAST_AREA = 1e-6
+
+
+@dataclass(frozen=True, slots=True)
+class _Row:
+    """What AP needs of one image. Bytes are smaller than arrays, and much faster to pickle and to join."""
+
+    boxes: bytes  # a _BOX for each box
+    objects: bytes  # a _CLASS for each object that should be found
+
+
+@dataclass(frozen=True)
+class AveragePrecision(Metric):
+    """The mean over the IoU thresholds `overlaps`, and over the classes that have objects. A row is an object."""
+
+    overlaps: tuple[float, ...]
+
+    def update(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        pairs = zip(predictions.rows, expected, strict=True)
+        return as_rows([self._row(*facing(found, wanted)) for found, wanted in pairs])
+
+    def compute(self, rows: np.ndarray) -> float | None:
+        return self._ranking(rows).mean(np.ones(len(rows)))
+
+    def by_class(self, rows: np.ndarray) -> dict[int, float]:
+        classes, values = self._ranking(rows).by_class(np.ones(len(rows)))
+        return dict(zip(classes.tolist(), values.tolist(), strict=True))
+
+    def weighted(self, rows: np.ndarray) -> Weighted:
+        """AP comes out higher with few objects a class, so an interval is for sets of this size, not larger ones."""
+        return self._ranking(rows).mean
+
+    def _ranking(self, rows: np.ndarray) -> Ranking:
+        return Ranking(rows, len(self.overlaps))
+
+    def _row(self, found: Boxes, truth: Boxes) -> _Row:
+        matches = match(found, truth, self.overlaps)
+        boxes = np.empty(len(found), _BOX)
+        boxes["score"], boxes["class"] = found.scores, found.classes
+        boxes["right"], boxes["excused"] = matches.right, matches.excused
+        return _Row(boxes.tobytes(), truth.classes[~truth.ignored].astype(_CLASS).tobytes())
+
+
+class Ranking:
+    """All the images' boxes, sorted once, so that AP is cheap to find again for each draw of a bootstrap.
+
+    `weights` are whole numbers that say how often each image counts. The copies of a box are ranked side by side.
+    """
+
+    def __init__(self, rows: np.ndarray, thresholds: int) -> None:
+        self._thresholds = thresholds
+        objects, self._object_images = _joined([row.objects for row in rows], _CLASS)
+        self._classes, self._object_classes = np.unique(objects, return_inverse=True)
+
+        boxes, images = _joined([row.boxes for row in rows], _BOX)
+        measured = np.flatnonzero(np.isin(boxes["class"], self._classes))
+        # The sort is stable, so tied scores stay in the order of the images, as in COCO.
+        order = measured[np.lexsort((-boxes["score"][measured], boxes["class"][measured]))]
+        self._images, self._right, self._excused = images[order], boxes["right"][order], boxes["excused"][order]
+        self._starts = np.append(np.searchsorted(boxes["class"][order], self._classes), len(order))
+
+    def by_class(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The classes that have objects, and the AP of each."""
+        copies = weights.astype(np.int64)
+        objects = np.bincount(self._object_classes, copies[self._object_images]).astype(np.int64)
+        values = average_precisions(
+            self._images, self._starts, self._right, self._excused, self._thresholds, objects, copies
+        )
+        return self._classes[objects > 0], values[objects > 0]
+
+    def mean(self, weights: np.ndarray) -> float | None:
+        _, values = self.by_class(weights)
+        # Rounding must not take a perfect result past 1.
+        return min(float(values.mean()), 1.0) if len(values) else None
+
+
+def _joined(parts: list[bytes], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+    """The items of all the images, and the image that each is from."""
+    counts = np.array([len(part) // dtype.itemsize for part in parts], np.int64)
+    return np.frombuffer(b"".join(parts), dtype), np.repeat(np.arange(len(parts), dtype=np.int32), counts)
+
+
+def ap(task: Task) -> Metric:
+    return AveragePrecision(tuple(np.linspace(0.5, 0.95, 10).tolist()))
+
+
+def ap50(task: Task) -> Metric:
+    return AveragePrecision((0.5,))
+
+
+@dataclass(frozen=True)
+class BoxAgreement(Metric):
+    """The F1 of the boxes that score `threshold` or more, averaged over `OVERLAPS`.
+
+    For each overlap, a row counts the right, false and missed boxes.
+    """
+
+    threshold: float
+
+    def update(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        rows = np.zeros((len(predictions), len(OVERLAPS), 3), np.int32)
+        for row, answer, wanted in zip(rows, predictions.rows, expected, strict=True):
+            found, truth = facing(answer, wanted)
+            matches = match(self._counted(found), self._counted(truth), OVERLAPS)
+            row[:] = [matches.counts(step) for step in range(len(OVERLAPS))]
+        return rows
+
+    def compute(self, rows: np.ndarray) -> float | None:
+        right, false, missed = rows.sum(axis=0).T
+        boxes = 2 * right + false + missed
+        return float(np.mean(2 * right[boxes > 0] / boxes[boxes > 0])) if boxes.any() else None
+
+    def _counted(self, boxes: Boxes) -> Boxes:
+        # A box without area overlaps nothing, not even its own copy, so it would make a model disagree with itself.
+        return boxes[(boxes.scores >= self.threshold) & (areas(boxes.boxes) > LEAST_AREA)]
+
+
+def f1(task: Detection) -> Metric:
+    return BoxAgreement(task.cuts.counts)

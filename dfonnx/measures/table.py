@@ -1,0 +1,156 @@
+"""The table of measures. A gate's limits and their flags, results, reports and the docs all read it.
+
+A line's `target` names what takes the measure:
+
+    METRIC     a function of the task that returns a `Metric`, which gives each image a row against its label
+    LIKENESS   a function of all the answers of two models, and the images' digests, that returns an `Estimate`
+    READING    a function of a gate's evidence and the limit that returns a `Reading`, for what only a gate measures
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from dfonnx.options.techniques import Technique
+
+METRIC, LIKENESS, READING = "metric", "likeness", "reading"
+
+
+@dataclass(frozen=True)
+class Measure(Technique):
+    meaning: str = ""  # for the help and the docs. Without one, it is no gate's limit
+    title: str = ""  # in a sentence, where that is not its name
+    kind: str = METRIC
+    higher_is_better: bool = True
+    is_share: bool = True  # it lies from 0 to 1, and is written as a percentage
+    most: float | None = 1.0  # the highest value that it can take, if it has one
+    tasks: tuple[str, ...] = ()  # those that have it, beside any that it leads. Without any, `needs_` decides
+    by: str = ""  # class, operator or criterion: a limit may name one
+    flags: tuple[str, ...] = ()  # of min, max and max_drop: the limits that also have an option of their own
+    has_drop: bool = False  # like every METRIC, it can be held against the baseline's value
+    needs_labels: bool = False  # as every METRIC does
+    needs_baseline: bool = False
+    reads_answers: bool = True  # it depends on what the task takes the outputs for
+    is_relative: bool = False  # no model comes near its best value, so a limit on it is no allowed loss
+    after: str = "select"  # the command that helps when it fails
+
+    def __post_init__(self) -> None:
+        if self.kind == METRIC:
+            object.__setattr__(self, "needs_labels", True)
+            object.__setattr__(self, "has_drop", True)
+
+
+def _gates(name: str, meaning: str, flag: str, **more: Any) -> Measure:
+    """One that only a gate takes."""
+    more.setdefault("flags", (flag,))
+    return Measure(
+        f"commands.gate.readings:{name}", meaning=meaning, kind=READING, higher_is_better=flag == "min", **more
+    )
+
+
+_BOTH: dict[str, Any] = {"flags": ("min", "max_drop")}
+_CLASSES: dict[str, Any] = {"needs_labels": True, "needs_classes": True}
+_BOXES: dict[str, Any] = {"tasks": ("detection",), "is_relative": True}
+_PAIR: dict[str, Any] = {"needs_baseline": True, "after": "compare"}
+_VECTORS: dict[str, Any] = {"kind": LIKENESS, "tasks": ("embedding",), "flags": ("min",), **_PAIR}
+_MAPS: dict[str, Any] = {"reads_answers": False, "is_relative": True}
+
+MEASURES = {
+    "accuracy": Measure("measures.accuracy:accuracy", meaning="Accuracy on the clean inputs.", **_BOTH),
+    "estimated_accuracy": _gates(
+        "estimated_accuracy",
+        "Accuracy as estimated without labels, from a labelled --reference.",
+        "min",
+        needs_reference=True,
+        after="drift",
+    ),
+    "class_accuracy": _gates(
+        "class_accuracy", "The worst class's accuracy.", "min", has_drop=True, **_BOTH, **_CLASSES
+    ),
+    "recall": _gates(
+        "recall",
+        "Recall of this class, or else the worst class's. Of two classes without names, that of class 1.",
+        "min",
+        by="class",
+        **_CLASSES,
+    ),
+    "specificity": _gates("specificity", "Specificity, for the same class or classes.", "min", by="class", **_CLASSES),
+    "mutated_accuracy": _gates(
+        "mutated_accuracy", "Accuracy on mutants.", "min", by="operator", needs_labels=True, after="scan"
+    ),
+    "flip_rate": _gates(
+        "flip_rate", "The share of mutants that change the answer.", "max", by="operator", after="scan"
+    ),
+    "ap": Measure("measures.precision:ap", meaning="COCO's mean average precision.", title="AP", **_BOTH, **_BOXES),
+    "ap50": Measure(
+        "measures.precision:ap50",
+        meaning="Average precision at an overlap of 0.5.",
+        title="AP50",
+        flags=("min",),
+        **_BOXES,
+    ),
+    "miou": Measure(
+        "measures.iou:miou",
+        meaning="The classes' mean intersection over union.",
+        title="mIoU",
+        tasks=("segmentation",),
+        is_relative=True,
+        **_BOTH,
+    ),
+    "same_answers": Measure("measures.accuracy:Accuracy", title="accuracy"),
+    "f1": Measure("measures.agreement:f1", title="F1"),
+    "agreement": _gates(
+        "agreement",
+        "The share of answers equal to the baseline's. For boxes their F1, and for masks their mIoU.",
+        "min",
+        **_PAIR,
+    ),
+    "noise_ratio": _gates(
+        "noise_ratio",
+        "How far the outputs differ from the baseline's, over what slight noise on the images does to those.",
+        "max",
+        flags=(),
+        is_share=False,
+        most=None,
+        **_PAIR,
+        **_MAPS,
+    ),
+    "cosine": Measure(
+        "measures.neighbours:low_cosine",
+        meaning="The first percentile of each image's cosine with the baseline's.",
+        title="the first percentile of the cosine with the baseline",
+        is_share=False,
+        **_VECTORS,
+    ),
+    "neighbour_overlap": Measure(
+        "measures.neighbours:neighbour_overlap",
+        meaning="The mean share of an image's 10 nearest neighbours that the baseline has too.",
+        title="the overlap of nearest neighbours with the baseline's",
+        **_VECTORS,
+    ),
+    "fuzz_rate": _gates(
+        "fuzz_rate", "The share of seed images that fuzzing breaks.", "max", by="operator", after="fuzz"
+    ),
+    "relative_fvs": _gates(
+        "relative_fvs",
+        "The worst map's relative score.",
+        "max",
+        by="operator",
+        is_share=False,
+        most=None,
+        after="scan",
+        **_MAPS,
+    ),
+    "coverage": _gates("coverage", "Coverage of the data.", "min", by="criterion", after="images", **_MAPS),
+}
+
+
+def title_of(name: str) -> str:
+    return (MEASURES[name].title or name) if name in MEASURES else name
+
+
+def names_for(task: Any, kind: str) -> list[str]:
+    """The measures of this kind that every run takes for a task. Its leading one comes first."""
+    listed = [name for name, each in MEASURES.items() if task.kind in each.tasks and not each.only_when_named]
+    return [name for name in dict.fromkeys([task.leading, *listed]) if MEASURES[name].kind == kind]

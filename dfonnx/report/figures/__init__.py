@@ -1,1 +1,0 @@
-"""Each command's charts and picture cards, as data. The script draws cards, and a template each other kind."""

@@ -1,0 +1,168 @@
+"""The kinds of figure. They hold the run's own numbers, and no coordinates or colours."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from dfonnx.report.formats import FEWEST
+
+Facts = dict[str, str | float | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Figure:
+    kind: str  # templates/KIND.html draws it
+    title: str = ""
+    note: str = ""
+    half: bool = False  # it may stand beside the next figure that is also half as wide
+    folded: bool = False  # only its title shows until it is opened
+
+
+@dataclass(frozen=True)
+class Axis:
+    title: str
+    ticks: list[int]  # the first and the last are its ends
+    format: str = ","
+    unit: str = ""
+
+
+@dataclass(frozen=True)
+class Line:
+    name: str
+    points: Sequence[tuple[float, float]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plot(Figure):
+    kind: str = "plot"
+    x: Axis
+    y: Axis
+    lines: list[Line]
+
+
+@dataclass(frozen=True)
+class HeatCell:
+    channel: int
+    value: float | None
+    strength: float | None  # of its colour, from 0 to 1. None for a map that has no score
+
+
+@dataclass(frozen=True)
+class HeatRow:
+    layer: str
+    layer_index: int
+    cells: list[HeatCell]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heat(Figure):
+    """A row for each layer, and a cell for each feature map."""
+
+    kind: str = "heat"
+    measure: str
+    format: str
+    low: float  # the value that gets no colour
+    high: float  # and the full colour
+    is_log: bool
+    rows: list[HeatRow]
+    marked: tuple[int, int] | None  # the layer and channel that the headline names
+    blank: str  # what a cell without a score means, if there is one
+
+
+@dataclass(frozen=True)
+class GridCell:
+    value: float | None
+    strength: float  # of its colour, from 0 to 1
+    count: int | None = None  # of what the value was measured on
+    hits: int | None = None  # what a rate counts among those, which is shown where they are too few for a rate
+
+
+@dataclass(frozen=True)
+class GridRow:
+    label: str | float
+    cells: list[GridCell]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grid(Figure):
+    kind: str = "grid"
+    columns: Sequence[str | float]
+    rows: list[GridRow]
+    format: str = ""
+    label_format: str = "g"
+    counted: str = ""  # what a cell's count counts
+    fewest: int = FEWEST  # a cell with a smaller count is greyed out
+    is_histogram: bool = False  # its columns are labelled below, like an axis, and a zero is left blank
+
+
+@dataclass(frozen=True)
+class Gauge:
+    name: str
+    sentence: str
+    detail: str
+    passed: bool
+    value: float | None
+    limit: float
+    at_least: bool
+    interval: list[float] | None
+    count: int | None
+    low: float  # the ends of its bar
+    high: float
+    format: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gauges(Figure):
+    kind: str = "gauges"
+    gauges: list[Gauge]
+
+
+@dataclass(frozen=True)
+class Words:
+    text: str
+    tone: str = ""  # strong, good or bad
+
+
+@dataclass(frozen=True)
+class Picture:
+    file: str  # in the run folder
+    description: str
+    label: Words | None = None
+    note: str = ""
+    titles: Sequence[str] = ()  # above it: one for each of its panels
+
+
+@dataclass(frozen=True)
+class Card:
+    pictures: list[Picture]
+    caption: list[Words]
+    note: str = ""
+    # What its words are about, for the page's controls: text becomes a filter, and a number an order.
+    facts: Mapping[str, str | float | None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cards(Figure):
+    """All that were found, also those without a picture. The page shows them a few at a time."""
+
+    kind: str = "cards"
+    layout: str = "singles"  # or pairs, or strips of several pictures
+    cards: list[Card]
+
+
+def finite_line(name: str, points: Sequence[tuple[float, float]]) -> Line:
+    return Line(name, [(x, y) for x, y in points if math.isfinite(y)])
+
+
+def ticks(values: Sequence[float]) -> list[int]:
+    """Round whole numbers that enclose the values and zero."""
+    low, high = min([0, *values]), max([1, *values])
+    power = 10 ** max(0, math.floor(math.log10((high - low) / 5)))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= (high - low) / 5)
+    return list(range(math.floor(low / step) * step, math.ceil(high / step) * step + 1, step))
+
+
+def titled(files: Sequence[str], titles: Sequence[str]) -> list[Picture]:
+    return [Picture(file, title, titles=[title]) for file, title in zip(files, titles, strict=False)]

@@ -1,1 +1,0 @@
-"""Each command's finding in plain words and tables, which the terminal, the HTML and the Markdown all show."""

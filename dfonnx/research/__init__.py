@@ -1,0 +1,1 @@
+"""Published baselines, one file each. Only the tables in options/techniques.py name them."""

@@ -1,0 +1,1 @@
+"""What every result holds, and the folder in which it is saved."""

@@ -1,0 +1,1 @@
+"""The tasks whose answers are classes."""

@@ -1,0 +1,1 @@
+"""Boxes with a class and a score each."""

@@ -1,0 +1,1 @@
+"""A vector whose direction stands for the image."""

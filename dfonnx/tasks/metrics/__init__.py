@@ -1,1 +1,0 @@
-"""Measures of a model on a data set, with their intervals."""

@@ -1,0 +1,5 @@
+from dfonnx.report.summary import Summary
+
+
+def summary(result):
+    return Summary(f"The commonest answers are {result.commonest}.")
