@@ -117,6 +117,9 @@ class _Shared9(TypedDict, total=False):
 
 class _Shared10(TypedDict, total=False):
     labels: LabelSource | None
+    file_column: str | None
+    label_column: str | None
+    label_format: str | None
     class_map: PathLike | Mapping[str, str] | None
     unlabelled: bool
     label_offset: int

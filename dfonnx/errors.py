@@ -1,7 +1,5 @@
 """What dfonnx raises. Every message names the file or option, the cause and the remedy."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager

@@ -1,13 +1,13 @@
 """Reading text as editors save it, and writing single files without losing anything."""
 
-from __future__ import annotations
-
+import json
 import os
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 
@@ -83,3 +83,14 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_file(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as cause:
+        raise DataError(f"{path}: line {cause.lineno} is not valid JSON ({cause.msg}). Mend the file.") from None
+    except RecursionError:
+        raise DataError(f"{path} is JSON that is nested too deeply. Check that it is the right file.") from None
+    except ValueError:
+        raise DataError(f"{path} holds a number of thousands of digits. Check that it is the right file.") from None

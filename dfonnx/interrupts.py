@@ -1,7 +1,5 @@
 """Ctrl-C and SIGTERM: treating them alike, and holding them back while a step must finish whole."""
 
-from __future__ import annotations
-
 import signal
 import threading
 from collections.abc import Callable, Iterable, Iterator

@@ -1,7 +1,5 @@
 """All that exists only so that files of earlier releases open. tests/test_release.py opens those of 0.1.0."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a run has to tell the user beside its figures."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from enum import Enum, auto
 

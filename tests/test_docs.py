@@ -2,12 +2,14 @@
 
 import csv
 import importlib.util
+import json
 import re
 import runpy
 import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -44,6 +46,7 @@ def project(model, fashion):
 
 # The commands of quantization.md and detectors.md run beside their models, in tests/commands.
 @pytest.mark.parametrize("pages", [("export.md", "failures.md"), ("drift.md",)], ids="+".join)
+@pytest.mark.slow
 def test_a_guides_commands(project, run, fashion, pages):
     script = "".join(block for page in pages for block in blocks(page, "sh"))
     lines = [line for line in script.splitlines() if not line.startswith("#")]
@@ -66,6 +69,7 @@ def test_a_guides_commands(project, run, fashion, pages):
 
 
 @pytest.mark.parametrize("page", ["python.md", "gate.md"])
+@pytest.mark.slow
 def test_the_python(project, page):
     code, names = "\n".join(blocks(page, "python")), {}
     assert "dfonnx.gate(" in code
@@ -80,7 +84,12 @@ def test_the_python(project, page):
 def test_the_settings(project, run, page, command):
     (settings,) = blocks(page, "toml")
     Path("dfonnx.toml").write_text(settings)
-    assert run(command, "model.onnx", "test/").returncode == 0
+    done = run(command, "model.onnx", "test/", "--json")
+    used, own = json.loads(done.stdout)["settings"], tomllib.loads(settings)[command]
+    assert (done.returncode, {name: used[name] for name in own if name != "operators"}) == (
+        0,
+        {name: own[name] for name in own if name != "operators"},
+    )
 
 
 def test_the_github_job(project, run):

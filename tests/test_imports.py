@@ -59,3 +59,9 @@ def test_there_is_no_circle():
 def test_a_circle_is_noticed(line):
     with pytest.raises(graphlib.CycleError):
         check(SOURCES | {"dfonnx.runs.result": f"{SOURCES['dfonnx.runs.result']}\n{line}"})
+
+
+def test_every_line_of_a_table_names_something():
+    pytest.importorskip("torch")
+    lines = [line for table in (*TABLES.values(), MEASURES) for line in table.values() if hasattr(line, "target")]
+    assert len(lines) > 80 and all(callable(line.load()) for line in lines)

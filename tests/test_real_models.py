@@ -13,6 +13,8 @@ from scipy.stats import spearmanr
 import dfonnx
 from tests import graphs, reference
 
+pytestmark = pytest.mark.slow
+
 MANIFEST = Path(__file__).parents[2] / "shared/models/manifest.json"
 ENTRIES = {Path(entry["path"]).stem: entry for entry in json.loads(MANIFEST.read_text())} if MANIFEST.exists() else {}
 EXPORTS = [name for name, entry in ENTRIES.items() if entry["path"].startswith("exports")]

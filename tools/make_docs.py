@@ -12,6 +12,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from dfonnx.commands.table import COMMANDS, settings_of
+from dfonnx.measures.table import MEASURES
 from dfonnx.mutations.space import Space
 from dfonnx.options.declaring import flag, options_of
 from dfonnx.options.operators import OPERATORS
@@ -27,7 +28,7 @@ SIDE, GAP, LABEL = 96, 4, 20
 INTRODUCTION = """# Options
 
 `--min-accuracy` on the command line is `min_accuracy` in [dfonnx.toml](commands.md#dfonnxtoml) and in Python.
-`tools/make_docs.py` writes this page from the code.
+A command's `--help` shows its usual options, and `--help-all` every one. `tools/make_docs.py` writes this page from the code.
 """
 
 
@@ -47,7 +48,20 @@ def options_page() -> str:
             words += f" Default {option.default}." * bool(option.default and option.metavar)
             words += " Repeatable." * option.repeatable + f" In Python, `{name}=`." * bool(option.short)
             rows += ["| `" + usage.replace("|", "\\|") + f"` | {words} |\n"] * (name not in shared)
-        text += f"\n## {title}\n\n| Option | Meaning |\n|---|---|\n{''.join(rows)}" * bool(rows)
+        text += f"\n## {title}\n" * bool(rows or kind.unused)
+        text += f"\n| Option | Meaning |\n|---|---|\n{''.join(rows)}" * bool(rows)
+        text += f"\nIt does not take {', '.join(f'`{flag(name)}`' for name in kind.unused)}.\n" * bool(kind.unused)
+    return text + _measures()
+
+
+def _measures() -> str:
+    text = "\n## Measures\n\n| Measure | Meaning | Limits | Tasks |\n|---|---|---|---|\n"
+    for name, each in MEASURES.items():
+        limits = ["`--min`" if each.higher_is_better else "`--max`", *["`--max-drop`"] * each.has_drop]
+        key = f"[{each.by.upper()}]" * bool(each.by)
+        text += f"| `{name}{key}` | {each.meaning} | {', '.join(limits)} | {', '.join(each.tasks)} |\n" * bool(
+            each.meaning
+        )
     return text
 
 

@@ -102,7 +102,7 @@ def keywords(kind: type[RunSettings]) -> list[Argument]:
 
 def _keyword(field: dataclasses.Field[Any]) -> Argument:
     accepts = field.metadata.get("accepts")
-    annotation = str(field.type)
+    annotation = field.type if isinstance(field.type, str) else inspect.formatannotation(field.type)
     if accepts:
         annotation = f"{accepts} | None" if field.default is None else accepts
     return Argument(field.name, annotation, _help(field, annotation), field.default)

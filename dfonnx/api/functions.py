@@ -1,7 +1,5 @@
 """Each command's public function, made from its options: it checks them, runs, and given `out=` saves the run."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import os

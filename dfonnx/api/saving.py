@@ -1,7 +1,5 @@
 """From a result to its run folder, and back."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Sequence
 from contextlib import suppress

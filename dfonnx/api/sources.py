@@ -1,7 +1,5 @@
 """The forms in which the public functions take models, images and labels, and all that their annotations name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 

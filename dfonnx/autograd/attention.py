@@ -1,7 +1,5 @@
 """Attention as one operator: ONNX's, and the two that ONNX Runtime's optimiser writes."""
 
-from __future__ import annotations
-
 import math
 
 import torch

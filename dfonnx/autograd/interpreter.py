@@ -1,16 +1,14 @@
 """Running an ONNX graph node by node on PyTorch tensors."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
-from onnx import numpy_helper
 from torch import Tensor
 
 from dfonnx.autograd.limits import kind_of, refusals
 from dfonnx.autograd.operators import OPERATORS, as_tensor
+from dfonnx.graph.external import read_tensor
 from dfonnx.graph.model import all_nodes, subgraphs
 
 
@@ -18,7 +16,7 @@ class Interpreter:
     def __init__(self, graph: onnx.GraphProto, opset: int, folder: str) -> None:
         """The nodes must be sorted. `stored` holds the graph's initializers and constants, and may be trained."""
         self.graph, self.opset, self.folder = graph, opset, folder
-        self.stored = {weight.name: as_tensor(numpy_helper.to_array(weight, folder)) for weight in graph.initializer}
+        self.stored = {weight.name: as_tensor(read_tensor(weight, folder)) for weight in graph.initializer}
         for node in graph.node:
             if node.op_type == "Constant":
                 self.stored[node.output[0]] = as_tensor(self._value(node.attribute[0]))
@@ -68,5 +66,5 @@ class Interpreter:
         if isinstance(value, onnx.GraphProto):
             return Interpreter(value, self.opset, self.folder)
         if isinstance(value, onnx.TensorProto):
-            return numpy_helper.to_array(value, self.folder)
+            return read_tensor(value, self.folder)
         return value.decode() if isinstance(value, bytes) else value

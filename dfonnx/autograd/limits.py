@@ -1,7 +1,5 @@
 """Which forms of each operator its PyTorch twin honours. Any other is refused, so that none is ignored."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import onnx

@@ -1,7 +1,5 @@
 """A model as a differentiable function of pixels, and its weights' way back into the ONNX file."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """ONNX's normalisations, and those that ONNX Runtime's optimiser fuses with a residual sum."""
 
-from __future__ import annotations
-
 import torch
 from torch import Tensor
 from torch.nn import functional

@@ -3,8 +3,6 @@
 `limits.py` lists the attributes that each honours.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

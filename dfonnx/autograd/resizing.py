@@ -1,7 +1,5 @@
 """ONNX's Resize, one axis after another. PyTorch's `interpolate` has only a few of its forms."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

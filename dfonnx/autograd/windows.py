@@ -1,7 +1,5 @@
 """ONNX's convolutions, pooling and padding, in PyTorch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any

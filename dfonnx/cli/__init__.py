@@ -1,7 +1,5 @@
 """The command line: parse, call one function of the API, print."""
 
-from __future__ import annotations
-
 import sys
 import traceback
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Click's parameters and help sections, made from the settings' declarations."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

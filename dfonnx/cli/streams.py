@@ -1,7 +1,5 @@
 """Output streams whose reader may leave early, as `head` does, without changing the exit code."""
 
-from __future__ import annotations
-
 import errno
 import os
 import sys

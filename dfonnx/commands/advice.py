@@ -1,7 +1,5 @@
 """Commands to suggest after a run. Each carries the run's own options, so it runs as printed and measures the same."""
 
-from __future__ import annotations
-
 import itertools
 import os
 from collections.abc import Sequence

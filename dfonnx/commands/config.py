@@ -1,7 +1,5 @@
 """dfonnx.toml: shared options at the top, a table for each command, and [baseline]."""
 
-from __future__ import annotations
-
 import tomllib
 from collections.abc import Collection
 from contextlib import suppress

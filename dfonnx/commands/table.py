@@ -8,8 +8,6 @@
 The command line, the Python function and their help are all made from those. After a change, run tools/make_docs.py.
 """
 
-from __future__ import annotations
-
 import importlib
 from dataclasses import dataclass
 from types import ModuleType

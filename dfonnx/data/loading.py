@@ -1,7 +1,5 @@
 """Opening DATA, whatever its kind."""
 
-from __future__ import annotations
-
 import glob
 import os
 from dataclasses import dataclass
@@ -11,20 +9,22 @@ from typing import Any
 import numpy as np
 
 from dfonnx import protocols
-from dfonnx.data.cells import TABLE_SUFFIXES
-from dfonnx.data.codecs import IMAGE_SUFFIXES
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.depth import find_scale
-from dfonnx.data.formats import arrays, coco, idx, tables, voc, yolo, yolo_yaml
-from dfonnx.data.formats.folders import FAILURES_MARK, read_folder
+from dfonnx.data.formats import arrays, coco, idx, voc, yolo, yolo_yaml
+from dfonnx.data.formats.draft import Draft
+from dfonnx.data.formats.folders import FAILURES_MARK, check_file_splits, read_folder
+from dfonnx.data.formats.found_labels import read_labelled_folder
+from dfonnx.data.formats.label_files import attach_labels, first_bytes
+from dfonnx.data.formats.label_sizes import check_sizes
 from dfonnx.data.formats.listing import listed_images
 from dfonnx.data.formats.memory import read_memory
 from dfonnx.data.formats.parquet import read_parquet
-from dfonnx.data.found_labels import read_labelled_folder
-from dfonnx.data.label_files import attach_labels, first_bytes
-from dfonnx.data.label_sizes import check_sizes
+from dfonnx.data.formats.tables import attach
+from dfonnx.data.images.codecs import IMAGE_SUFFIXES
+from dfonnx.data.images.depth import find_scale
 from dfonnx.data.sampling import cut
-from dfonnx.data.splits import check_file_splits
+from dfonnx.data.tables.cells import TABLE_SUFFIXES
+from dfonnx.data.tables.columns import Columns, read_table
 from dfonnx.errors import DataError
 
 DataSource = str | os.PathLike[str] | np.ndarray | tuple[Any, Any] | protocols.Dataset
@@ -43,6 +43,7 @@ class _Wanted:
     unlabelled: bool
     bit_depth: int | None
     label_folder: Path | None
+    columns: Columns
 
 
 def load_data(
@@ -54,12 +55,24 @@ def load_data(
     sample: int | None = None,
     seed: int = 0,
     bit_depth: int | None = None,
+    columns: Columns = Columns(),
+    label_format: str | None = None,
+    class_map: Any = None,
 ) -> Dataset:
     """The first `limit` inputs, and of those `sample` at random. Ids stay what they are in the whole data."""
     own_labels = labels is None and not unlabelled
+    if label_format and own_labels:
+        raise DataError("--label-format says what --labels holds. Name the labels' file or folder with --labels.")
     if isinstance(source, str | os.PathLike):
         label_folder = labels if isinstance(labels, Path) and os.path.isdir(labels) else None
-        wanted = _Wanted(limit if labels is None else None, own_labels, unlabelled, bit_depth, label_folder)
+        wanted = _Wanted(
+            limit if labels is None else None,
+            own_labels,
+            unlabelled,
+            bit_depth,
+            label_folder,
+            columns if labels is None else Columns(),
+        )
         dataset = _open(Path(source), wanted)
         dataset.files.append(Path(source))
     else:
@@ -67,18 +80,18 @@ def load_data(
     if not len(dataset):
         raise DataError(f"{dataset.name} is empty: it holds no images. {_KINDS}")
     if unlabelled or (labels is not None and not dataset.final_labels):
-        dataset.labels, dataset.folders, dataset.label_names, dataset.uncut_labels = None, [], [], 0
+        dataset.labels, dataset.folders, dataset.label_names = None, [], []
     if labels is not None and not unlabelled and not dataset.final_labels:
-        attach_labels(dataset, labels)
+        attach_labels(dataset, labels, columns, label_format)
     if isinstance(source, str | os.PathLike) and isinstance(dataset.images, list):
         # Before the cut, so that an image has the same pixels in every sample.
         dataset.scale = find_scale(dataset.name, dataset.images, bit_depth)
-    cut(dataset, limit, sample, seed)
-    check_sizes(dataset)
-    return dataset
+    finished = cut(dataset.finished(class_map), limit, sample, seed)
+    check_sizes(finished)
+    return finished
 
 
-def _open(path: Path, wanted: _Wanted) -> Dataset:
+def _open(path: Path, wanted: _Wanted) -> Draft:
     if os.path.isdir(path):
         return _open_folder(path, wanted)
     if path.suffix.lower() == ".parquet" and not os.path.exists(path) and (shards := _matching(path)):
@@ -91,13 +104,13 @@ def _open(path: Path, wanted: _Wanted) -> Dataset:
     if start.startswith(b"PAR1") or suffix == ".parquet":
         return read_parquet(path, [path], wanted.limit)
     if suffix in IMAGE_SUFFIXES:
-        return Dataset(str(path), [path], [path.name])
+        return Draft(str(path), [path], [path.name])
     if suffix == ".json":
         return coco.read_coco(path, labelled=wanted.own_labels)
     if suffix in yolo.YAML_SUFFIXES:
         return yolo_yaml.read_yolo_yaml(path, labelled=wanted.own_labels)
     if suffix in TABLE_SUFFIXES:
-        return listed_images(path, labelled=wanted.own_labels)
+        return listed_images(path, wanted.columns, labelled=wanted.own_labels)
     if idx.is_idx(start) or "ubyte" in path.name:
         return idx.read_idx_images(path, wanted.own_labels, wanted.bit_depth)
     raise DataError(f"{path} is of a kind that dfonnx does not read. {_KINDS}")
@@ -107,21 +120,23 @@ def _matching(pattern: Path) -> list[Path]:
     return sorted(pattern.parent / name for name in glob.glob(pattern.name, root_dir=pattern.parent))
 
 
-def _open_shards(name: Path, shards: list[Path], wanted: _Wanted) -> Dataset:
+def _open_shards(name: Path, shards: list[Path], wanted: _Wanted) -> Draft:
     if not wanted.unlabelled:
         check_file_splits(name, shards)
     return read_parquet(name, shards, wanted.limit)
 
 
-def _open_folder(path: Path, wanted: _Wanted) -> Dataset:
+def _open_folder(path: Path, wanted: _Wanted) -> Draft:
     if photos := voc.photo_folder(path):
         return voc.read_voc(path, photos, labelled=wanted.own_labels)
     if (path / FAILURES_MARK).exists() and (path / "labels.csv").is_file() and not wanted.unlabelled:
         dataset = read_folder(path)
-        tables.attach(dataset, tables.read_table(path / "labels.csv"))
+        attach(dataset, read_table(path / "labels.csv"))
         dataset.final_labels = True
         return dataset
-    dataset = read_labelled_folder(path) if wanted.own_labels else read_folder(path, wanted.label_folder)
+    dataset = (
+        read_labelled_folder(path, wanted.columns) if wanted.own_labels else read_folder(path, wanted.label_folder)
+    )
     if not len(dataset) and (shards := _matching(path / "*.parquet")):
         return _open_shards(path, shards, wanted)
     return dataset

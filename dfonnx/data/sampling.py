@@ -1,58 +1,46 @@
 """--limit and --sample: keeping some of a data set's inputs."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
 
-from dfonnx.data.annotations import Annotations
-from dfonnx.data.cells import as_number
 from dfonnx.data.dataset import Dataset, Files, RawLabels
+from dfonnx.data.labels.annotations import Annotations
+from dfonnx.data.tables.cells import as_number
 
 _NO_LABEL = -1
 
 
-def cut(dataset: Dataset, limit: int | None, sample: int | None, seed: int) -> None:
-    """Keep the first `limit` inputs, and of those `sample` at random. `dataset` is changed."""
+def cut(dataset: Dataset, limit: int | None, sample: int | None, seed: int) -> Dataset:
+    """The first `limit` inputs, and of those `sample` at random."""
     first = min(limit or len(dataset), len(dataset))
-    count = min(sample or first, first)
+    count, labels = min(sample or first, first), dataset.labels
     if count == len(dataset):
-        return
-    if dataset.labels is None or isinstance(dataset.labels, Annotations):
-        groups = np.full(len(dataset), _NO_LABEL)
-    else:
-        groups = _groups(dataset.labels)
-    dataset.uncut_labels = max(dataset.uncut_labels, int(groups.max()) + 1)
-    dataset.uncut = replace(dataset)
-    keep(dataset, np.arange(count) if count == first else _draw(groups[:first], count, seed))
+        return dataset
+    groups = np.full(len(dataset), _NO_LABEL) if labels is None or isinstance(labels, Annotations) else _groups(labels)
+    kept = np.arange(count) if count == first else _draw(groups[:first], count, seed)
+    return replace(keep(dataset, kept), uncut=dataset)
 
 
-def keep(dataset: Dataset, kept: np.ndarray) -> None:
-    """Keep the inputs at these sorted indices. `dataset` is changed."""
-    are_first = kept[-1] == len(kept) - 1
-    if dataset.rows is not None:
-        dataset.rows = dataset.rows[kept]
-    elif not are_first:
-        dataset.rows = kept
+def keep(dataset: Dataset, kept: np.ndarray) -> Dataset:
+    """The inputs at these sorted indices."""
+    images, labels, are_first = dataset.images, dataset.labels, kept[-1] == len(kept) - 1
     if are_first:
-        dataset.images = dataset.images[: len(kept)]  # a slice leaves a mapped array on the disk
-    elif isinstance(dataset.images, list):
-        dataset.images = Files((dataset.images[index] for index in kept), dataset.scale)
+        images = images[: len(kept)]  # a slice leaves a mapped array on the disk
     else:
-        dataset.images = dataset.images[kept]
-    dataset.ids = dataset.ids and [dataset.ids[index] for index in kept]
-    dataset.audit = None if dataset.audit is None else dataset.audit[kept]
-    if isinstance(dataset.labels, np.ndarray):
-        dataset.labels = dataset.labels[kept]
-    elif isinstance(dataset.labels, Annotations):
-        dataset.labels = dataset.labels.take(kept)
-    elif dataset.labels is not None:
-        dataset.labels = [dataset.labels[index] for index in kept]
-
-
-def count_labels(labels: RawLabels) -> int:
-    return int(_groups(labels).max(initial=_NO_LABEL)) + 1
+        images = Files((images[index] for index in kept), dataset.scale) if isinstance(images, list) else images[kept]
+    if isinstance(labels, list):
+        labels = [labels[index] for index in kept]
+    elif labels is not None:
+        labels = labels.take(kept) if isinstance(labels, Annotations) else labels[kept]
+    return replace(
+        dataset,
+        images=images,
+        labels=labels,
+        ids=dataset.ids and [dataset.ids[index] for index in kept],
+        rows=dataset.rows[kept] if dataset.rows is not None else None if are_first else kept,
+        audit=None if dataset.audit is None else dataset.audit[kept],
+    )
 
 
 def _groups(labels: RawLabels) -> np.ndarray:

@@ -1,7 +1,5 @@
 """The preprocessing that a model declares: in ONNX's `Image.*` metadata, in Ultralytics', or in a file beside it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.data.fitting import Frame
 from dfonnx.data.formats.arrays import read_npy
+from dfonnx.data.images.fitting import Frame
 from dfonnx.errors import ModelError, SettingsError, suggest, users_code
 from dfonnx.feeding.recipe import FILTER, FIT, NUMBERS, SIZE, Recipe
 from dfonnx.graph.model import Model

@@ -1,7 +1,5 @@
 """What a Hugging Face preprocessor_config.json says, as dfonnx's own options."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from contextlib import suppress

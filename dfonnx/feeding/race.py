@@ -1,7 +1,5 @@
 """Finding the best of some recipes on as few labelled images as tell them apart."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar

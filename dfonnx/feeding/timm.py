@@ -1,7 +1,5 @@
 """What the `pretrained_cfg` in a timm model's config.json says, as dfonnx's own options."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

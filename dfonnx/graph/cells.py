@@ -1,7 +1,5 @@
 """The even grid on which a layer's maps lie over the image."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

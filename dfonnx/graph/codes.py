@@ -1,7 +1,5 @@
 """The types in which quantizers store their codes."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs

@@ -1,7 +1,5 @@
 """How to convert a model that ONNX Runtime cannot run as it is."""
 
-from __future__ import annotations
-
 import onnx
 
 from dfonnx.errors import some

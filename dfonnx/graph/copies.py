@@ -1,13 +1,12 @@
 """Whether one file is a copy of another: an export or a conversion of the same weights."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto
 
+from dfonnx.graph.external import read_tensor
 from dfonnx.graph.model import Model, all_tensors
 from dfonnx.graph.saving import retraining_of
 
@@ -54,8 +53,7 @@ def _sparse_weights(model: Model) -> int:
 def _tensors(model: Model) -> Iterator[np.ndarray]:
     for tensor in all_tensors(model.proto):
         if tensor.data_type in _FLOATS and sum(side > 1 for side in tensor.dims) > 1 and all(tensor.dims):
-            copy = TensorProto.FromString(tensor.SerializeToString())  # reading external data changes the tensor
-            yield numpy_helper.to_array(copy, model.folder or "")
+            yield read_tensor(tensor, model.folder)
 
 
 def _unit(filters: np.ndarray) -> np.ndarray:

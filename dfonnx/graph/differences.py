@@ -1,7 +1,5 @@
 """The attributes, constants and operator types in which two graphs differ, and a way to undo each."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A model opened in graphsurgeon, and written back without the harm that a plain round trip does."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +7,8 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 from onnx_graphsurgeon.ir.tensor import LazyValues
+
+from dfonnx.graph.external import read_tensor
 
 gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.CRITICAL
 
@@ -94,8 +94,8 @@ def producer(tensor: gs.Tensor) -> gs.Node | None:
     return tensor.inputs[0] if tensor.inputs else None
 
 
-def stored_values(tensor: gs.Tensor) -> np.ndarray | None:
-    """The values of an initializer or a Constant node, unless they are many and lie in an external file."""
+def stored_values(tensor: gs.Tensor, folder: str | None = None) -> np.ndarray | None:
+    """The values of an initializer or a Constant node. None for many that lie outside, without their `folder`."""
     node = producer(tensor)
     if node is not None and node.op == "Constant":
         tensor = next(iter(node.attrs.values()))
@@ -108,7 +108,9 @@ def stored_values(tensor: gs.Tensor) -> np.ndarray | None:
     if not isinstance(stored, LazyValues):
         return np.asarray(stored)
     is_external = getattr(stored.tensor, "data_location", None) == onnx.TensorProto.EXTERNAL
-    return None if is_external else np.asarray(stored.load())
+    if is_external:
+        return read_tensor(stored.tensor, folder) if folder else None
+    return np.asarray(stored.load())
 
 
 def with_outputs(proto: onnx.ModelProto, names: Iterable[str]) -> onnx.ModelProto:

@@ -1,7 +1,5 @@
 """Weights that lie in files beside the model."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Sequence
@@ -94,3 +92,19 @@ def _check_file(path: Path, location: str, end: int) -> None:
         )
     if file.stat().st_size < end:
         raise ModelError(f"{file}, the weights of {path}, is truncated. Copy it again.")
+
+
+def read_tensor(tensor: onnx.TensorProto, folder: str | os.PathLike[str] | None = None) -> np.ndarray:
+    """The one reader of stored values. External ones are read from `folder`. The tensor is not changed."""
+    if tensor.data_location != tensor.EXTERNAL:
+        return onnx.numpy_helper.to_array(tensor)
+    if not folder:
+        raise ModelError(
+            f"The weight '{tensor.name}' is in an external file. Give the model's folder, so that it is found."
+        )
+    try:  # reading loads the values into the tensor, so it gets a copy
+        return onnx.numpy_helper.to_array(onnx.TensorProto.FromString(tensor.SerializeToString()), os.fspath(folder))
+    except (OSError, ValueError, onnx.checker.ValidationError) as cause:
+        raise ModelError(
+            f"The weight '{tensor.name}' cannot be read from {folder}: {cause} Copy the model's weights there again."
+        ) from cause

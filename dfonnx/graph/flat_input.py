@@ -1,7 +1,5 @@
 """The picture behind an input that takes all of an image's values in one row, such as [batch, 784]."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

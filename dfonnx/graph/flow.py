@@ -1,22 +1,14 @@
 """How the image's values flow through a graph, read from its nodes alone."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 import onnx_graphsurgeon as gs
 
 from dfonnx.graph.editor import SHAPE_READERS, Editor, producer, used_names
-from dfonnx.graph.passes.flatten import CONVOLUTIONS
+from dfonnx.graph.operators import CONVOLUTIONS, MATRIX_PRODUCTS
 from dfonnx.graph.taps import ELEMENTWISE
 
-# The position of each matrix product's second operand.
-MATRIX_PRODUCTS = {
-    **dict.fromkeys(("MatMul", "Gemm", "Einsum", "FusedMatMul", "FusedGemm", "GemmFastGelu", "MatMulNBits"), 1),
-    **dict.fromkeys(("MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"), 1),
-    **dict.fromkeys(("QLinearMatMul", "QGemm"), 3),
-}
 FUSED_ATTENTIONS = {"Attention", "QAttention", "MultiHeadAttention", "GroupQueryAttention"}
 LAYER_NORMS = {"LayerNormalization", "SimplifiedLayerNormalization", "RMSNormalization"}
 RECODING = {"Identity", "Dropout", "Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"}

@@ -1,7 +1,5 @@
 """A Hugging Face folder: which of its files is the model, and the settings files that lie beside a model."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping

@@ -4,8 +4,6 @@ A QDQ file does not tell: a Conv between quantizers runs in float32 unless ONNX 
 on its version, on the CPU and on the types of the codes. So we profile one run.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import os
@@ -18,13 +16,8 @@ import onnx
 import onnxruntime as ort
 
 from dfonnx.errors import ModelError
+from dfonnx.graph.operators import CONVOLUTIONS, INTEGER, OPERANDS
 
-# The position of each kind's weight among its inputs.
-_CONVOLUTIONS = {"Conv": 1, "FusedConv": 1, "ConvTranspose": 1, "ConvInteger": 1, "QLinearConv": 3}
-_INTEGER_PRODUCTS = {"QLinearMatMul", "QGemm", "MatMulInteger", "MatMulIntegerToFloat", "DynamicQuantizeMatMul"}
-_INTEGER = {"QLinearConv", "ConvInteger", *_INTEGER_PRODUCTS}
-# A MatMulNBits takes and gives floats, and a profile does not say how it multiplies. It counts as float.
-_PRODUCTS = {"MatMul", "FusedMatMul", "Gemm", "FusedGemm", "MatMulNBits", *_INTEGER_PRODUCTS}
 _SILENT = 4
 
 
@@ -37,7 +30,7 @@ def integer_multiplications(
     """
     kernels = _profile(proto, folder, inputs)
     counts = [(kernel["op_name"], _multiplications(kernel)) for kernel in kernels]
-    return sum(count for op, count in counts if op in _INTEGER), sum(count for _, count in counts)
+    return sum(count for op, count in counts if op in INTEGER), sum(count for _, count in counts)
 
 
 def _profile(
@@ -74,12 +67,12 @@ def _profile(
 
 def _multiplications(kernel: dict[str, Any]) -> int:
     op = kernel["op_name"]
-    if op not in _CONVOLUTIONS and op not in _PRODUCTS:
+    if op not in OPERANDS or op == "Einsum":
         return 0
     operands, (result, *_) = _shapes(kernel["input_type_shape"]), _shapes(kernel["output_type_shape"])
     first = operands[0]
-    if op in _CONVOLUTIONS:
-        weight = operands[_CONVOLUTIONS[op]]
+    if op in CONVOLUTIONS:
+        weight = operands[CONVOLUTIONS[op]]
         return math.prod(first if op == "ConvTranspose" else result) * math.prod(weight[1:])
     summed = first[-1]
     may_transpose = op.endswith("Gemm") or (op == "FusedMatMul" and min(len(first), len(operands[1])) > 1)

@@ -1,7 +1,5 @@
 """Finding a flattened model's layers, and choosing among them."""
 
-from __future__ import annotations
-
 import fnmatch
 import re
 from collections.abc import Sequence
@@ -12,14 +10,25 @@ import onnx
 
 from dfonnx.errors import SettingsError, suggest
 from dfonnx.graph.editor import Editor, used_names
-from dfonnx.graph.finders import named
-from dfonnx.graph.finders.finder import Layer, Request
+from dfonnx.graph.finders import blocks, convolutions, heads, named
+from dfonnx.graph.finders.finder import Finder, Layer, Request
 from dfonnx.graph.finders.measuring import measure
-from dfonnx.graph.finders.table import FINDERS
 from dfonnx.graph.flow import Flow
 from dfonnx.graph.passes.flatten import Probe
 
 __all__ = ["Layer", "feature_layers", "find_layers", "pick_layers", "spans"]
+
+# Layers are numbered in this order. A new kind goes last, because users' settings and saved runs hold the numbers.
+FINDERS = {
+    finder.kind: finder
+    for finder in (
+        Finder(convolutions.KIND, convolutions.tensors, convolutions.find, feature_rank=10),
+        # The user knows the model, so a tensor that they name outranks whatever we find.
+        Finder(named.KIND, named.tensors, named.find, feature_rank=100),
+        Finder(blocks.KIND, blocks.tensors, blocks.find, feature_rank=10),
+        Finder(heads.KIND, heads.tensors, heads.find, feature_rank=None),
+    )
+}
 
 
 def find_layers(

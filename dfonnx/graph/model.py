@@ -1,7 +1,5 @@
 """Loading a model, with its external weights left on disk."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import Iterator

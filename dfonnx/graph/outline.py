@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from dfonnx.graph.edits.weights import read_weight, weight_tensors
-from dfonnx.graph.passes.flatten import is_convolution
+from dfonnx.graph.external import read_tensor
+from dfonnx.graph.operators import is_convolution
 
 _PRODUCTS = {"MatMul", "Gemm", "Einsum", "FusedGemm", "FusedMatMul", "LSTM", "GRU", "RNN"}
 _COMMUTATIVE = {"Add", "Mul", "Sum", "Mean", "Min", "Max", "And", "Or", "Equal"}
@@ -116,9 +117,7 @@ class _Stored:
 
     def read(self, name: str) -> np.ndarray:
         tensor = self.tensors.get(self.origins[name])
-        if tensor is not None and tensor.data_location != tensor.EXTERNAL:
-            return numpy_helper.to_array(tensor)
-        return read_weight(self.proto, self.origins[name], self.folder)
+        return read_weight(self.proto, self.origins[name]) if tensor is None else read_tensor(tensor, self.folder)
 
 
 def _learned(steps: Sequence[Step], makers: dict[str, Step], stored: _Stored) -> dict[Step, set[str]]:
@@ -167,7 +166,7 @@ def _attribute_values(attribute: onnx.AttributeProto) -> np.ndarray | None:
     if attribute.type == attribute.STRING:
         return np.array(attribute.s.decode(errors="replace"))
     if attribute.type == attribute.TENSOR and attribute.t.data_location != attribute.t.EXTERNAL:
-        return numpy_helper.to_array(attribute.t)
+        return read_tensor(attribute.t)
     return None
 
 

@@ -4,8 +4,6 @@ A *place* is x + iy in pixels, with pixel centres on whole numbers, or NaN for a
 class token's. A tensor's places have its rank, and the size 1 along each axis on which they do not change.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,8 +14,9 @@ import onnx_graphsurgeon as gs
 
 from dfonnx.graph.editor import Editor, stored_values
 from dfonnx.graph.finders.measuring import measure
-from dfonnx.graph.flow import FUSED_ATTENTIONS, LAYER_NORMS, MATRIX_PRODUCTS, RECODING, RESHAPING, Flow
-from dfonnx.graph.passes.flatten import CONVOLUTIONS, Probe
+from dfonnx.graph.flow import FUSED_ATTENTIONS, LAYER_NORMS, RECODING, RESHAPING, Flow
+from dfonnx.graph.operators import CONVOLUTIONS, MATRIX_PRODUCTS
+from dfonnx.graph.passes.flatten import Probe
 from dfonnx.graph.taps import ELEMENTWISE
 
 NOWHERE = complex(math.nan, math.nan)

@@ -1,25 +1,16 @@
 """Finding the nodes that x86 computes as uint8 activations times int8 weights."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 import onnx_graphsurgeon as gs
 
 from dfonnx.graph.codes import code_types
 from dfonnx.graph.editor import Editor, producer, stored_values
+from dfonnx.graph.operators import OPERANDS
 
-# Where the activations' zero point, the weights and the weights' zero point stand among each operator's inputs.
-# ConvInteger is absent: it multiplies with its operands swapped, and so adds uint8 by int8 products in 32 bits.
-OPERANDS = {
-    "QLinearConv": (2, 3, 5),
-    "QLinearMatMul": (2, 3, 5),
-    "QGemm": (2, 3, 5),
-    "MatMulInteger": (2, 1, 3),
-    "MatMulIntegerToFloat": (4, 1, 5),
-}
+# ConvInteger multiplies with its operands swapped, and so adds uint8 by int8 products in 32 bits.
+_SATURATING = {op for op, each in OPERANDS.items() if each.zero and op != "ConvInteger"}
 # ONNX Runtime moves a quantizer across these, to fuse it with a node on their other side.
 _MOVING = {"Identity", "MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice"}
 
@@ -42,15 +33,16 @@ def signed_products(editor: Editor, folder: str | None) -> list[Product]:
         if node.op == "DynamicQuantizeLinear":
             types |= {node.outputs[0].name: "uint8", node.outputs[2].name: "uint8"}
     found = [
-        _integer_form(node, types, folder) if node.op in OPERANDS else _qdq_form(editor, node, types, folder)
+        _integer_form(node, types, folder) if node.op in _SATURATING else _qdq_form(editor, node, types, folder)
         for node in list(editor.graph.nodes)
-        if node.op in (*OPERANDS, "Conv", "Gemm", "MatMul")
+        if node.op in (*_SATURATING, "Conv", "Gemm", "MatMul")
     ]
     return [product for product in found if product]
 
 
 def _integer_form(node: gs.Node, types: dict[str, str], folder: str | None) -> Product | None:
-    zero, weights, weight_zero = (_operand(node, at) for at in OPERANDS[node.op])
+    places = OPERANDS[node.op]
+    zero, weights, weight_zero = (_operand(node, at or 0) for at in (places.zero, places.weight, places.weight_zero))
     # These operators keep int8 activations, and the kernels for those add in 32 bits.
     if _code_type(node.inputs[0], zero, types, folder) != "uint8":
         return None
@@ -116,12 +108,7 @@ def _values(tensor: gs.Tensor | None, folder: str | None) -> np.ndarray | None:
         return None
     if (node := producer(tensor)) is not None and node.op == "QuantizeLinear":
         return _quantized(node, folder)
-    values = stored_values(tensor)
-    if values is None and isinstance(tensor, gs.Constant) and folder:
-        copy = onnx.TensorProto()
-        copy.CopyFrom(tensor._values.tensor)  # reading it would change the caller's model
-        return onnx.numpy_helper.to_array(copy, folder)
-    return values
+    return stored_values(tensor, folder)
 
 
 def _quantized(node: gs.Node, folder: str | None) -> np.ndarray | None:

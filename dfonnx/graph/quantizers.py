@@ -1,7 +1,5 @@
 """Finding a model's quantizers, and marking the values that each clips."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,11 +9,13 @@ import onnx_graphsurgeon as gs
 from dfonnx.graph.codes import RANGES, code_types
 from dfonnx.graph.editor import Editor, node_name, stored_values
 from dfonnx.graph.model import operator_names
+from dfonnx.graph.operators import INTEGER, OPERANDS
 from dfonnx.graph.taps import Tap
 
 # Where the scale of the output stands among each operator's inputs.
-_SCALES = {"QuantizeLinear": 1, "QLinearConv": 6, "QLinearAdd": 6, "QLinearMul": 6, "QLinearMatMul": 6, "QGemm": 7}
-_INTEGER = {*_SCALES, "DequantizeLinear", "DynamicQuantizeLinear", "ConvInteger", "MatMulInteger", "MatMulNBits"}
+_SCALES = {"QuantizeLinear": 1, "QLinearAdd": 6, "QLinearMul": 6}
+_SCALES |= {op: each.output_scale for op, each in OPERANDS.items() if each.output_scale}
+_INTEGER = {*_SCALES, "DequantizeLinear", "DynamicQuantizeLinear", *INTEGER, "MatMulNBits"}
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,6 @@ There, the instruction `vpmaddubsw` multiplies uint8 activations by int8 weights
 16 bits. The sum can reach 2 x 255 x 127, and is cut off at 32,767.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 
@@ -13,7 +11,8 @@ import numpy as np
 import onnx
 
 from dfonnx.graph.editor import Editor, node_name, with_outputs
-from dfonnx.graph.products import OPERANDS, Product, signed_products
+from dfonnx.graph.operators import OPERANDS
+from dfonnx.graph.products import Product, signed_products
 
 Run = Callable[[onnx.ModelProto, list[str]], list[np.ndarray]]
 
@@ -56,8 +55,8 @@ def saturation_risk(proto: onnx.ModelProto, folder: str | None, run: Run) -> dic
 def _make_exact(editor: Editor, product: Product) -> None:
     """Give an integer operator the same weights as uint8. Even unoptimised, it would saturate the sample."""
     node = product.node
-    if node.op in OPERANDS:
-        _, weights_at, zero_at = OPERANDS[node.op]
+    weights_at, zero_at = OPERANDS[node.op].weight, OPERANDS[node.op].weight_zero
+    if zero_at:
         while len(node.inputs) <= zero_at:
             node.inputs.append(editor.constant(np.zeros((), np.uint8)))
         node.inputs[weights_at] = editor.constant(_unsigned(product.weights))

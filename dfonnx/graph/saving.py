@@ -1,7 +1,5 @@
 """Writing a model to disk, with external weights if it came with them."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import os

@@ -1,7 +1,5 @@
 """What a model takes and gives, as far as its graph declares it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass
 

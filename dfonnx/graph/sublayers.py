@@ -1,14 +1,13 @@
 """A transformer's attentions and residual sublayers, found by structure (docs/methods.md, "Transformers")."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_graphsurgeon as gs
 
 from dfonnx.graph.editor import producer
-from dfonnx.graph.flow import FUSED_ATTENTIONS, LAYER_NORMS, MATRIX_PRODUCTS, RECODING, RESHAPING, Flow
+from dfonnx.graph.flow import FUSED_ATTENTIONS, LAYER_NORMS, RECODING, RESHAPING, Flow
+from dfonnx.graph.operators import MATRIX_PRODUCTS
 from dfonnx.graph.taps import Tap, Walker
 
 MOST_PRODUCTS = 3  # in a row in one sublayer: an MLP's two, and a depthwise convolution between them

@@ -1,7 +1,5 @@
 """The walk from a convolution to the tensor that holds its feature maps (docs/methods.md, "Taps")."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace

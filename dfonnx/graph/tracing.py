@@ -1,7 +1,5 @@
 """Following a graph backwards from its outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import onnx

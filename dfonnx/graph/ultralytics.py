@@ -1,7 +1,5 @@
 """What Ultralytics' exports say about themselves in their metadata."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """How much of a model its layers show."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 
@@ -9,8 +7,8 @@ import onnx_graphsurgeon as gs
 
 from dfonnx.errors import some
 from dfonnx.graph.editor import node_name, producer, used_names
-from dfonnx.graph.flow import FUSED_ATTENTIONS, MATRIX_PRODUCTS, Flow
-from dfonnx.graph.passes.flatten import is_convolution
+from dfonnx.graph.flow import FUSED_ATTENTIONS, Flow
+from dfonnx.graph.operators import MATRIX_PRODUCTS, is_convolution
 
 LITTLE = 0.25
 _WEIGHTED = {*MATRIX_PRODUCTS, *FUSED_ATTENTIONS, "LSTM", "GRU", "RNN", "Loop", "Scan", "If"}

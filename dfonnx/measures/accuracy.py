@@ -1,7 +1,5 @@
 """The share of images whose answer is the expected one."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

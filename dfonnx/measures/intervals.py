@@ -6,15 +6,11 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import betaincinv
 
 from dfonnx.runs.result import Rate
-
-if TYPE_CHECKING:
-    pass
 
 Z = 1.959964
 MOST_NEEDED = 10**7

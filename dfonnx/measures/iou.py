@@ -1,7 +1,5 @@
 """The classes' mean intersection over union."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Measures of embeddings."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Whether there are enough images for a value within its limit to pass (docs/gate.md, "Enough evidence")."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -7,8 +7,6 @@ A line's `target` names what takes the measure:
     READING    a function of a gate's evidence and the limit that returns a `Reading`, for what only a gate measures
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 
@@ -99,7 +97,7 @@ MEASURES = {
         **_BOTH,
     ),
     "same_answers": Measure("measures.accuracy:Accuracy", title="accuracy"),
-    "f1": Measure("measures.agreement:f1", title="F1"),
+    "f1": Measure("measures.precision:f1", title="F1"),
     "agreement": _gates(
         "agreement",
         "The share of answers equal to the baseline's. For boxes their F1, and for masks their mIoU.",
@@ -154,3 +152,10 @@ def names_for(task: Any, kind: str) -> list[str]:
     """The measures of this kind that every run takes for a task. Its leading one comes first."""
     listed = [name for name, each in MEASURES.items() if task.kind in each.tasks and not each.only_when_named]
     return [name for name in dict.fromkeys([task.leading, *listed]) if MEASURES[name].kind == kind]
+
+
+def serves(measure: Measure, name: str, task: Any) -> bool:
+    """Accuracy, on clean images or on mutants, is for the tasks that it leads."""
+    if (name := name.removeprefix("mutated_")) == task.leading:
+        return True
+    return task.kind in measure.tasks if measure.tasks else name != "accuracy"

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from dfonnx.data.labels import Labels
+from dfonnx.data.labels.matching import Labels
 from dfonnx.measures.metric import Measurement, Metric, values_of
 from dfonnx.measures.table import MEASURES, METRIC, names_for
 from dfonnx.tasks.abilities import Counting, Figures, counts_of

@@ -1,7 +1,5 @@
 """JPEG compression as a camera operator."""
 
-from __future__ import annotations
-
 import io
 
 import numpy as np

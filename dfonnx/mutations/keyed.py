@@ -1,7 +1,5 @@
 """Random numbers that are a function of (seed, input, draw), so that no batch size or shard can change them."""
 
-from __future__ import annotations
-
 import zlib
 
 import numpy as np

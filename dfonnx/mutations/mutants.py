@@ -2,19 +2,42 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dfonnx.geometry import Transform
-from dfonnx.mutations.layout import KEY, Layout
-from dfonnx.options.operators import OPERATORS
+from dfonnx.options.operators import OPERATORS, Operator
 from dfonnx_kernels import pixel
 from dfonnx_kernels.cropping import erase_cropped
 from dfonnx_kernels.mutate import mutate
 
+MIRROR, KEY = pixel.MIRROR, -1
+
+
+class Layout:
+    """The basic parameters and the mirror, which the kernels know by position, then the severities, then the key."""
+
+    def __init__(self, operators: Iterable[Operator]) -> None:
+        self.operators = {operator.name: operator for operator in operators}
+        self.on_host = [operator for operator in self.operators.values() if operator.render]
+        basic = [operator for operator in self.operators.values() if not operator.render]
+        parameters = [name for operator in basic for name in operator.parameters]
+        self.names = (*parameters, "mirror", *(operator.name for operator in self.on_host), "key")
+        self.severities = slice(MIRROR + 1, KEY)
+        self.identity = np.zeros(len(self.names))
+        for operator in self.operators.values():
+            self.identity[self.columns(operator)] = operator.identity
+
+    def columns(self, operator: Operator) -> list[int]:
+        return [self.names.index(name) for name in operator.parameters]
+
+    def unchanged(self, count: int) -> np.ndarray:
+        return np.tile(self.identity, (count, 1))
+
+
 BUILT_IN = Layout(OPERATORS.values())
-MIRROR = pixel.MIRROR
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,7 @@ import numpy as np
 from dfonnx import protocols
 from dfonnx.errors import SettingsError, suggest
 from dfonnx.mutations import keyed
-from dfonnx.mutations.layout import KEY, Layout
-from dfonnx.mutations.mutants import Mutants
+from dfonnx.mutations.mutants import KEY, Layout, Mutants
 from dfonnx.mutations.user_operators import as_entries
 from dfonnx.options.operators import GROUPS, OPERATORS, Operator
 

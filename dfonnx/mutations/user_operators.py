@@ -1,7 +1,5 @@
 """A user's own operators, as entries like the table's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 

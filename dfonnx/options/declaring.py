@@ -1,7 +1,5 @@
 """An option is a dataclass field. Its one declaration yields the flag, the TOML key and the Python argument."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Collection
 from dataclasses import dataclass

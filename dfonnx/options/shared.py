@@ -11,7 +11,7 @@ from dfonnx.errors import SettingsError
 from dfonnx.options import values as v
 from dfonnx.options.declaring import Checked, flag, one_of, option, python_only, switch
 from dfonnx.options.operators import GROUPS, OPERATORS, operator_name
-from dfonnx.options.techniques import DECODERS, TASKS
+from dfonnx.options.techniques import DECODERS, LABEL_FORMATS, TASKS
 
 if TYPE_CHECKING:
     from dfonnx.protocols import Operator, Preprocess
@@ -187,6 +187,9 @@ class Settings(ModelSettings):
         "A table of file and label, an array, or a labelling tool's export.",
         accepts="LabelSource",
     )
+    file_column: str | None = option(None, v.text, "NAME", "The table's column that names the images, or its number.")
+    label_column: str | None = option(None, v.text, "NAME", "The table's column that holds the labels, or its number.")
+    label_format: str | None = one_of(None, LABEL_FORMATS, "What --labels holds, where the guess is wrong or unsure.")
     class_map: PathLike | Mapping[str, str] | None = option(
         None, v.source, "FILE", "For boxes: a table from the labels' class names to the model's."
     )
@@ -264,3 +267,15 @@ def override(base: Mapping[str, Any], winning: Mapping[str, Any]) -> dict[str, A
 
 # The shared options, as the help and the docs group them. Each class also has those of the ones before it.
 TOPICS = {"Running": RunSettings, "Feeding and reading the model": ModelSettings, "Data and mutations": Settings}
+
+
+def written_file(metavar: str, help: str) -> Any:
+    return option(None, v.path, metavar, help, short="-o")
+
+
+def saved_runs(help: str) -> Any:
+    return option(None, v.paths, "RUN", help, repeatable=True, accepts="PathLike | Sequence[PathLike]")
+
+
+def second_model(help: str) -> Any:
+    return option(None, v.source, "MODEL", help, accepts="ModelOrFunction")

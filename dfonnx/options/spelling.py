@@ -1,7 +1,5 @@
 """Options as a user would type them: as flags, and as lines of dfonnx.toml."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections.abc import Mapping

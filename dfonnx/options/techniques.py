@@ -1,7 +1,5 @@
 """The tables of techniques. Each line names the code that is imported when the technique is used."""
 
-from __future__ import annotations
-
 import pkgutil
 from dataclasses import dataclass
 from typing import Any
@@ -33,12 +31,12 @@ SELECTORS = {
     "nns": Technique("commands.select.confidence:nns", needs_maps=True, needs_classes=True),
     "lsa": Technique("research.surprise:rank_by_lsa", needs_maps=True, needs_reference=True, needs_classes=True),
     "dsa": Technique("research.surprise:rank_by_dsa", needs_maps=True, needs_reference=True, needs_classes=True),
-    "nac": Technique("research.greedy:nac", needs_maps=True),
-    "kmnc": Technique("research.greedy:kmnc", needs_maps=True, needs_reference=True),
-    "nbc": Technique("research.greedy:nbc", needs_maps=True, needs_reference=True),
-    "snac": Technique("research.greedy:snac", needs_maps=True, needs_reference=True),
-    "tknc": Technique("research.greedy:tknc", needs_maps=True),
-    "random": Technique("commands.select.chance:rank"),
+    "nac": Technique("research.neuron_coverage:by_nac", needs_maps=True),
+    "kmnc": Technique("research.neuron_coverage:by_kmnc", needs_maps=True, needs_reference=True),
+    "nbc": Technique("research.neuron_coverage:by_nbc", needs_maps=True, needs_reference=True),
+    "snac": Technique("research.neuron_coverage:by_snac", needs_maps=True, needs_reference=True),
+    "tknc": Technique("research.neuron_coverage:by_tknc", needs_maps=True),
+    "random": Technique("commands.select.confidence:at_random"),
 }
 
 CRITERIA = {
@@ -70,8 +68,8 @@ MODEL_OPERATORS = {
 
 STRATEGIES = {
     "guided": Technique("commands.fuzz.guided:Guided"),
-    "random": Technique("commands.fuzz.blind:Random"),
-    "corners": Technique("commands.fuzz.blind:Corners"),
+    "random": Technique("commands.fuzz.strategy:Random"),
+    "corners": Technique("commands.fuzz.strategy:Corners"),
     "fvs": Technique("commands.fuzz.fvs:Climb", needs_maps=True),
     "deephunter": Technique("research.deephunter:DeepHunter", needs_maps=True),
     "tensorfuzz": Technique("research.tensorfuzz:TensorFuzz", needs_maps=True),
@@ -120,7 +118,7 @@ DECODERS = {
     name: Technique(f"tasks.decoders.{target}")
     for name, target in {
         "yolo": "yolo:Yolo",
-        "yolov5": "yolov5:Yolov5",
+        "yolov5": "yolo:Yolov5",
         "yolox": "yolox:Yolox",
         "nanodet": "nanodet:Nanodet",
         "detr": "detr:Detr",
@@ -128,6 +126,12 @@ DECODERS = {
         "boxes-scores": "boxes_scores:BoxesScores",
         "nms": "nms:Nms",
     }.items()
+}
+
+# For --label-format: the kinds of label that can lie together, or be taken for each other.
+LABEL_FORMATS = {
+    name: Technique(f"data.formats.label_files:as_{name}")
+    for name in ("table", "coco", "yolo", "voc", "masks", "labelme")
 }
 
 # Without --task, a model gets the first that recognises it. `tensor` takes any.

@@ -3,8 +3,6 @@
 Each raises ValueError with what it expected. Parsing a parsed value changes nothing.
 """
 
-from __future__ import annotations
-
 import math
 import numbers
 import os

@@ -1,7 +1,5 @@
 """Numbers as text. A format is a specification that Python and static/text.js read alike, such as ".1%"."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

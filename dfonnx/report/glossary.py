@@ -1,7 +1,5 @@
 """The terms that reports use. A page explains each where it first appears, and docs/glossary.md lists them all."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass

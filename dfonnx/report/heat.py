@@ -1,7 +1,5 @@
 """One score of every feature map, as a heat map."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import statistics

@@ -1,6 +1,4 @@
-"""report.html: one file. Templates draw what must read without scripts, and static/ holds the script for the rest."""
-
-from __future__ import annotations
+"""report.html: one file. Templates draw what must read without scripts, and escape all text. static/ has the script."""
 
 import base64
 import functools
@@ -10,9 +8,11 @@ from collections.abc import Mapping
 from importlib import resources
 from typing import Any
 
+import jinja2
 from markupsafe import Markup
 
-from dfonnx.report.templating import fill
+from dfonnx.errors import printable
+from dfonnx.report.formats import formatted
 
 SCRIPTS = ("text.js", "listing.js", "cards.js", "panel.js", "start.js")
 
@@ -58,3 +58,30 @@ def _inert(value: Any) -> Markup:
 @functools.cache
 def _static(name: str) -> str:
     return (resources.files("dfonnx.report") / "static" / name).read_text(encoding="utf-8")
+
+
+def fill(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+@functools.cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("dfonnx.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_finalize,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"formatted": formatted, "along": _along}
+    return environment
+
+
+def _along(value: float | None, start: float, end: float) -> float:
+    """How far the value lies from start to end, in percent. A missing value lies at the start."""
+    return 0 if value is None else round(100 * (value - start) / (end - start), 2) + 0.0
+
+
+def _finalize(value: Any) -> Any:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value

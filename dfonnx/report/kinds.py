@@ -1,7 +1,5 @@
 """The kinds of figure. They hold the run's own numbers, and no coordinates or colours."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

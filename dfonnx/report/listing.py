@@ -4,8 +4,6 @@ A listing has columns and rows. Cards have a row each, made of their facts. A co
 holds a feature map's address, which the page links to all that it knows of that layer or map.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any

@@ -1,7 +1,5 @@
 """A summary for a pull request."""
 
-from __future__ import annotations
-
 import re
 import shlex
 from collections.abc import Iterable

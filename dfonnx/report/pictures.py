@@ -1,7 +1,5 @@
 """Where a page finds a run's pictures: in itself up to a budget that keeps it small, and then in the run folder."""
 
-from __future__ import annotations
-
 import base64
 import io
 import urllib.parse

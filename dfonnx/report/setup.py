@@ -1,7 +1,5 @@
 """What was tested, in words: the models, the data, the preprocessing and the provider."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

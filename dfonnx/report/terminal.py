@@ -1,7 +1,5 @@
 """A result's summary on the terminal."""
 
-from __future__ import annotations
-
 import shlex
 
 from rich import box

@@ -4,8 +4,6 @@ Sentences are text. In tables and figures a number stays a number, with its form
 was not finite. No text is escaped: that is for whoever draws the view.
 """
 
-from __future__ import annotations
-
 import itertools
 import shlex
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """An adaptation of DeepHunter (Xie and others) to bounded parameters: keep a mutant that adds KMNC coverage."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dfonnx.commands.fuzz.strategy import Feedback, SearchState, Strategy

@@ -14,7 +14,7 @@ import numpy as np
 from dfonnx.commands.attack.ball import Keys, control, levels, moved, noise, parts, require_same_size
 from dfonnx.commands.attack.options import AttackSettings
 from dfonnx.commands.attack.result import AttackedLayer, MapImportance
-from dfonnx.data.pictures import thumbnail
+from dfonnx.data.images.pictures import thumbnail
 from dfonnx.errors import ModelError, SettingsError
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.taps import Tap

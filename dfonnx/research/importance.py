@@ -1,7 +1,5 @@
 """Importance-driven coverage (DeepImportance, Gerasimou et al.), adapted to the maps of the feature layer."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -5,8 +5,6 @@ is whether it lies above its median on the reference. It changes value if it mov
 and keeps its sign. Pairs of inputs are found by sorting their patterns of signs, so the cost is not quadratic.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial

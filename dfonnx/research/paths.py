@@ -1,7 +1,5 @@
 """Neuron path coverage (NPC, Xie et al.), adapted to feature maps: which routes to a decision are tested?"""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

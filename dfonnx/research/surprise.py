@@ -1,7 +1,5 @@
 """Surprise adequacy (Kim, Feldt and Yoo): how unlike the reference inputs of its predicted class an input is."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 
@@ -10,8 +8,7 @@ from scipy.special import logsumexp
 
 from dfonnx.commands.coverage.options import ReferenceSettings
 from dfonnx.commands.coverage.units import Scorer, share_of_cells
-from dfonnx.commands.select.pool import Pool
-from dfonnx.commands.select.ranking import Ranking
+from dfonnx.commands.select.pool import Pool, Ranking
 from dfonnx.research import surprise
 from dfonnx.study.profile import Profile
 

@@ -1,7 +1,5 @@
 """An adaptation of TensorFuzz (Odena and others) to bounded parameters: keep a mutant whose activations are new."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.spatial.distance import cdist
 

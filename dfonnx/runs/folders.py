@@ -1,7 +1,5 @@
 """Run folders. A new run replaces only what an earlier one wrote, and only once it is complete."""
 
-from __future__ import annotations
-
 import hashlib
 import itertools
 import json

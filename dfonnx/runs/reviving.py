@@ -1,7 +1,5 @@
 """From result.json back to its dataclass."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re

@@ -1,7 +1,5 @@
 """A result's tables, as flat rows for pandas."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import json

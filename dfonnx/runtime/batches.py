@@ -1,7 +1,5 @@
 """A batch of work: some inputs and a job, which a thread or a cluster's worker carries out alike."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,9 +8,9 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from dfonnx.data.dataset import Part
-from dfonnx.data.decode import decode
-from dfonnx.data.fitting import Frame
-from dfonnx.data.labels import Labels
+from dfonnx.data.images.decode import decode
+from dfonnx.data.images.fitting import Frame
+from dfonnx.data.labels.matching import Labels
 from dfonnx.geometry import Fitted
 from dfonnx.runtime.engine import Engine, Observation, View
 from dfonnx.runtime.runners.providers import Place

@@ -1,7 +1,5 @@
 """Where a batch's feature maps lie: in two slots, for the batch and for its mutants."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """The same batches of work, on a Dask distributed cluster. Importing this needs the cluster extra."""
 
-from __future__ import annotations
-
 import logging
 import time
 import uuid

@@ -1,7 +1,5 @@
 """Finding out, once, how a model is fed and what it gives: from what it declares, and from made-up images."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -11,7 +9,7 @@ from functools import partial
 import numpy as np
 import onnx
 
-from dfonnx.data.labels import LabelKind
+from dfonnx.data.labels.matching import LabelKind
 from dfonnx.errors import ModelError, PlatformError, SettingsError
 from dfonnx.feeding.declared import declared_by, declared_size
 from dfonnx.feeding.feed import Feed, can_take, make_feed, sample_images

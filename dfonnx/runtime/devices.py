@@ -1,7 +1,5 @@
 """What this machine can really run on."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools

@@ -1,7 +1,5 @@
 """One thread's way through a model: mutate, run, decode and reduce, a batch at a time."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing

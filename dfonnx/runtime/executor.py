@@ -1,7 +1,5 @@
 """The pipeline: cutting the inputs into batches, handing them to workers, and merging the results in index order."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections import Counter, defaultdict, deque
@@ -11,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.labels import Labels
+from dfonnx.data.labels.matching import Labels
 from dfonnx.errors import DataError, SettingsError, install_hint
 from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime import devices
@@ -75,13 +73,6 @@ class Executor:
     def close(self) -> None:
         if self._workers:
             self._workers.close()
-
-    @property
-    def has_gpu(self) -> bool:
-        """Whether --device auto finds one, here or on the cluster."""
-        if self.scheduler and self._workers:
-            return any(self._workers.gpus(0))
-        return devices.choose_device("auto") == "cuda"
 
     def skipped(self, data: Dataset) -> dict[int, str]:
         """Why each unreadable image was, once it has been tried."""

@@ -4,8 +4,6 @@ An array has a row for each input, and the rows are joined in index order. A dat
 merged part by part, except for a field that is declared with `total`.
 """
 
-from __future__ import annotations
-
 import dataclasses
 import operator
 from collections.abc import Callable

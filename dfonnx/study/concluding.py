@@ -1,7 +1,5 @@
 """From a finished study to the fields that every result has."""
 
-from __future__ import annotations
-
 import dataclasses
 import time
 from collections.abc import Callable, Iterator, Mapping

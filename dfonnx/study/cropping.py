@@ -1,7 +1,5 @@
 """A mutant that no longer shows what its label names is no fault of the model (docs/methods.md, "Mutations")."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

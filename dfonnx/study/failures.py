@@ -1,7 +1,5 @@
 """Saved failures: how they lie in a run folder, and reading them back."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +10,7 @@ import numpy as np
 from dfonnx.data.dataset import Dataset
 from dfonnx.errors import DataError
 from dfonnx.runs import folders
-from dfonnx.tasks.task import Task
+from dfonnx.tasks.task import Task, require_same
 
 LABELS = "failures/labels.csv"
 
@@ -41,8 +39,7 @@ class Saved:
 
         In a run with a baseline they are the baseline's answers on the mutants, unless `clean` asks for the sources'.
         """
-        if (fuzzed := self.result["task"]) != task.kind:
-            raise DataError(f"{self.folder} fuzzed the {fuzzed} task, not {task.kind}. Set --task to match.")
+        require_same(task, self.result["task"], self.folder)
         if task.relative and not (self.result["baseline"] or clean):
             return None
         answers = [entry["expected"] for entry in self.entries]

@@ -1,14 +1,12 @@
 """Which output each label stands for, and whether the model's answers bear that out (docs/data.md, "Labels")."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.labels import Labels, with_audit
+from dfonnx.data.labels.matching import Labels, with_audit
 from dfonnx.errors import DataError, some
 from dfonnx.mutations import keyed
 from dfonnx.options.shared import ModelSettings
@@ -38,16 +36,22 @@ class Reading:
 
 
 def read_labels(
-    study: Study[ModelSettings], data: Dataset, offset: int | None = None
+    study: Study[ModelSettings], data: Dataset, offset: int | None = None, *, on_trial: bool = False
 ) -> tuple[Labels | None, list[str]]:
-    """The data's labels as the task's answers, and the class names. `offset` is by default --label-offset."""
+    """The data's labels as the task's answers, and the class names. `offset` is by default --label-offset.
+
+    What is wrong with a reading `on_trial` is no news, because it may not be taken.
+    """
     if data.labels is None:
         return None, study.names
-    offset = 0 if data.final_labels else study.shared.label_offset if offset is None else offset
-    task = study.task
+    task, offset = study.task, 0 if data.final_labels else study.shared.label_offset if offset is None else offset
     labels, names = task.read_labels(data, study.names, offset) if isinstance(task, Labelled) else (None, study.names)
-    if labels is None and not data.unmatched:
-        data.warn(f"The labels of {data.name} do not fit the {study.task.kind} task, and are ignored.")
+    warning = (
+        labels.warning if labels else f"The labels of {data.name} do not fit the {task.kind} task, and are ignored."
+    )
+    if warning and not on_trial:
+        study.warn(warning)
+        study.recorder.unmatched += labels.unmatched if labels and data is study.data else ()
     return with_audit(labels, data) if labels and labels.known.any() else None, names
 
 
@@ -59,8 +63,7 @@ def readings_of(study: Study[ModelSettings], data: Dataset, *, lenient: bool) ->
     for shift, classes in [(0, []), *(each for each in others if not (offset and each[0]))]:
         own = 0 if classes else offset + shift
         try:
-            # On a copy, because what is wrong with a reading that is not taken is no news.
-            labels, names = read_labels(replace(study, names=classes or study.names), replace(data, warnings=[]), own)
+            labels, names = read_labels(replace(study, names=classes or study.names), data, own, on_trial=True)
         except DataError as error:
             errors.append(error)
             if not (lenient or shift or classes):
@@ -104,7 +107,7 @@ def best_reading(study: Study[ModelSettings], judge: Subject, data: Dataset, rea
         return reading
     names = [*reading.names, *map(str, range(len(reading.names), count))]
     classes = [names[label] or str(label) for label in np.argsort(order).tolist()]
-    labels, _ = read_labels(replace(study, names=classes), replace(data, warnings=[]), 0)
+    labels, _ = read_labels(replace(study, names=classes), data, 0, on_trial=True)
     assert labels
     return Reading(labels, classes, 0, classes, is_plain=False)
 

@@ -1,7 +1,5 @@
 """Inputs as points in feature-map space, and their nearest neighbours."""
 
-from __future__ import annotations
-
 import functools
 import math
 

@@ -1,7 +1,5 @@
 """Loading a study's models and data, and settling what they leave open (docs/methods.md, "Preprocessing")."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -12,11 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.labels import LabelKind, find_names
+from dfonnx.data.labels.matching import LabelKind, find_names
 from dfonnx.data.loading import load_data
+from dfonnx.data.tables.columns import Columns
 from dfonnx.errors import DataError, ModelError
 from dfonnx.feeding.recipe import FIT, ORDER
-from dfonnx.feeding.refusals import unknown_preprocessing
+from dfonnx.feeding.usual import unknown_preprocessing
 from dfonnx.graph.model import Model
 from dfonnx.graph.signature import zipmap_names
 from dfonnx.mutations.space import Space
@@ -125,7 +124,7 @@ def _shared(settings: ModelSettings) -> Settings:
 def _open_data(data: Any, shared: Settings) -> Dataset:
     if data is None or isinstance(data, Dataset):
         return Dataset("no data", []) if data is None else data
-    dataset = load_data(
+    return load_data(
         data,
         shared.labels,
         shared.limit,
@@ -133,9 +132,10 @@ def _open_data(data: Any, shared: Settings) -> Dataset:
         sample=shared.sample,
         seed=shared.seed,
         bit_depth=shared.bit_depth,
+        columns=Columns(shared.file_column, shared.label_column),
+        label_format=shared.label_format,
+        class_map=shared.class_map,
     )
-    dataset.class_map = dataset.whole.class_map = shared.class_map
-    return dataset
 
 
 def _open_reference(settings: ModelSettings) -> Dataset | None:
@@ -143,9 +143,8 @@ def _open_reference(settings: ModelSettings) -> Dataset | None:
         return None
     if is_profile(settings.reference):
         return None
-    reference = load_data(settings.reference, settings.reference_labels, bit_depth=settings.bit_depth)
-    reference.class_map = settings.class_map
-    return reference
+    known = settings.reference, settings.reference_labels
+    return load_data(*known, bit_depth=settings.bit_depth, class_map=settings.class_map)
 
 
 def _with_recipe(study: Study[S], lenient: bool) -> Study[S]:

@@ -1,7 +1,5 @@
 """What the untouched model, and perhaps a baseline, answer on each input and on its mutants."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from dfonnx.data.labels import Labels
+from dfonnx.data.labels.matching import Labels
 from dfonnx.measures.intervals import Estimate
 from dfonnx.measures.table import MEASURES
 from dfonnx.measures.tally import agreement_of, metrics_of

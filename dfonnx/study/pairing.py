@@ -1,7 +1,5 @@
 """Which output of a baseline stands for which of the candidate's."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace

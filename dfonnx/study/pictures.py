@@ -1,15 +1,12 @@
 """Small pictures of inputs, for a report."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from dfonnx.data.drawings import side_by_side
-from dfonnx.data.pictures import heat_map, thumbnail
+from dfonnx.data.images.pictures import heat_map, side_by_side, thumbnail
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime.batches import BASELINE, Batch

@@ -1,7 +1,5 @@
 """Class probabilities, in a record that stays small however many classes there are."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a model does on known data, measured once and only as far as it is asked for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, TypeVar

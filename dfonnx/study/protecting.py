@@ -1,14 +1,12 @@
 """Refusing, before the work, any output that could not be written or would cost the user a file."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from dfonnx.errors import SettingsError
 from dfonnx.files import check_output
 from dfonnx.graph.saving import was_written, weights_path
-from dfonnx.options.shared import ModelSettings
+from dfonnx.options.shared import ModelSettings, PathLike
 from dfonnx.runs import folders
 from dfonnx.study.saved import is_profile
 
@@ -37,3 +35,9 @@ def protect_weights(settings: ModelSettings, inputs: Iterable[Path]) -> None:
     """For a model with external weights, which a written one has too."""
     if (target := getattr(settings, "to", None)) and target.suffix != ".toml":
         check_output(weights_path(target), inputs, may_replace=settings.force or was_written(target))
+
+
+def model_to_write(to: PathLike | None) -> Path:
+    if not to:
+        raise SettingsError("Name the model to write with -o OUT.onnx.")
+    return Path(to)

@@ -1,7 +1,5 @@
 """Knowing a drift profile, and reading what it says of the model and the options that it was made with."""
 
-from __future__ import annotations
-
 import json
 import os
 import zlib

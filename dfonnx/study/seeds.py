@@ -1,7 +1,5 @@
 """The inputs that a search starts from, and what counts as breaking one."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial

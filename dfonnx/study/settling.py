@@ -1,7 +1,5 @@
 """Finding the preprocessing that nothing declares, by racing the usual recipes on labelled images."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,7 +10,7 @@ from dfonnx.data.dataset import Dataset
 from dfonnx.errors import DataError, ModelError, SettingsError
 from dfonnx.feeding import race, usual
 from dfonnx.feeding.recipe import FIT, NUMBERS, ORDER, SIZE, VERIFIED, Recipe
-from dfonnx.feeding.refusals import unknown_preprocessing
+from dfonnx.feeding.usual import unknown_preprocessing
 from dfonnx.measures.table import title_of
 from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime.subject import Subject

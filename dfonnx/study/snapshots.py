@@ -1,7 +1,5 @@
 """Some inputs decoded once, with a model's answers, for trying many variants on them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

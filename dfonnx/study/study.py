@@ -11,7 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.labels import Labels
+from dfonnx.data.labels.matching import Labels
 from dfonnx.data.sampling import keep
 from dfonnx.feeding.feed import Feed
 from dfonnx.feeding.recipe import SIZE, Recipe
@@ -92,9 +92,7 @@ class Study(Generic[S]):
 
     def on_rows(self, rows: np.ndarray) -> Self:
         """With only these inputs, which must be sorted."""
-        data = replace(self.data)
-        keep(data, rows)
-        return replace(self, data=data, labels=label_rows(self.labels, rows))
+        return replace(self, data=keep(self.data, rows), labels=label_rows(self.labels, rows))
 
     def sampled(self, count: int) -> Self:
         """For a trial on a few inputs, of which the result keeps nothing."""
@@ -155,6 +153,7 @@ class Recorder:
     data_path: Path | None = None  # unless the images are in memory
     tried: list[Tried] = field(default_factory=list)  # the winner first
     search_passes: int = 0  # spent on settling the preprocessing
+    unmatched: list[str] = field(default_factory=list)  # the labels' class names that the model has no class for
     other_data: list[Dataset] = field(default_factory=list)
 
     def attach(self, name: str, content: bytes) -> str:

@@ -1,15 +1,13 @@
 """Running a model under several recipes on the same labelled images, each only as far as the race needs it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.fitting import Frame
-from dfonnx.data.labels import Labels
+from dfonnx.data.images.fitting import Frame
+from dfonnx.data.labels.matching import Labels
 from dfonnx.errors import ModelError
 from dfonnx.feeding import race
 from dfonnx.geometry import Fitted

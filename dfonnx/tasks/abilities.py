@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
 
-from dfonnx.data.classes import read_classes
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import label_studio_tasks
-from dfonnx.data.labels import Labels
-from dfonnx.data.picks import Pick
+from dfonnx.data.formats.picks import Pick
+from dfonnx.data.labels.classes import read_classes
+from dfonnx.data.labels.matching import Labels
 from dfonnx.errors import SettingsError
 from dfonnx.notes import Note
 from dfonnx.runs.result import Answer

@@ -1,7 +1,5 @@
 """What is known of a model before its task is: its outputs, their values on a few made-up images, and the options."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.data.labels import LabelKind
+from dfonnx.data.labels.matching import LabelKind
 from dfonnx.errors import ModelError, SettingsError, some, suggest
 from dfonnx.options.shared import ModelSettings
 

@@ -1,7 +1,5 @@
 """Working out a model's task, and finding a saved run's by its name."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from dfonnx.errors import some

@@ -1,7 +1,5 @@
 """Signs that a model does not belong to some labels: it only guesses, or has its outputs in another order."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 

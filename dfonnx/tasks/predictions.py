@@ -1,15 +1,10 @@
 """What a model says about a batch of images, once its task has decoded the outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
-
-if TYPE_CHECKING:
-    pass
 
 TINY = 1e-30
 

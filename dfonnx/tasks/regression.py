@@ -10,8 +10,8 @@ import numpy as np
 
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import label_studio_tasks
-from dfonnx.data.labels import Labels, number_labels
-from dfonnx.data.picks import Pick
+from dfonnx.data.formats.picks import Pick
+from dfonnx.data.labels.matching import Labels, number_labels
 from dfonnx.errors import SettingsError, some
 from dfonnx.geometry import Geometry
 from dfonnx.notes import Note

@@ -9,11 +9,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from dfonnx.data.labels import Labels
+from dfonnx.data.labels.matching import Labels
+from dfonnx.errors import DataError
 from dfonnx.geometry import Geometry
 from dfonnx.runs.result import Answer
 from dfonnx.tasks.clues import Clues, Output
@@ -113,3 +115,8 @@ def changed(task: Task, after: Predictions, before: Predictions, labels: Labels 
 def for_baseline(task: Task) -> dict[str, Any]:
     """The options under which another model is judged as this one is."""
     return {"task": task.kind} | {name: task.settings()[name] for name in task.binding if name in task.options}
+
+
+def require_same(task: Task, kind: str, run: Path) -> None:
+    if kind != task.kind:
+        raise DataError(f"{run} fuzzed the {kind} task, not {task.kind}. Set --task to match.")

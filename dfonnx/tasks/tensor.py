@@ -1,8 +1,7 @@
 """Outputs whose meaning is unknown, each field of which may move by a relative tolerance."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -17,6 +16,8 @@ from dfonnx.tasks.task import Task
 from dfonnx.tasks.tolerant import Tolerant, tolerance_for
 
 MOST_FIELDS = 256
+
+MOST_VALUES = 1 << 20  # that are kept of one output for one image
 
 
 @dataclass(frozen=True)
@@ -104,3 +105,33 @@ def field_axes(output: Output, rows: int) -> tuple[list[int], list[int | None]]:
     if sides[-1] <= sides[0] or len(sides) > 3 or (len(sides) == 2 and sides[-1] <= MOST_FIELDS):  # [box, field]
         axes.append(len(sides) - 1)
     return sides, axes or [None]
+
+
+@dataclass(frozen=True)
+class Raw(Tensor):
+    """Each output loses its axes of length 1. Of a large one, only every few positions are kept."""
+
+    @classmethod
+    def of(cls, outputs: Sequence[Output]) -> Self:
+        return cls(tuple(outputs), (1.0,), given=True)
+
+    def decode(self, outputs: Mapping[str, np.ndarray], geometry: Geometry) -> Values:
+        return super().decode({each.name: _thinned(outputs[each.name], each) for each in self.outputs}, geometry)
+
+
+def by_field(values: np.ndarray, output: Output) -> list[np.ndarray]:
+    """Some images' raw values as [image, position, field], for each axis along which the fields may lie."""
+    axes = field_axes(output, 0)[1]
+    # Each of a row's values is a field, such as a class's score.
+    axes = [0] if values.ndim == 2 else axes[:1] if values.ndim > 3 else axes
+    moved = (values[..., None] if axis is None else np.moveaxis(values, axis + 1, -1) for axis in axes)
+    return [each.reshape(len(values), -1, each.shape[-1]) for each in moved]
+
+
+def _thinned(values: np.ndarray, output: Output) -> np.ndarray:
+    if output.ragged:
+        return values
+    sides, axes = field_axes(output, 0)
+    longest = max([axis for axis in range(len(sides)) if axis not in axes] or [0], key=sides.__getitem__)
+    kept = np.arange(0, sides[longest], math.ceil(output.size / MOST_VALUES))
+    return values.reshape(len(values), *sides).take(kept, axis=longest + 1)

@@ -1,7 +1,5 @@
 """What the tasks share whose answers are numbers that may move by a tolerance. The margin is 1 where nothing moved."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any, ClassVar
 

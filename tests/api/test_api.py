@@ -91,6 +91,7 @@ dfonnx.gait  # attr-defined
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("mypy"), reason="mypy is not installed")
+@pytest.mark.slow
 def test_mypy_finds_the_mistakes_in_a_users_script_and_nothing_else(root):
     Path("script.py").write_text(USERS_SCRIPT)
     # The project's own settings keep mypy out of PyTorch and Numba, which would take it minutes.

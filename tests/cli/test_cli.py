@@ -109,6 +109,7 @@ def test_a_fault_of_the_tool_is_exit_3_with_a_traceback_only_on_request(run, mod
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it needs a pseudo-terminal")
+@pytest.mark.slow
 def test_a_terminal_shows_progress_and_ctrl_c_saves_the_search(model, npz):
     ours, theirs = os.openpty()
     command = [sys.executable, "-m", "dfonnx", "fuzz", model, npz, "--queries", "1000000000", "--out", "run"]

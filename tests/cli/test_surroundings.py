@@ -15,6 +15,8 @@ import dfonnx
 from dfonnx.cli.progress import progress_bar
 from dfonnx.commands.fuzz.search import Search
 
+pytestmark = pytest.mark.slow
+
 posix = pytest.mark.skipif(os.name != "posix", reason="it needs POSIX signals and pipes")
 
 
@@ -61,9 +63,11 @@ def test_a_closed_pipe_leaves_the_verdicts_exit_code(model, npz, limit, more, co
 def test_a_script_runs_beside_something_named_coverage(model, file):
     Path(file).parent.mkdir(exist_ok=True)
     Path(file).write_text("{}")
-    Path("script.py").write_text(f"import dfonnx; dfonnx.inspect({str(model)!r}); import coverage")
+    Path("script.py").write_text(
+        f"import dfonnx; dfonnx.inspect({str(model)!r}); import coverage; print(coverage.__spec__)"
+    )
     done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert str(Path("coverage").resolve()) in done.stdout, done.stderr
 
 
 @posix

@@ -11,6 +11,8 @@ import dfonnx
 from tests import graphs
 from tests.variations import in_folders, saved, taking
 
+pytestmark = pytest.mark.slow
+
 MODEL, BROKEN, IMAGES, LABELS = "my models/it's.onnx", "my models/int 8.onnx", "my images/all", "my labels.csv"
 FLAGS = ["--labels", LABELS, "--mean", "0.3", "--std", "0.4"]
 RUNS = {

@@ -11,6 +11,8 @@ import dfonnx
 from dfonnx.study.probabilities import condense
 from tests import graphs
 
+pytestmark = pytest.mark.slow
+
 MANY = graphs.classifier(outputs=21_000)
 
 

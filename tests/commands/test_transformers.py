@@ -1,4 +1,4 @@
-"""The analyses on a transformer's blocks and heads."""
+"""The commands on a transformer's blocks and heads."""
 
 import io
 import itertools
@@ -14,6 +14,8 @@ from dfonnx.mutations.space import Space
 from tests import graphs, reference
 from tests import tiny_transformers as tiny
 from tests.tiny_transformers import Form
+
+pytestmark = pytest.mark.slow
 
 PIXELS = tiny.images(24)
 PIECES, FUSED = Form("pieces", opset=14), Form("fused", "Attention")

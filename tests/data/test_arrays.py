@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import dfonnx
-from dfonnx.data.decode import encode_png
 from dfonnx.data.formats.idx import read_idx
+from dfonnx.data.images.decode import encode_png
 from dfonnx.data.loading import load_data
 from tests import graphs, reference
 

@@ -7,12 +7,12 @@ import pytest
 from PIL import ExifTags, Image
 
 import dfonnx
-from dfonnx.data.box_labels import box_labels
 from dfonnx.data.formats.exports import Exported, export_boxes
-from dfonnx.data.known_classes import COCO_80, COCO_91
+from dfonnx.data.formats.picks import Pick
+from dfonnx.data.labels.boxes import box_labels
+from dfonnx.data.labels.known_classes import COCO_80, COCO_91
+from dfonnx.data.labels.masks import mask_labels
 from dfonnx.data.loading import load_data
-from dfonnx.data.mask_labels import mask_labels
-from dfonnx.data.picks import Pick
 from dfonnx.errors import DataError
 
 NOISE = np.random.default_rng(0).integers(0, 256, (20, 40, 3), np.uint8)
@@ -61,10 +61,8 @@ def test_coco_keeps_crowds_and_tells_empty_from_unlabelled():
 )
 def test_class_map(class_map, classes, unmatched):
     write({"a.jpg": NOISE, "c.json": coco(), "map.csv": class_map or ""})
-    data = load_data("c.json")
-    data.class_map = class_map and Path("map.csv")
-    assert box_labels(data, ["cat", "seat"], 0)[0].values[0].classes.tolist() == classes
-    assert data.unmatched == unmatched
+    labels, _ = box_labels(load_data("c.json", class_map=class_map and Path("map.csv")), ["cat", "seat"], 0)
+    assert (labels.values[0].classes.tolist(), labels.unmatched) == (classes, unmatched)
 
 
 @pytest.mark.parametrize("val", ["images/val", "[../images/val]", "val.txt"])
@@ -84,7 +82,7 @@ def test_voc_folder_has_boxes_without_parts_and_masks(model):
     write({"v/JPEGImages/b.jpg": NOISE, "v/SegmentationClass/a.png": halves((192, 128, 128), (224, 224, 192))})
     data = load_data("v", limit=1)
     labels, names = box_labels(data, [], 0)
-    assert (names, labels.values[0].difficult.tolist(), data.uncut_labels) == (["person"], [True], 0)
+    assert (names, labels.values[0].difficult.tolist()) == (["person"], [True])
     assert mask_labels(data, 21, 0).values[0].read()[0, [0, -1]].tolist() == [15, -1]
     assert load_data("v", unlabelled=True).labels is None
     with pytest.raises(DataError, match="holds boxes, but the model is read as a classifier"):
@@ -157,7 +155,7 @@ def test_real_voc_photos_have_the_same_boxes_in_every_format(shared):
         for ours, theirs in zip(box_labels(data, COCO_80, 0)[0].values, expected, strict=True):
             rows = [np.c_[one.classes, one.in_pixels(*theirs.size)].round(1).tolist() for one in (ours, theirs)]
             assert sorted(rows[0]) == sorted(rows[1])
-        assert not data.unmatched
+        assert not labels.unmatched
 
 
 def test_real_coco_root(shared):

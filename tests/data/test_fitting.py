@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.decode import decode
-from dfonnx.data.fitting import FITS, Frame
+from dfonnx.data.images.decode import decode
+from dfonnx.data.images.fitting import FITS, Frame
 from tests import graphs
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from dfonnx.data.box_labels import box_labels
-from dfonnx.data.labels import class_labels
+from dfonnx.data.labels.boxes import box_labels
+from dfonnx.data.labels.matching import class_labels
 from dfonnx.data.loading import load_data
 from dfonnx.errors import DataError
 

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 import dfonnx
-from dfonnx.data.decode import decode
-from dfonnx.data.fitting import Frame
+from dfonnx.data.images.decode import decode
+from dfonnx.data.images.fitting import Frame
 from dfonnx.data.loading import load_data
 
 

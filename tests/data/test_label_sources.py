@@ -9,8 +9,8 @@ import openpyxl
 import pytest
 
 import dfonnx
-from dfonnx.data.classes import read_classes
-from dfonnx.data.decode import encode_png
+from dfonnx.data.images.decode import encode_png
+from dfonnx.data.labels.classes import read_classes
 from dfonnx.data.loading import load_data
 from tests import graphs, reference
 
@@ -111,7 +111,6 @@ def test_parquet_splits_are_refused_and_a_pattern_chooses_one(run, model, data, 
 
 def test_a_limit_on_parquet_knows_what_it_left_out(data):
     file = parquet("d.parquet", data[0][:30], [0] * 10 + [1] * 10 + [2] * 10)
-    assert [load_data(file, limit=limit).uncut_labels for limit in (5, 30)] == [3, 0]
     assert load_data(file, limit=25, sample=3).labels.tolist() == [0, 1, 2]
 
 

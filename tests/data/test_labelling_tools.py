@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from dfonnx.data.box_labels import box_labels
-from dfonnx.data.brush import Painting, pack
-from dfonnx.data.labels import class_labels
+from dfonnx.data.labels.boxes import box_labels
+from dfonnx.data.labels.brush import Painting, pack
+from dfonnx.data.labels.matching import class_labels
 from dfonnx.data.loading import load_data
 from dfonnx.errors import DataError
 

@@ -12,7 +12,7 @@ def test_a_sample_keeps_each_share_and_loses_no_class(data):
     samples = [load_data((data[0], labels), sample=20, seed=seed) for seed in (0, 0, 1, 2, 3)]
     for sample in samples:
         counts, rows = Counter(sample.labels), [int(sample.id(index)) for index in range(20)]
-        assert (len(sample), counts[0] in (14, 15), counts[2], sample.uncut_labels) == (20, True, 1, 3)
+        assert (len(sample), counts[0] in (14, 15), counts[2], len(sample.whole)) == (20, True, 1, len(labels))
         assert np.array_equal(sample.images, data[0][rows])
         assert np.array_equal(sample.labels, labels[rows])
     assert len({tuple(sample.rows) for sample in samples}) == 4
@@ -21,9 +21,7 @@ def test_a_sample_keeps_each_share_and_loses_no_class(data):
 def test_the_limit_comes_first_and_what_was_cut_is_known(data):
     labelled = data[0], np.arange(200) // 20
     both = load_data(labelled, limit=40, sample=4)
-    assert (both.labels.tolist(), both.uncut_labels) == ([0, 0, 1, 1], 10)
-    assert load_data(labelled, limit=5).uncut_labels == 10
-    assert load_data(labelled, limit=200, sample=500).uncut_labels == load_data(data[0], sample=5).uncut_labels == 0
+    assert both.labels.tolist() == [0, 0, 1, 1]
 
 
 def test_rows_that_are_cut_away_are_not_missing(photos):

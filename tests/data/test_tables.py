@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dfonnx
-from dfonnx.data.cells import read_rows, write_rows
-from dfonnx.data.classes import read_classes
-from dfonnx.data.dataset import Dataset
-from dfonnx.data.formats.tables import attach, read_table
-from dfonnx.data.labels import class_labels
+from dfonnx.data.formats.draft import Draft
+from dfonnx.data.formats.tables import attach
+from dfonnx.data.labels.classes import read_classes
+from dfonnx.data.labels.matching import class_labels
+from dfonnx.data.tables.cells import read_rows, write_rows
+from dfonnx.data.tables.columns import read_table
 
 NAMES = ["cat", "Dög", "sea lion"]
 IDS = ["a/1.png", "a/2.png", "b/é 3.png"]
@@ -19,9 +20,9 @@ IDS = ["a/1.png", "a/2.png", "b/é 3.png"]
 
 def labelled(content, ids=IDS):
     Path("labels.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-    data = Dataset("photos", [Path(id) for id in ids], list(ids))
+    data = Draft("photos", [Path(id) for id in ids], list(ids))
     attach(data, read_table(Path("labels.csv")))
-    labels, _ = class_labels(data, 3, NAMES, 0, several=False)
+    labels, _ = class_labels(data.finished(), 3, NAMES, 0, several=False)
     return [
         int(value) if known else None for value, known in zip(labels.values, labels.known, strict=True)
     ], data.warnings

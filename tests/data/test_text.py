@@ -1,6 +1,5 @@
 """Text files in every encoding, and text that is built to be slow to read."""
 
-import contextlib
 import sys
 import time
 from pathlib import Path
@@ -10,9 +9,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dfonnx.data.class_map import read_class_map
-from dfonnx.data.classes import read_classes
 from dfonnx.data.formats.xml_files import parse
+from dfonnx.data.labels.boxes import read_class_map
+from dfonnx.data.labels.classes import read_classes
 from dfonnx.data.loading import load_data
 from dfonnx.errors import DataError
 from dfonnx.files import read_text
@@ -76,8 +75,12 @@ def test_deeply_nested_json_is_refused(read, name):
 def test_json_that_is_just_shallow_enough_to_parse_is_no_internal_error(text):
     for depth in range(sys.getrecursionlimit() - 150, sys.getrecursionlimit()):
         Path("a.json").write_text(text.replace("DEEP", "[" * depth + "]" * depth))
-        with contextlib.suppress(DataError):
+        try:
             as_labels(Path("a.json"))
+        except DataError as error:
+            assert "a.json" in str(error)
+        else:
+            assert depth < sys.getrecursionlimit() - 1
 
 
 @pytest.mark.parametrize("level", ["a{0}: &a{0} [*a{1}, *a{1}]", "a{0}: &a{0} {{<<: [*a{1}, *a{1}]}}"])

@@ -5,8 +5,7 @@ import pytest
 
 from dfonnx.graph.editor import with_outputs
 from dfonnx.graph.finders.finder import Finder, Found, Layer
-from dfonnx.graph.finders.table import FINDERS
-from dfonnx.graph.layers import feature_layers, find_layers, pick_layers
+from dfonnx.graph.layers import FINDERS, feature_layers, find_layers, pick_layers
 from tests import graphs
 
 FEED = {"x": graphs.images(2).transpose(0, 3, 1, 2).astype("f4")}

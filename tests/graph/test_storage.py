@@ -42,7 +42,11 @@ def test_weights_behind_links_load_and_are_saved_again():
 
 def test_weights_behind_links_have_gradients():
     pytest.importorskip("torch")
-    dfonnx.attack(cached(graphs.classifier(), "float"), PIXELS, method="pgd")
+    linked, plain = (
+        dfonnx.attack(each, PIXELS, method="pgd")
+        for each in (cached(graphs.classifier(), "float"), graphs.classifier())
+    )
+    assert linked.maps == plain.maps != []
 
 
 def test_a_link_out_of_the_models_folder_is_refused_as_by_onnx_runtime():

@@ -5,8 +5,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from dfonnx.mutations.layout import KEY
-from dfonnx.mutations.mutants import BUILT_IN, Mutants
+from dfonnx.mutations.mutants import BUILT_IN, KEY, Mutants
 from dfonnx.options.operators import GROUPS
 from dfonnx_kernels import lens, scene, sensor
 from tests import graphs

@@ -7,7 +7,10 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(importlib.util.find_spec("numba_cuda") is None, reason="numba-cuda is not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(importlib.util.find_spec("numba_cuda") is None, reason="numba-cuda is not installed"),
+]
 
 # The simulator polls its threads in a loop that holds the interpreter's lock, by default for 5 ms at a time.
 PYTEST = "import sys, pytest; sys.setswitchinterval(1e-5); sys.exit(pytest.main())"

@@ -16,6 +16,7 @@ def population(count, classes=4):
     return rows_of(AP, answers, labels), rows_of(AP, damaged, labels)
 
 
+@pytest.mark.slow
 def test_the_paired_interval_covers_a_known_drop():
     before, after = population(2000)
     known = AP.compute(before) - AP.compute(after)

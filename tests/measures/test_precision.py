@@ -100,4 +100,4 @@ def test_a_full_row_is_small():
 
 def test_more_thresholds_than_a_row_holds_are_refused():
     with pytest.raises(ValueError, match="1 to 16 IoU thresholds"):
-        rows_of(AveragePrecision("fine", (0.5,) * 17), [found([BOX])], [None])
+        rows_of(AveragePrecision((0.5,) * 17), [found([BOX])], [None])

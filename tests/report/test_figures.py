@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import dfonnx
-from dfonnx.data.pictures import heat_map
+from dfonnx.data.images.pictures import heat_map
 from dfonnx.report.glossary import Explainer
 from dfonnx.report.html import page
 from dfonnx.report.view import view

@@ -21,6 +21,8 @@ from dfonnx.report.summary import Summary, Table
 from dfonnx.report.view import view
 from tests import browsers, graphs
 
+pytestmark = pytest.mark.slow
+
 ODD = "</script><img src=x onerror=1><!--&#"
 NAMES = [f"{number}{ODD}" for number in range(10)]
 CARDS, MAPS = "section:has(.cards)", "#scan-table-0"

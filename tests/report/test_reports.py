@@ -12,7 +12,6 @@ import pytest
 
 import dfonnx
 from dfonnx.api.saving import with_page
-from dfonnx.commands.gate.page import documents
 from dfonnx.commands.repair.result import Checkpoint, RepairResult, TargetedMap
 from dfonnx.commands.scan.result import Accuracy
 from dfonnx.report.html import page as draw
@@ -21,6 +20,8 @@ from dfonnx.runs.result import Finding, ModelFile, Result
 from dfonnx.runs.reviving import revive
 from generating.schema import RESULTS, schema_text
 from tests import graphs
+
+pytestmark = pytest.mark.slow
 
 HOSTILE = "<img src=x onerror=1>[red]|*\x1b[2J"
 COMMANDS = [name for name in RESULTS if name != "repair"]
@@ -159,7 +160,7 @@ def test_functions_and_providers_are_named(results):
     theirs = gate.settings["baseline_preprocessing"] | {"provider": "CoreML"}
     settings = gate.settings | {"model_function": "engine", "baseline_function": "eager", "preprocess": "whiten"}
     settings |= {"provider": "OpenVINO", "interpolation": "bicubic", "baseline_preprocessing": theirs}
-    files = documents(dataclasses.replace(gate, model=unsaved, baseline=unsaved, settings=settings), gate.folder)
+    files = gate.page.files(dataclasses.replace(gate, model=unsaved, baseline=unsaved, settings=settings), gate.folder)
     assert b"dfonnx gate the function engine" in files["junit.xml"]
     for text in (files["report.html"].decode(), files["summary.md"].decode()):
         assert "Tested the function engine, against the baseline function eager" in text
@@ -186,6 +187,6 @@ def test_a_repair_is_drawn_without_pytorch(results):
         maps=[TargetedMap("conv", 1, 2, 0.123456, 0.05)],
         checkpoints=[Checkpoint(1, 0.5, 0.9, 0.8, True)],
     )
-    drawn = re.sub("<td [^>]*>", "<td>", draw(view(result)))
+    drawn = re.sub("<td [^>]*>", "<td>", draw(view(with_page(result))))
     assert "<td>0.1235</td><td>0.05</td>" in drawn
     assert "<td>50%</td><td>90.0%</td><td>80.0%</td><td>kept</td>" in drawn

@@ -13,6 +13,8 @@ from dfonnx.study.snapshots import predict_on, take_snapshot
 from tests import reference
 from tests.graphs import first_weight
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cluster():

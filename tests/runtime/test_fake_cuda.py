@@ -11,6 +11,8 @@ import pytest
 
 from dfonnx.runtime import devices
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_gpu_path_on_the_fake_cuda_and_a_second_process_after_it(root, shared):
     if not (shared / "fake_cuda/fake_cuda.py").exists():

@@ -49,6 +49,7 @@ def test_the_noise_ratio_is_that_of_its_definition(model, data):
         ([], ["Relu"], "output_kind", "has a ReLU"),
     ],
 )
+@pytest.mark.slow
 def test_a_change_that_keeps_the_winning_class_fails(model, data, limit, old, new, kind, words):
     baseline, candidate = (then(model, *each) if each else model for each in (old, new))
     result = dfonnx.gate(candidate, data, baseline=baseline, **limit)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dfonnx.data.annotations import Objects
+from dfonnx.data.labels.annotations import Objects
 from dfonnx.geometry import Transform
 from dfonnx.tasks.detection.boxes import Boxes, Detections
 from dfonnx.tasks.predictions import as_rows

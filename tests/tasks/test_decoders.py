@@ -12,8 +12,8 @@ from dfonnx.errors import ModelError, SettingsError, is_users
 from dfonnx.graph.model import load_model
 from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime.describing import describe
+from dfonnx.tasks.decoders.candidates import detect
 from dfonnx.tasks.decoders.choosing import chosen, fitting, looks_like_a_detector
-from dfonnx.tasks.decoders.detecting import detect
 from tests import graphs, heads
 
 HEADS = [

@@ -84,7 +84,7 @@ def test_the_cosines_interval_is_that_of_order_statistics(count):
 
 
 def test_accuracy_is_leave_one_out_in_every_command(monkeypatch):
-    monkeypatch.setattr(neighbours, "BLOCK", 500)
+    monkeypatch.setattr("dfonnx.tasks.embedding.vectors.BLOCK", 500)
     labels = np.concatenate([[5], LABELS[1:]])  # the first has no partner
     hits = (labels[nearest(UNIT, 1)[:, 0]] == labels)[1:]
     data, options = (PIXELS, labels), {"batch_size": 7, "out": "run"}

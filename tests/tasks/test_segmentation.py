@@ -128,7 +128,7 @@ def test_the_threshold_is_a_probability(value, operator):
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "changed"),
+    ("before", "after", "differs"),
     [
         (patch(0, 0, 4, 4), patch(0, 0, 0, 0), True),  # exactly 1%
         (patch(0, 0, 3, 5), patch(0, 0, 0, 0), False),
@@ -138,10 +138,10 @@ def test_the_threshold_is_a_probability(value, operator):
         (patch(0, 0, 10, 10), patch(0, 0, 7, 7), True),
     ],
 )
-def test_a_change_is_a_large_class_that_overlaps_by_under_half(before, after, changed):
+def test_a_change_is_a_large_class_that_overlaps_by_under_half(before, after, differs):
     task, seen = predict(logits(after))
-    assert changed(task, seen, predict(logits(before))[1]).tolist() == [changed]
-    assert task.errors(seen, label(before)).tolist() == [changed]
+    assert changed(task, seen, predict(logits(before))[1]).tolist() == [differs]
+    assert task.errors(seen, label(before)).tolist() == [differs]
 
 
 def test_a_less_sure_model_has_less_margin_and_more_doubt():

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dfonnx.data.labels import number_labels
+from dfonnx.data.labels.matching import number_labels
 from dfonnx.tasks.abilities import Fuzzable, Labelled, Selectable
 from dfonnx.tasks.predictions import Values
 

@@ -17,7 +17,7 @@ from benchmarks.common import photos
 from dfonnx.api.saving import save
 from dfonnx.commands.fuzz.collecting import picture_paths
 from dfonnx.commands.fuzz.result import FuzzResult, Group, Triage
-from dfonnx.data.decode import encode_png
+from dfonnx.data.images.decode import encode_png
 from experiments.common import table
 
 FAILURES, SIDES, DISTINCT = 1000, (28, 224), 64

@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from PIL import Image, ImageOps
 
 import dfonnx
-from dfonnx.data.decode import decode
+from dfonnx.data.images.decode import decode
 from dfonnx.options.shared import Settings
 from dfonnx.runtime.devices import processor
 from dfonnx.study.opening import open_study

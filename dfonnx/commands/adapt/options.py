@@ -3,14 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from dfonnx.options import values as v
-from dfonnx.options.declaring import option
-from dfonnx.options.shared import KnownSettings, PathLike
-
-if TYPE_CHECKING:
-    pass
+from dfonnx.options.shared import KnownSettings, PathLike, written_file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,4 +14,4 @@ class AdaptSettings(KnownSettings):
     needs_graph = True
     decides = True
 
-    to: PathLike | None = option(None, v.path, "OUT.onnx", "Where to write the realigned model.", short="-o")
+    to: PathLike | None = written_file("OUT.onnx", "Where to write the realigned model.")

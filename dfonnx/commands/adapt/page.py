@@ -1,7 +1,5 @@
 """What adapt says and shows."""
 
-from __future__ import annotations
-
 from dfonnx.commands.adapt.result import AdaptResult, ReferenceCost
 from dfonnx.report.formats import PERCENT, percent
 from dfonnx.report.summary import Column, Summary, Table

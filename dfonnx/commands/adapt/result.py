@@ -1,7 +1,5 @@
 """What adapt returns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from dfonnx.commands.drift.result import KnownData

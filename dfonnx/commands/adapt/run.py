@@ -1,10 +1,7 @@
 """Write the same graph, realigned to the data without labels."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -25,13 +22,12 @@ from dfonnx.runs.result import NextStep
 from dfonnx.study.concluding import conclude
 from dfonnx.study.opening import open_study
 from dfonnx.study.profile import Profile
+from dfonnx.study.protecting import model_to_write
 from dfonnx.study.study import Study
 
 
 def adapt(model: ModelSource, data: Any, settings: AdaptSettings) -> AdaptResult:
-    if not settings.to:
-        raise SettingsError("Name the model to write with -o OUT.onnx.")
-    target = Path(settings.to)
+    target = model_to_write(settings.to)
     with open_study("adapt", model, data, settings) as study:
         source = study.subject.require_graph("adapt").model
         _require_adaptable(study)

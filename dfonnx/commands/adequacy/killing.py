@@ -1,18 +1,16 @@
 """Which tests kill which mutants. Mutants run in groups that share the part of the graph before their edits."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 
 from dfonnx.commands.adequacy.mutants import ModelMutant, Mutator
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.labels import Labels
+from dfonnx.data.labels.matching import Labels
 from dfonnx.errors import DataError
 from dfonnx.graph.edits.weights import weight_tensors
 from dfonnx.graph.taps import Tap
@@ -25,6 +23,8 @@ from dfonnx.tasks.abilities import Fuzzable, able
 
 GROUP = 32  # mutants in one graph. Their shared part then adds about 2% of a forward pass to each
 GROUP_BYTES = 512 << 20  # of the weights and outputs of one graph's mutants, unless --max-memory is set
+
+MOST_SECONDS = 10  # for one class. It takes milliseconds as a rule
 
 
 @dataclass(frozen=True)
@@ -135,3 +135,16 @@ def _kill(types: Mapping[str, np.dtype], batch: Batch) -> np.ndarray:
         }
         kills.append(~task.correct(task.decode(outputs, batch.model.images.transform), expected))
     return np.stack(kills, axis=1)
+
+
+def fewest_tests(kills: sparse.csr_array) -> tuple[np.ndarray, bool]:
+    """Rows of [test, mutant], and whether it is proved that no fewer will do."""
+    rows, killed = np.flatnonzero(kills.sum(axis=1)), np.flatnonzero(kills.sum(axis=0))
+    if len(rows) <= 1:
+        return rows, True
+    each_killed = optimize.LinearConstraint(kills[rows][:, killed].T.astype(float), lb=1)
+    ones = np.ones(len(rows))
+    found = optimize.milp(
+        ones, constraints=each_killed, integrality=ones, bounds=(0, 1), options={"time_limit": MOST_SECONDS}
+    )
+    return (rows, False) if found.x is None else (rows[found.x > 0.5], bool(found.success))

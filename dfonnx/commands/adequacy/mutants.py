@@ -1,7 +1,5 @@
 """Which damaged copies of a model are tried."""
 
-from __future__ import annotations
-
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass

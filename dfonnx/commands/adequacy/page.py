@@ -1,7 +1,5 @@
 """What adequacy says and shows."""
 
-from __future__ import annotations
-
 from dfonnx.commands.adequacy.result import AdequacyResult, Damage, LayerKills
 from dfonnx.options.techniques import MODEL_OPERATORS, MOST_MUTANT_ERROR
 from dfonnx.report.formats import PERCENT, percent

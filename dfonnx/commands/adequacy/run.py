@@ -1,18 +1,15 @@
 """Would this test set notice a damaged model?"""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from dfonnx.commands.adequacy.killing import Tests, find_tests, measure_kills
+from dfonnx.commands.adequacy.killing import Tests, fewest_tests, find_tests, measure_kills
 from dfonnx.commands.adequacy.mutants import ModelMutant, Mutator
 from dfonnx.commands.adequacy.options import AdequacySettings
 from dfonnx.commands.adequacy.result import AdequacyResult, ClassKills, Damage, Kills, LayerKills, NeededTest
-from dfonnx.commands.adequacy.subset import fewest_tests
 from dfonnx.errors import DataError, ModelError, some
 from dfonnx.mutations import keyed
 from dfonnx.options.shared import ModelSettings

@@ -1,7 +1,5 @@
 """The L-infinity ball around an image, in whole pixel levels, so that a PNG holds an attack exactly."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """Attacking the vulnerable maps one by one, each beside random noise of the same size."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +10,7 @@ from dfonnx.commands.attack.ball import Attack, control
 from dfonnx.commands.attack.options import AttackSettings
 from dfonnx.commands.attack.result import AttackedMap
 from dfonnx.commands.scan.vulnerability import measure_vulnerability
-from dfonnx.data.pictures import thumbnail
+from dfonnx.data.images.pictures import thumbnail
 from dfonnx.errors import SettingsError
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.layers import pick_layers

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dfonnx.options import values as v
 from dfonnx.options.declaring import one_of, option
-from dfonnx.options.shared import PairSettings
+from dfonnx.options.shared import PairSettings, second_model
 from dfonnx.options.techniques import ATTACKS
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,10 +27,4 @@ class AttackSettings(PairSettings):
         None, v.count, "N", "For each input and map. Default 200 for square, 20 for pgd, 10 for fia."
     )
     seeds: int = option(100, v.count, "N", "How many seed images to attack. The random seed is --seed.")
-    baseline: Any = option(
-        None,
-        v.source,
-        "MODEL",
-        "For fia: craft on this float model, and replay on the other.",
-        accepts="ModelOrFunction",
-    )
+    baseline: Any = second_model("For fia: craft on this float model, and replay on the other.")

@@ -1,7 +1,5 @@
 """What attack says and shows."""
 
-from __future__ import annotations
-
 from dfonnx.commands.attack.result import AttackedLayer, AttackResult
 from dfonnx.report.formats import FIGURE, PERCENT, figure, percent
 from dfonnx.report.kinds import Card, Cards, Figure, Words, titled

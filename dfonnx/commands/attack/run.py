@@ -1,7 +1,5 @@
 """Can feature maps be driven to break a prediction?"""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The Square Attack (Andriushchenko and others), with one map's distance from its clean values as the objective."""
 
-from __future__ import annotations
-
 import bisect
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The values that reach a graph's quantizers, and what each quantizer does to them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

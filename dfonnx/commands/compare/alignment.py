@@ -1,7 +1,5 @@
 """Pairing two models' layers, whatever their names, order and precision."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A detector's or a segmenter's loss against its baseline, by metric, by type of error and by class."""
 
-from __future__ import annotations
-
 from collections import Counter
 
 import numpy as np

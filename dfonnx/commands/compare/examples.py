@@ -1,7 +1,5 @@
 """Pictures of each layer's worst map in both models, and of their difference."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,7 +9,7 @@ import numpy as np
 from dfonnx.commands.compare.noise import CAP_DB
 from dfonnx.commands.compare.origin import Divergence
 from dfonnx.commands.compare.result import MapDifference
-from dfonnx.data.pictures import thumbnail
+from dfonnx.data.images.pictures import thumbnail
 from dfonnx.runtime.batches import BASELINE, MODEL, Batch
 from dfonnx.runtime.executor import Source
 from dfonnx.study.pictures import contrast

@@ -1,7 +1,5 @@
 """Edits of a quantized candidate, each measured by how far it then is from the float baseline on a few images."""
 
-from __future__ import annotations
-
 import functools
 import heapq
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """The operator whose attribute, constant or type makes two float graphs differ, confirmed by undoing it."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 

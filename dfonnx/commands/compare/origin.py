@@ -1,7 +1,5 @@
 """Where the damage between two models starts (docs/methods.md, "Comparing two models")."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from dataclasses import replace

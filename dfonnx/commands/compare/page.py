@@ -1,7 +1,5 @@
 """What compare says and shows."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from dfonnx.commands.compare.result import Breakdown, Changed, CompareResult, ErrorCount, MetricChange, Pair

@@ -1,7 +1,5 @@
 """Why a quantized model lost its answers, found by undoing its parts (docs/quantization.md)."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field

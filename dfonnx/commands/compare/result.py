@@ -1,7 +1,5 @@
 """What compare returns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from dfonnx.runs.result import Answer, Finding, ModelFile, OutputNoise, Rate, Result

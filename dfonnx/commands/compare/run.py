@@ -1,7 +1,5 @@
 """Where does a quantized or converted model diverge?"""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from dfonnx.options import values as v
 from dfonnx.options.declaring import option
 from dfonnx.options.shared import MUTATIONS, KnownSettings
 from dfonnx.options.techniques import CRITERIA
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,5 @@
 """What coverage says and shows."""
 
-from __future__ import annotations
-
 from dfonnx.commands.coverage.result import CoverageResult
 from dfonnx.options.techniques import CRITERIA
 from dfonnx.report.formats import PERCENT, percent

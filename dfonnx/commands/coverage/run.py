@@ -1,7 +1,5 @@
 """How much of the model does a test set exercise?"""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial

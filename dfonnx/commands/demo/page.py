@@ -1,7 +1,5 @@
 """What demo says and shows."""
 
-from __future__ import annotations
-
 from dfonnx.commands.demo.result import DemoResult
 from dfonnx.report.summary import Summary
 

@@ -1,7 +1,5 @@
 """What does this tool do? Scan, select, fuzz, gate, requantize and adapt, on a bundled model and images."""
 
-from __future__ import annotations
-
 import tempfile
 from importlib import resources
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What drift, adapt, select and gate need to know of the data against a reference. Each part is measured once."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The estimate of accuracy, corrected by whatever labels the data has."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dfonnx.commands.drift.assessment import Assessment

@@ -1,7 +1,5 @@
 """Accuracy without labels, with a range from experience, or with a few random labels and a valid interval."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

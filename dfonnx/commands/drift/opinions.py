@@ -1,7 +1,5 @@
 """The model's answer on every input, and the chance that it is right in the opinion of a second model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -11,7 +9,7 @@ from dfonnx.commands.drift.calibration import Calibration
 from dfonnx.commands.drift.sample import Tested, looks_of
 from dfonnx.commands.drift.testing import Whitening
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.labels import Labels
+from dfonnx.data.labels.matching import Labels
 from dfonnx.options.shared import Settings
 from dfonnx.runtime.batches import Batch
 from dfonnx.runtime.executor import Source

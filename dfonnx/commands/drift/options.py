@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from dfonnx.options import values as v
 from dfonnx.options.declaring import option
 from dfonnx.options.shared import KnownSettings, PathLike
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,5 @@
 """What drift says and shows."""
 
-from __future__ import annotations
-
 from dfonnx.commands.drift.result import DriftResult, EstimatedAccuracy
 from dfonnx.report.formats import PERCENT, percent
 from dfonnx.report.kinds import Card, Cards, Figure, Picture, Words

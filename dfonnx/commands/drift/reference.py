@@ -1,7 +1,5 @@
 """What is known of the reference. From images, each part is measured when it is first asked for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 

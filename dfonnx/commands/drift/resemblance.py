@@ -1,7 +1,5 @@
 """Which mutation operator moves the maps as the data's change does?"""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Has my data changed, and how well does the model do on it?"""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

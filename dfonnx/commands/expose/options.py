@@ -3,14 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from dfonnx.options import values as v
-from dfonnx.options.declaring import option
-from dfonnx.options.shared import ModelSettings, PathLike
-
-if TYPE_CHECKING:
-    pass
+from dfonnx.options.shared import ModelSettings, PathLike, written_file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,4 +15,4 @@ class ExposeSettings(ModelSettings):
     needs_graph = True
     always_saved = False
 
-    to: PathLike | None = option(None, v.path, "OUT.onnx", "Where to write the model.", short="-o")
+    to: PathLike | None = written_file("OUT.onnx", "Where to write the model.")

@@ -1,7 +1,5 @@
 """From the seeds that a search broke to failures that can be saved: shrunk, rendered and confirmed."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,10 +11,10 @@ from dfonnx.commands.fuzz import shrinking
 from dfonnx.commands.fuzz.crafting import Crafting
 from dfonnx.commands.fuzz.result import Failure
 from dfonnx.commands.fuzz.search import Search
-from dfonnx.data.cells import write_rows
-from dfonnx.data.decode import encode_png
-from dfonnx.data.drawings import side_by_side
 from dfonnx.data.formats.folders import FAILURES_MARK
+from dfonnx.data.images.decode import encode_png
+from dfonnx.data.images.pictures import side_by_side
+from dfonnx.data.tables.cells import write_rows
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.batches import Batch
 from dfonnx.study.failures import LABELS

@@ -1,7 +1,5 @@
 """The paper's objective without gradients: climb the vulnerable maps' distance from the seed's."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dfonnx.commands.fuzz.strategy import Feedback, SearchState, Strategy

@@ -3,8 +3,6 @@
 Each round goes to the seeds that are likeliest to break, each at its most promising untried corner.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

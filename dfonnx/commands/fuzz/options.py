@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dfonnx.options import values as v
 from dfonnx.options.declaring import one_of, option, switch
-from dfonnx.options.shared import PairSettings
+from dfonnx.options.shared import PairSettings, second_model
 from dfonnx.options.techniques import STRATEGIES
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +27,7 @@ class FuzzSettings(PairSettings):
     time: float | None = option(None, v.number(0, strictly=True), "SECONDS", "Stop searching after this long.")
     shrink: bool = switch(True, "Reduce each failure to its fewest and weakest operators.")
     resume: bool = switch(False, "Carry on the partial run in --out.")
-    baseline: Any = option(
-        None, v.source, "MODEL", "Search for inputs on which this model disagrees.", accepts="ModelOrFunction"
-    )
+    baseline: Any = second_model("Search for inputs on which this model disagrees.")
     top: int = option(5, v.count, "K", "For fvs, pgd and dlfuzz: how many of the last layer's maps to drive.")
     epsilon: float = option(
         0.1, v.number(1 / 255, 1), "E", "For the gradient strategies: the radius, as a share of the pixel range."

@@ -1,7 +1,5 @@
 """What fuzz says and shows."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import statistics

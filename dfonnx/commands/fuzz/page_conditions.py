@@ -1,7 +1,5 @@
 """Figures of a fuzz run's failures by two conditions."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 

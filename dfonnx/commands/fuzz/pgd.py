@@ -1,7 +1,5 @@
 """The paper's fuzzer: a few signed gradient steps on the vulnerable maps together, each time from a random start."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dfonnx.commands.attack.pgd import climb

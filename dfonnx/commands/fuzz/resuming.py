@@ -1,7 +1,5 @@
 """Carrying on a partial run."""
 
-from __future__ import annotations
-
 import zipfile
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Which small, harmless changes break the model?"""
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The one fuzzing loop. It advances in rounds, whose size depends only on the seeds, so any run can be repeated."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 import math

@@ -1,7 +1,5 @@
 """What a fuzzing strategy is. The search calls `propose` and `learn` once a round."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -101,3 +99,15 @@ class Strategy:
     def failure_map(self, *, sample: bool) -> FailureMap | None:
         """Where it found failures. `sample` allows it further runs of the model, for their rates."""
         return None
+
+
+class Random(Strategy):
+    def propose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        seeds = self.state.fewest_tries(count)
+        return seeds, self.state.draw(seeds)
+
+
+class Corners(Random):
+    def propose(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        seeds, points = super().propose(count)
+        return seeds, self.state.space.to_corners(points)

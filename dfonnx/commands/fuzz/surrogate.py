@@ -4,8 +4,6 @@ A margin is the sum of three parts: one that all seeds share, one that the seed 
 its own. The first two are ridge regressions on the corner's features, and the last is a Gaussian process.
 """
 
-from __future__ import annotations
-
 import itertools
 from dataclasses import dataclass
 

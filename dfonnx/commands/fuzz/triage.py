@@ -1,7 +1,5 @@
 """Failures in groups, each with the maps that its mutants moved most."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass

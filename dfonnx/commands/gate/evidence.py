@@ -1,7 +1,5 @@
 """The measurements behind a gate's checks. Each is taken when a check first asks for it, and only once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 

@@ -1,7 +1,5 @@
 """The limits that a gate is given, and what to do after each has failed."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Mapping, Sequence

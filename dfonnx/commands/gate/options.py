@@ -12,7 +12,7 @@ from dfonnx.measures.table import MEASURES, Measure, title_of
 from dfonnx.options import values as v
 from dfonnx.options.declaring import flag, option, python_only, switch
 from dfonnx.options.operators import operator_name
-from dfonnx.options.shared import PathLike
+from dfonnx.options.shared import PathLike, saved_runs, second_model
 from dfonnx.options.techniques import CRITERIA, FINDINGS
 
 if TYPE_CHECKING:
@@ -80,9 +80,7 @@ class GateSettings(_Limits, CompareSettings, ReferenceSettings):
         "max_drop",
         "min_accuracy",
         "max_accuracy_drop",
-        "min_agreement",
         "labels",
-        "classes",
         "scale",
         "mean",
         "std",
@@ -90,18 +88,11 @@ class GateSettings(_Limits, CompareSettings, ReferenceSettings):
     )
     decides = True
 
-    baseline: Any = option(None, v.source, "MODEL", "The model to compare with.", accepts="ModelOrFunction")
+    baseline: Any = second_model("The model to compare with.")
     min: Mapping[str, float] | None = _general_option("min", "The least that a measure may be, such as accuracy=0.9.")
     max: Mapping[str, float] | None = _general_option("max", "The most that it may be, such as flip_rate=0.1.")
     max_drop: Mapping[str, float] | None = _general_option("max_drop", "How much worse than the baseline's it may be.")
-    regressions: Sequence[PathLike] | None = option(
-        None,
-        v.paths,
-        "RUN",
-        "None of this run's saved failures may still fail.",
-        repeatable=True,
-        accepts="PathLike | Sequence[PathLike]",
-    )
+    regressions: Sequence[PathLike] | None = saved_runs("None of this run's saved failures may still fail.")
     queries: int | None = option(
         None, v.count, "N", "For --max-fuzz-rate: mutants to try. Default 5 for each seed image."
     )

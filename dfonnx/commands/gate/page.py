@@ -1,7 +1,5 @@
 """What gate says and shows."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from pathlib import PurePath

@@ -1,7 +1,5 @@
 """A measured value, with its interval and its words."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 

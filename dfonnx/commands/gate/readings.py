@@ -1,7 +1,5 @@
 """Taking the measure that a limit is on. measures/table.py names the public functions."""
 
-from __future__ import annotations
-
 import math
 import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -20,7 +18,7 @@ from dfonnx.commands.gate.options import GateSettings
 from dfonnx.commands.gate.reading import Reading, fall, level, worst
 from dfonnx.commands.replay.run import judge_saved
 from dfonnx.commands.scan.vulnerability import measure_vulnerability
-from dfonnx.data.labels import find_names
+from dfonnx.data.labels.matching import find_names
 from dfonnx.errors import DataError, SettingsError, suggest, users_code
 from dfonnx.feeding.feed import as_array
 from dfonnx.measures.intervals import drop_of, share_of

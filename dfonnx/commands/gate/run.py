@@ -1,7 +1,5 @@
 """May this model ship?"""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,7 +8,7 @@ from dfonnx.commands.advice import Advice
 from dfonnx.commands.compare.breakdown import break_down
 from dfonnx.commands.compare.noise import sample_size
 from dfonnx.commands.compare.origin import Divergence
-from dfonnx.commands.gate import passing, validity
+from dfonnx.commands.gate import validity, verdict
 from dfonnx.commands.gate.evidence import Evidence, judge_outputs
 from dfonnx.commands.gate.limits import Limit, limits_of
 from dfonnx.commands.gate.options import GateSettings
@@ -58,11 +56,11 @@ def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
         if not any(fault.name in _WHATEVER_THE_INPUT for fault in faults):
             invariance.require(passed)
         if study.doubt and not faults and any(limit.measure.reads_answers for limit in limits):
-            passing.require_meaning(
+            verdict.require_meaning(
                 evidence, all(c.passed for c, each in zip(checks, limits, strict=True) if each.measure.reads_answers)
             )
         if passed:
-            passing.require_evidence(evidence, readings)
+            verdict.require_evidence(evidence, readings)
         return _conclude(evidence, limits, checks, faults, findings)
 
 

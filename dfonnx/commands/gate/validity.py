@@ -4,8 +4,6 @@ A broken candidate gives failed checks, which is exit 1. A broken baseline, and 
 verdict, raise an error, which is exit 2. What only narrows the verdict is a caveat, which its sentence repeats.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -19,7 +17,7 @@ from dfonnx.commands.gate.result import Check
 from dfonnx.errors import DataError, ModelError, SettingsError, some
 from dfonnx.measures.intervals import wilson
 from dfonnx.measures.metric import Measurement
-from dfonnx.measures.table import METRIC, names_for, title_of
+from dfonnx.measures.table import METRIC, names_for, serves, title_of
 from dfonnx.measures.tally import Tally, metric_of
 from dfonnx.mutations.space import Space
 from dfonnx.notes import Note
@@ -55,9 +53,9 @@ def require_limits(settings: GateSettings, limits: Sequence[Limit]) -> None:
 def require_answerable(study: Study[GateSettings], limits: Sequence[Limit]) -> None:
     """Refuse, before any work, the checks that this model and data cannot serve."""
     task, data = study.task, study.data
-    if data.unmatched:
+    if unmatched := study.recorder.unmatched:
         raise DataError(
-            f"The model has no class for these labels of {data.name}: {some(data.unmatched, 12)}. Name the model's "
+            f"The model has no class for these labels of {data.name}: {some(unmatched, 12)}. Name the model's "
             "classes with --classes FILE, match or ignore these with --class-map FILE, or use --unlabelled."
         )
     for limit in limits:
@@ -80,8 +78,7 @@ def require_answerable(study: Study[GateSettings], limits: Sequence[Limit]) -> N
 
 def _require_the_measure(task: Task, limit: Limit) -> None:
     measure, usual = limit.measure, names_for(task, METRIC)
-    has_it = task.kind in measure.tasks or not (measure.tasks or limit.of in ("accuracy", "mutated_accuracy"))
-    if not (has_it or limit.of.removeprefix("mutated_") == task.leading):
+    if not serves(measure, limit.of, task):
         raise SettingsError(
             f"{limit.option} does not apply to the {task.kind} task, which has {some(map(title_of, usual))}. Drop it, "
             f"or set --task{f' {measure.tasks[0]}' if measure.tasks else ''}, and for a detector --decoder."

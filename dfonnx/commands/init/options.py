@@ -3,14 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from dfonnx.options import values as v
-from dfonnx.options.declaring import option
-from dfonnx.options.shared import MAPS, MUTATIONS, PathLike, Settings
-
-if TYPE_CHECKING:
-    pass
+from dfonnx.options.shared import MAPS, MUTATIONS, PathLike, Settings, written_file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,4 +14,4 @@ class InitSettings(Settings):
     always_saved = False
     unused = (*MUTATIONS, *MAPS)
 
-    to: PathLike | None = option(None, v.path, "FILE", "Where to write the settings.", short="-o")
+    to: PathLike | None = written_file("FILE", "Where to write the settings.")

@@ -1,7 +1,5 @@
 """What init says and shows."""
 
-from __future__ import annotations
-
 from dfonnx.commands.init.result import InitResult
 from dfonnx.report.formats import PERCENT, percent
 from dfonnx.report.setup import feeding, measured, normalisation, task_text

@@ -1,7 +1,5 @@
 """What init returns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from dfonnx.runs.result import Result

@@ -1,7 +1,5 @@
 """Which preprocessing does a model need? Find it by the labels, and write it down."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 from typing import Any

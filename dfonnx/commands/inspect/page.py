@@ -1,7 +1,5 @@
 """What inspect says and shows."""
 
-from __future__ import annotations
-
 from dfonnx.commands.inspect.result import InspectResult
 from dfonnx.report.setup import task_text
 from dfonnx.report.summary import Column, Summary, Table

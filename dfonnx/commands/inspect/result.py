@@ -1,7 +1,5 @@
 """What inspect returns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from dfonnx.runs.result import Finding, Result

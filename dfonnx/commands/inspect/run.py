@@ -1,7 +1,5 @@
 """What input, task, layers and maps does a model have? And the model with those maps as outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from dfonnx.commands.inspect.result import InspectResult, LayerInfo

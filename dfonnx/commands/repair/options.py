@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from dfonnx.commands.scan.options import SCORES
 from dfonnx.options import values as v
 from dfonnx.options.declaring import one_of, option
-from dfonnx.options.shared import PathLike, Settings
+from dfonnx.options.shared import PathLike, Settings, saved_runs, written_file
 from dfonnx.options.techniques import FAILURE_PICKS, STRENGTHS
 
 
@@ -19,15 +19,8 @@ class RepairSettings(Settings):
     needs_graph = True
     decides = True
 
-    to: PathLike | None = option(None, v.path, "OUT.onnx", "Where to write the repaired model.", short="-o")
-    failures: Sequence[PathLike] | None = option(
-        None,
-        v.paths,
-        "RUN",
-        "Also train on this run's saved failures.",
-        repeatable=True,
-        accepts="PathLike | Sequence[PathLike]",
-    )
+    to: PathLike | None = written_file("OUT.onnx", "Where to write the repaired model.")
+    failures: Sequence[PathLike] | None = saved_runs("Also train on this run's saved failures.")
     pick_failures: str | None = one_of(
         None, FAILURE_PICKS, "Train on only some of the failures: random ones, or RobOT's choice by first-order loss."
     )

@@ -1,7 +1,5 @@
 """What repair says and shows."""
 
-from __future__ import annotations
-
 from dfonnx.commands.repair.result import RepairResult
 from dfonnx.report.formats import ARROW, FIGURE, PERCENT, percent
 from dfonnx.report.summary import Column, Summary, Table

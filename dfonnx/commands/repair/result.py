@@ -1,7 +1,5 @@
 """What repair returns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from dfonnx.commands.scan.result import Accuracy

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,6 +35,7 @@ from dfonnx.study.failures import Saved, load_failures
 from dfonnx.study.gradients import differentiable
 from dfonnx.study.models import described_like
 from dfonnx.study.opening import open_study
+from dfonnx.study.protecting import model_to_write
 from dfonnx.study.study import Study
 from dfonnx.tasks.abilities import Trainable
 
@@ -63,11 +63,10 @@ class _Run:
 
 
 def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairResult:
-    if not settings.to:
-        raise SettingsError("Name the model to write with -o OUT.onnx.")
+    target = model_to_write(settings.to)
     if settings.pick_failures and not settings.failures:
         raise SettingsError("--pick-failures has no failures to pick from. Name a fuzz run with --failures RUN.")
-    saved, target = [load_failures(run) for run in settings.failures or ()], Path(settings.to)
+    saved = [load_failures(run) for run in settings.failures or ()]
     with open_study("repair", model, data, settings) as opened:
         # It trains on all of a selection's picks, so what it holds out cannot be the audit alone.
         study = replace(opened, labels=opened.labels and replace(opened.labels, audit=None))

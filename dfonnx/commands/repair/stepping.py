@@ -1,7 +1,5 @@
 """How far each weight moves in a step of training."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import torch

@@ -1,7 +1,5 @@
 """What replay says and shows."""
 
-from __future__ import annotations
-
 from dfonnx.commands.replay.result import Replayed, ReplayResult
 from dfonnx.report.kinds import Card, Cards, Figure, Picture, Words
 from dfonnx.report.summary import Summary, Table, class_of, name

@@ -1,7 +1,5 @@
 """What replay returns."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from dfonnx.runs.result import Answer, Result

@@ -1,7 +1,5 @@
 """Do saved failures still fail?"""
 
-from __future__ import annotations
-
 import os
 import shlex
 from dataclasses import dataclass, replace

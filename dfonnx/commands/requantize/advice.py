@@ -1,7 +1,5 @@
 """A plan in words: what was changed, and the settings that avoid the damage in ONNX Runtime's own quantizer."""
 
-from __future__ import annotations
-
 import onnx
 
 from dfonnx.commands.requantize.result import Change

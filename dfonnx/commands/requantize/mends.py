@@ -1,7 +1,5 @@
 """The mends of a QDQ graph, the cheapest first (docs/quantization.md)."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from collections.abc import Callable, Iterator
@@ -9,9 +7,9 @@ from dataclasses import replace
 
 from dfonnx.commands.compare.interventions import Laboratory
 from dfonnx.graph.integer_share import integer_multiplications
+from dfonnx.graph.operators import PRODUCTS
 from dfonnx.graph.quantization.anatomy import Site, Weight
 from dfonnx.graph.quantization.plan import Coding, Plan, apply
-from dfonnx.graph.quantization.twins import PRODUCTS
 from dfonnx.measures.tally import agreement_of
 
 INTEGER_SHARE = 0.9  # of the candidate's integer multiplications, which must stay

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dfonnx.commands.compare.options import CompareSettings
 from dfonnx.options import values as v
 from dfonnx.options.declaring import option
-from dfonnx.options.shared import MUTATIONS, PathLike
+from dfonnx.options.shared import MUTATIONS, PathLike, written_file
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +18,6 @@ class RequantizeSettings(CompareSettings):
     decides = True
     unused = MUTATIONS
 
-    to: PathLike | None = option(None, v.path, "OUT.onnx", "Where to write the mended model.", short="-o")
+    to: PathLike | None = written_file("OUT.onnx", "Where to write the mended model.")
     min_agreement: float = option(0.99, v.share, "X", "Stop mending at this agreement with the baseline.")
     holdout: float = option(0.5, v.number(0, 0.9, strictly=True), "X", "The share of the data kept for measuring.")

@@ -1,7 +1,5 @@
 """What requantize says and shows."""
 
-from __future__ import annotations
-
 from dfonnx.commands.requantize.result import Quality, RequantizeResult
 from dfonnx.measures.table import title_of
 from dfonnx.report.formats import percent

@@ -1,7 +1,5 @@
 """Can a quantized model get its accuracy back?"""
 
-from __future__ import annotations
-
 import math
 import tempfile
 import time
@@ -21,7 +19,7 @@ from dfonnx.commands.requantize import advice
 from dfonnx.commands.requantize.mends import Mender
 from dfonnx.commands.requantize.options import RequantizeSettings
 from dfonnx.commands.requantize.result import Change, Quality, RequantizeResult
-from dfonnx.errors import DataError, ModelError, SettingsError
+from dfonnx.errors import DataError, ModelError
 from dfonnx.graph.edits.widening import keep_in_float32
 from dfonnx.graph.integer_share import integer_multiplications
 from dfonnx.graph.model import ModelSource, load_model
@@ -41,6 +39,7 @@ from dfonnx.study.health.overflow import overflowing_tensors
 from dfonnx.study.health.saturation import risky_nodes
 from dfonnx.study.models import described_like
 from dfonnx.study.opening import open_study
+from dfonnx.study.protecting import model_to_write
 from dfonnx.study.study import Study
 
 FEWEST_USED, MOST_USED, MOST_HELD_OUT = 10, 256, 2000
@@ -62,9 +61,7 @@ class _Mended:
 def requantize(
     baseline: ModelSource, candidate: ModelSource, data: Any, settings: RequantizeSettings
 ) -> RequantizeResult:
-    if not settings.to:
-        raise SettingsError("Name the model to write with -o OUT.onnx.")
-    target = Path(settings.to)
+    target = model_to_write(settings.to)
     with open_study("requantize", candidate, data, settings, baseline=baseline) as study:
         source, old = study.subject.require_graph("requantize").model, study.baseline
         assert old

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from dfonnx.data.labels import Labels
+from dfonnx.data.labels.matching import Labels
 from dfonnx.measures.metric import Measurement, values_of
 from dfonnx.measures.tally import metrics_of
 from dfonnx.runtime.merging import add_each

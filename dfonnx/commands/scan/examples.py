@@ -1,7 +1,5 @@
 """Pictures of each layer's most vulnerable maps, each on the input whose mutant moved it most."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +9,7 @@ import numpy as np
 
 from dfonnx.commands.scan.result import MapExample
 from dfonnx.commands.scan.vulnerability import Vulnerability
-from dfonnx.data.pictures import thumbnail
+from dfonnx.data.images.pictures import thumbnail
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.mutations.space import Space
 from dfonnx.options.shared import Settings

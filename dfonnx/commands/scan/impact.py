@@ -1,7 +1,5 @@
 """The causal score: how much of a flipped answer returns when one map gets its clean values back."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from dfonnx.options import values as v
 from dfonnx.options.declaring import one_of, option, switch
 from dfonnx.options.shared import Settings
-
-if TYPE_CHECKING:
-    pass
 
 SCORES = ("fvs", "relative", "aligned", "impact")
 

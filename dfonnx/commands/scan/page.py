@@ -1,7 +1,5 @@
 """What scan says and shows."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 from dfonnx.commands.scan.result import ScanResult, Slice

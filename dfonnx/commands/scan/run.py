@@ -1,7 +1,5 @@
 """Which feature maps are vulnerable, and to what?"""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

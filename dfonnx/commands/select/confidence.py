@@ -1,13 +1,11 @@
-"""Selectors that read the model's class probabilities."""
-
-from __future__ import annotations
+"""Selectors that read the model's class probabilities, and the random one that they must beat."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from dfonnx.commands.select.pool import Pool
-from dfonnx.commands.select.ranking import Ranking
+from dfonnx.commands.select.pool import Pool, Ranking
+from dfonnx.mutations import keyed
 from dfonnx.study.neighbours import directions, nearest
 from dfonnx.study.probabilities import Probabilities
 from dfonnx.study.profile import Traces
@@ -41,3 +39,8 @@ def _by(profile: Pool, score: Callable[[Probabilities], np.ndarray]) -> Ranking:
 
 def _confidence(traces: Traces) -> Callable[[int], str]:
     return lambda row: f"confidence {traces.probabilities.values[row].max():.0%}"
+
+
+def at_random(profile: Pool) -> Ranking:
+    traces = profile.trace(profile.study.data, features=profile.settings.diverse)
+    return Ranking(traces, keyed.uniform(profile.settings.seed, "select", traces.index)[:, 0], lambda _: "random")

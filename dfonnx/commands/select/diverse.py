@@ -1,12 +1,10 @@
 """Spending a budget on different kinds of fault."""
 
-from __future__ import annotations
-
 import heapq
 
 import numpy as np
 
-from dfonnx.commands.select.ranking import Ranking
+from dfonnx.commands.select.pool import Ranking
 from dfonnx.study.neighbours import directions, nearest
 
 SHORTLIST = 10  # times the budget

@@ -1,14 +1,11 @@
 """The default selector: the model's confidence, its stability under weak mutations, and its neighbours' answers."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from dfonnx.commands.select.pool import Pool
-from dfonnx.commands.select.ranking import Ranking
+from dfonnx.commands.select.pool import Pool, Ranking
 from dfonnx.commands.select.signals import Signals, WeakMutation, choose_views, gather
 from dfonnx.runtime.batches import Batch
 from dfonnx.study.neighbours import observe_features

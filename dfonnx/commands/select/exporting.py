@@ -1,7 +1,5 @@
 """--export: the picks with the model's answers filled in, for a labelling tool."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,8 +12,8 @@ from dfonnx.commands.select.handover import copy_name
 from dfonnx.commands.select.options import SelectSettings
 from dfonnx.commands.select.result import Selected
 from dfonnx.data.formats.label_studio_tasks import FORM
-from dfonnx.data.names import spell
-from dfonnx.data.picks import Pick
+from dfonnx.data.formats.picks import Pick
+from dfonnx.data.tables.names import spell
 from dfonnx.errors import SettingsError
 from dfonnx.runtime.batches import Batch
 from dfonnx.study.study import Study

@@ -1,14 +1,11 @@
 """The paper's selector: how far one layer's most vulnerable maps move between an input and its mutant."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
-from dfonnx.commands.select.pool import Pool
-from dfonnx.commands.select.ranking import Ranking
+from dfonnx.commands.select.pool import Pool, Ranking
 from dfonnx.errors import DataError
 from dfonnx.mutations.space import Space
 from dfonnx.runtime.batches import MODEL, Batch

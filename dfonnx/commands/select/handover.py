@@ -1,23 +1,31 @@
-"""What goes to the people who label: selected.csv, and copies of the images."""
+"""What goes to the people who label, and reading what comes back from an earlier round."""
 
-from __future__ import annotations
-
+import itertools
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from dfonnx.commands.select.options import SelectSettings
 from dfonnx.commands.select.result import Selected
-from dfonnx.data.cells import write_rows
-from dfonnx.data.codecs import open_image
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.decode import encode_png
-from dfonnx.data.items import Source
-from dfonnx.data.names import spell
+from dfonnx.data.formats.picks import labelled
+from dfonnx.data.images.codecs import open_image
+from dfonnx.data.images.decode import encode_png
+from dfonnx.data.images.items import Source
+from dfonnx.data.labels.matching import with_audit
+from dfonnx.data.tables.cells import write_rows
+from dfonnx.data.tables.names import spell
 from dfonnx.errors import SettingsError
 from dfonnx.files import write_file
 from dfonnx.geometry import Fitted
+from dfonnx.measures.intervals import rate
+from dfonnx.runs import folders
+from dfonnx.runs.result import Rate
+from dfonnx.study.profile import Traces
+from dfonnx.study.study import Study
 
 
 def table(selected: Sequence[Selected], data: Dataset, named: bool) -> bytes:
@@ -86,3 +94,28 @@ def _content(data: Dataset, index: int) -> bytes:
     if isinstance(source, np.ndarray):
         return encode_png(source)
     return source if isinstance(source, bytes) else source.read_bytes()
+
+
+def with_earlier_audit(study: Study[SelectSettings]) -> Study[SelectSettings]:
+    """Where a labelling tool has dropped the marks of the audit, the runs of --exclude still have them."""
+    data, earlier = study.data, study.settings.exclude
+    if not study.labels or data.audit is not None or not earlier:
+        return study
+    picked, audited = set(), set()
+    for run in earlier:
+        result = folders.load_run(Path(run), "select")[1]
+        picked |= {each["id"] for each in result["selected"]}
+        if not result["settings"].get("exclude"):  # a later round's audit is no sample of the whole pool
+            audited |= {each["id"] for each in result["selected"] if each["audit"]}
+    ids = [data.id(index) for index in range(len(data))]
+    if not picked.issuperset(itertools.compress(ids, labelled(data))):
+        return study
+    data = replace(data, audit=np.array([id in audited for id in ids]))
+    return replace(study, data=data, labels=with_audit(study.labels, data))
+
+
+def ranked_accuracy(study: Study[SelectSettings], traces: Traces, wrong: np.ndarray) -> Rate | None:
+    if not study.labels or study.data.audit is None:
+        return None
+    rows = (study.labels.known & ~study.data.audit)[traces.index]
+    return rate(~wrong[rows]) if rows.any() else None

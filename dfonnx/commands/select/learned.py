@@ -1,7 +1,5 @@
 """A small ranker over the ensemble's signals, fitted on labelled reference data."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 
@@ -13,8 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from dfonnx.commands.select import ensemble
-from dfonnx.commands.select.pool import Pool
-from dfonnx.commands.select.ranking import Ranking
+from dfonnx.commands.select.pool import Pool, Ranking
 from dfonnx.commands.select.signals import NEIGHBOURS, Signals, choose_views, gather
 from dfonnx.errors import SettingsError
 from dfonnx.study.label_readings import read_labels

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dfonnx.commands.coverage.options import ReferenceSettings
 from dfonnx.options import values as v
 from dfonnx.options.declaring import one_of, option, switch
-from dfonnx.options.shared import PathLike
+from dfonnx.options.shared import PathLike, saved_runs
 from dfonnx.options.techniques import SELECTORS
 
 if TYPE_CHECKING:
@@ -31,9 +31,7 @@ class SelectSettings(ReferenceSettings):
     budget: int | str = option("10%", v.budget, "N|P%", "How many inputs to select.")
     diverse: bool = switch(False, "Spread the budget over kinds of fault.")
     audit: int = option(0, v.integer(0), "N", "Spend N of the budget on random inputs, to estimate accuracy.")
-    exclude: Sequence[PathLike] | None = option(
-        None, v.paths, "RUN", "Skip this run's picks.", repeatable=True, accepts="PathLike | Sequence[PathLike]"
-    )
+    exclude: Sequence[PathLike] | None = saved_runs("Skip this run's picks.")
     copy_to: PathLike | None = option(None, v.path, "DIR", "Copy the selected images here.")
     export: str | None = one_of(
         None, ("label-studio", "coco", "yolo"), "Also write the picks with the model's answers, for correcting."

@@ -1,7 +1,5 @@
 """What select says and shows."""
 
-from __future__ import annotations
-
 from dfonnx.commands.select.result import Selected, SelectResult
 from dfonnx.report.formats import percent
 from dfonnx.report.kinds import Card, Cards, Facts, Figure, Picture, Words

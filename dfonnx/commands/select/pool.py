@@ -1,13 +1,19 @@
-"""The inputs to select from, and how many of them are wanted."""
+"""What a selector gets and returns. A selector is `rank(pool) -> Ranking`, and never sees the pool's labels."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
 import numpy as np
 
+from dfonnx import protocols
 from dfonnx.commands.select.options import SelectSettings
+from dfonnx.errors import SettingsError, users_code
+from dfonnx.feeding.feed import as_array
 from dfonnx.options.values import budget_count
 from dfonnx.runs import folders
-from dfonnx.study.profile import Profile
+from dfonnx.study.profile import Profile, Traces
 from dfonnx.study.study import Study
 
 
@@ -33,3 +39,29 @@ def _earlier_picks(study: Study[SelectSettings]) -> set[str]:
             study.warn(f"None of the inputs that {run} picked is in {study.data.name}.")
         picks |= ids
     return picks
+
+
+def rank_by_own(profile: Pool, selector: protocols.Selector) -> Ranking:
+    traces, data = profile.tested, profile.study.data
+    ids = [data.id(index) for index in traces.index.tolist()]
+    pool = protocols.Pool(ids, traces.answers.copy(), traces.probabilities.whole(), traces.features.copy())
+    with users_code(f"the selector {selector.name}"):
+        given = as_array(selector.score(pool))
+    if given is None or given.shape != (len(ids),) or np.isnan(given).any():
+        raise SettingsError(
+            f"The selector {selector.name} must return one number for each of the {len(ids):,} inputs, and no NaN."
+        )
+    scores = given.astype(np.float64)
+    return Ranking(traces, scores, lambda row: f"{selector.name} scores it {scores[row]:.3g}")
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """Arrays have a row for each of the traces."""
+
+    traces: Traces
+    scores: np.ndarray  # higher is more suspect
+    reason: Callable[[int], str]
+    error_probability: np.ndarray | None = None
+    safe_operators: list[str] = field(default_factory=list)
+    method: str | None = None  # the method that stood in for the one asked for

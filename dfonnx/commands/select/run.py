@@ -1,7 +1,5 @@
 """Which inputs should be labelled first?"""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -10,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from dfonnx.commands.coverage.run import require
-from dfonnx.commands.select import exporting, handover, own, returning, second_opinion
+from dfonnx.commands.select import exporting, handover, second_opinion
+from dfonnx.commands.select import handover as returning
 from dfonnx.commands.select.diverse import diversify
 from dfonnx.commands.select.options import SelectSettings
-from dfonnx.commands.select.pool import Pool
-from dfonnx.commands.select.ranking import Ranking
+from dfonnx.commands.select.pool import Pool, Ranking, rank_by_own
 from dfonnx.commands.select.result import Evaluation, Selected, SelectResult
 from dfonnx.commands.select.suspects import find_suspects
 from dfonnx.errors import DataError, SettingsError
@@ -89,7 +87,7 @@ def _rank_by(profile: Pool, method: str | Selector) -> tuple[Ranking, str]:
     study = profile.study
     study.recorder.resolved["method"] = method
     if not isinstance(method, str):
-        return own.rank(profile, method), method.name
+        return rank_by_own(profile, method), method.name
     require(study, method, SELECTORS[method])
     return SELECTORS[method].load()(profile), method
 

@@ -1,7 +1,5 @@
 """Selection where the pool has drifted from the reference, so that the model's own confidence misleads."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np
@@ -11,8 +9,7 @@ from scipy.special import expit, logit
 from dfonnx.commands.drift.assessment import Assessment
 from dfonnx.commands.drift.opinions import gather_opinions
 from dfonnx.commands.drift.sample import FEWEST_IMAGES
-from dfonnx.commands.select.pool import Pool
-from dfonnx.commands.select.ranking import Ranking
+from dfonnx.commands.select.pool import Pool, Ranking
 from dfonnx.study.saved import is_profile
 
 METHOD = "second opinion"

@@ -1,7 +1,5 @@
 """Signs that an answer is wrong, none of which needs a label."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial

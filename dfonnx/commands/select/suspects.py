@@ -1,7 +1,5 @@
 """The labels that are likeliest to be wrong: those that the model contradicts most firmly."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

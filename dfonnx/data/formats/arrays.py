@@ -1,7 +1,5 @@
 """Images and labels from NumPy arrays and their files. Nothing is ever unpickled."""
 
-from __future__ import annotations
-
 import math
 import zipfile
 import zlib
@@ -13,9 +11,9 @@ from typing import IO, Any
 
 import numpy as np
 
-from dfonnx.data.dataset import Dataset, RawLabels
-from dfonnx.data.depth import check_not_black
-from dfonnx.data.ranges import ValueRange, to_eight_bit
+from dfonnx.data.dataset import RawLabels
+from dfonnx.data.formats.draft import Draft
+from dfonnx.data.images.depth import ValueRange, check_not_black, to_eight_bit
 from dfonnx.errors import DataError, some
 
 MAX_ARRAY_BYTES = 32 << 30
@@ -24,7 +22,7 @@ LABEL_KEYS = ("labels", "label", "y", "y_test", "test_labels", "test_y", "target
 _PARTNERS = (("x", "y"), ("images", "labels"), ("data", "labels"))
 
 
-def read_npz(path: Path, bit_depth: int | None = None) -> Dataset:
+def read_npz(path: Path, bit_depth: int | None = None) -> Draft:
     with reading(path), zipfile.ZipFile(path) as archive:
         members = {name.removesuffix(".npy").lower(): name for name in archive.namelist() if name.endswith(".npy")}
         others = [key for key in members if key not in LABEL_KEYS and "label" not in key and not key.startswith("y_")]
@@ -50,8 +48,8 @@ def read_npy(path: Path) -> np.ndarray:
         return np.load(path, mmap_mode="r" if math.prod(shape) else None, allow_pickle=False)
 
 
-def from_arrays(name: str, images: Any, labels: Any = None, *, bit_depth: int | None = None) -> Dataset:
-    dataset = Dataset(name, _eight_bit(name, _as_stack(name, images), bit_depth))
+def from_arrays(name: str, images: Any, labels: Any = None, *, bit_depth: int | None = None) -> Draft:
+    dataset = Draft(name, _eight_bit(name, _as_stack(name, images), bit_depth))
     if labels is not None:
         dataset.labels, dataset.label_source = as_labels(name, labels, len(dataset)), name
     return dataset

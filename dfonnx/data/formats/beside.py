@@ -1,7 +1,5 @@
 """Telling the masks and annotations in a folder from its photos."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from dfonnx.data.codecs import open_image
+from dfonnx.data.images.codecs import open_image
 
 PHOTO_FOLDER = re.compile(r"(jpeg|png)?(images?|imgs?|photos)|(val|train|test)20\d\d", re.IGNORECASE)
 MASK_ENDING = re.compile(r"[_.-](masks?|seg|segmentation|gt|labels?|labelids|anno|annotation)$", re.IGNORECASE)

@@ -1,7 +1,5 @@
 """COCO JSON files."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence
@@ -10,21 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.data import own_answers
-from dfonnx.data.annotations import Annotations, Box, as_objects
-from dfonnx.data.cells import as_number, clean
-from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats import pairing
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.pairing import pair_by_name, report_missing, set_labels
-from dfonnx.data.json_files import read_json
-from dfonnx.data.names import tidy
+from dfonnx.data.labels.annotations import Annotations, Box, as_objects
+from dfonnx.data.tables.cells import as_number, clean
+from dfonnx.data.tables.names import tidy
 from dfonnx.errors import DataError, some
+from dfonnx.files import read_json
 
 AUDIT, DIGEST = "dfonnx_audit", "dfonnx_answers"  # in the images that select exports
 ROBOFLOW = "_annotations.coco.json"  # beside the photos
 Entry = dict[str, Any]
 
 
-def read_coco(path: Path, *, labelled: bool) -> Dataset:
+def read_coco(path: Path, *, labelled: bool) -> Draft:
     """The images that the file lists, sorted by name."""
     content = read_json(path)
     if not is_coco(content):
@@ -36,7 +34,7 @@ def read_coco(path: Path, *, labelled: bool) -> Dataset:
     names = [tidy(image["file_name"]) for image in images.values()]
     folder, found = _find_images(path, names)
     ids = sorted(set(found.values()), key=lambda id: id.split("/"))
-    dataset = Dataset(str(path), [folder / id for id in ids], ids)
+    dataset = Draft(str(path), [folder / id for id in ids], ids)
     if labelled and "annotations" in content:
         attach(dataset, path, content)
     else:
@@ -44,7 +42,7 @@ def read_coco(path: Path, *, labelled: bool) -> Dataset:
     return dataset
 
 
-def attach(dataset: Dataset, path: Path, content: Entry) -> None:
+def attach(dataset: Draft, path: Path, content: Entry) -> None:
     images = _by_id(path, content, "images", "file_name")
     categories = _by_id(path, content, "categories", "name")
     if _has_placeholder(categories, _entries(path, content, "annotations")):
@@ -71,19 +69,19 @@ def attach(dataset: Dataset, path: Path, content: Entry) -> None:
 def digest_of(annotations: Sequence[Entry]) -> str:
     """Of one image's annotations, however their numbers are spelt."""
     rows = ((_id(each["category_id"]), *_numbers(each["bbox"]), "score" in each) for each in annotations)
-    return own_answers.digest(sorted(rows))
+    return pairing.digest(sorted(rows))
 
 
 def _check_corrected(path: Path, images: dict[str, Entry], annotations: list[Entry]) -> None:
     """An export of select that someone has edited is read, even though its boxes keep their scores."""
     exported: dict[str, list[Entry]] = {id: [] for id, image in images.items() if DIGEST in image}
     if not exported:
-        own_answers.check_unscored(path, [entry.get("score") for entry in annotations])
+        pairing.check_unscored(path, [entry.get("score") for entry in annotations])
         return
     for entry in annotations:
         exported.get(_id(entry["image_id"]), []).append(entry)
     if all(digest_of(entries) == images[id][DIGEST] for id, entries in exported.items()):
-        raise own_answers.uncorrected(path, f"remove the keys score and {DIGEST}")
+        raise pairing.uncorrected(path, f"remove the keys score and {DIGEST}")
 
 
 def _has_placeholder(categories: dict[str, Entry], annotations: list[Entry]) -> bool:

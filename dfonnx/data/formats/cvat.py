@@ -1,19 +1,17 @@
 """What CVAT exports that no other reader knows: "CVAT for images", and "ImageNet" with or without the images."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from dfonnx.data.cells import clean
-from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import marks
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.marks import Entry, Marks, Shape, around, class_name, corners_of, number, understanding
 from dfonnx.data.formats.pairing import match_images
 from dfonnx.data.formats.xml_files import Element, parse
+from dfonnx.data.tables.cells import clean
 from dfonnx.errors import DataError, some
 from dfonnx.files import read_text
 
@@ -23,7 +21,7 @@ _UNTAGGED = "no_label"
 _LINE = re.compile(r"(.+?)((?:\s+\d+)*)")
 
 
-def attach(dataset: Dataset, path: Path) -> None:
+def attach(dataset: Draft, path: Path) -> None:
     root = parse(path)
     if root.tag != "annotations":
         raise DataError(
@@ -80,7 +78,7 @@ def _corners(kind: str, attributes: dict[str, str]) -> tuple[float, ...]:
     return ()
 
 
-def attach_lists(dataset: Dataset, folder: Path) -> None:
+def attach_lists(dataset: Draft, folder: Path) -> None:
     """Each line is an image and the numbers of its tags, which count the lines of synsets.txt."""
     lists = sorted(path for path in folder.glob("[!.]*.txt") if path.name != SYNSETS)
     if len(lists) != 1:
@@ -98,7 +96,7 @@ def attach_lists(dataset: Dataset, folder: Path) -> None:
     marks.attach(dataset, lists[0], entries)
 
 
-def attach_class_folders(dataset: Dataset, source: Path, files: Sequence[str]) -> None:
+def attach_class_folders(dataset: Draft, source: Path, files: Sequence[str]) -> None:
     """`files` are copies of the images, one in the folder of each of their tags."""
     pairs = [file.split("/", 1) for file in files]
     is_prefixed = all(name.startswith(f"{tag}_") for tag, name in pairs if tag != _UNTAGGED)

@@ -1,7 +1,5 @@
 """A model's boxes as COCO or YOLO labels or as Label Studio's tasks, for correcting in a labelling tool."""
 
-from __future__ import annotations
-
 import json
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -12,8 +10,8 @@ import numpy as np
 from dfonnx.data.formats import label_studio_tasks, yolo
 from dfonnx.data.formats.beside import stem_of
 from dfonnx.data.formats.coco import AUDIT, DIGEST, digest_of
-from dfonnx.data.known_classes import GAP, is_gap
-from dfonnx.data.picks import PICKS, Pick, picks_table
+from dfonnx.data.formats.picks import PICKS, Pick, picks_table
+from dfonnx.data.labels.known_classes import GAP, is_gap
 from dfonnx.errors import DataError
 
 

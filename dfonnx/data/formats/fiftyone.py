@@ -1,16 +1,14 @@
 """What FiftyOne exports: labels.json of its classification and detection data sets, and samples.json."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import marks
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.marks import Entry, Marks, Shape, class_name, number, understanding
+from dfonnx.data.formats.pairing import are_scored, check_unscored
 from dfonnx.data.formats.yolo import UNIT_SIZE
-from dfonnx.data.own_answers import are_scored, check_unscored
 from dfonnx.errors import DataError, some
 
 Record = dict[str, Any]
@@ -27,7 +25,7 @@ def is_export(content: Any) -> bool:
     return isinstance(content.get("labels"), dict) or isinstance(content.get("samples"), list)
 
 
-def attach(dataset: Dataset, path: Path, content: Record) -> None:
+def attach(dataset: Draft, path: Path, content: Record) -> None:
     with understanding(str(path), TOOL):
         if "samples" in content:
             classes, labels = [], _from_samples(path, content["samples"])

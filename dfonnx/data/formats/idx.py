@@ -1,7 +1,5 @@
 """IDX files, as MNIST comes, plain or gzipped."""
 
-from __future__ import annotations
-
 import gzip
 import math
 import struct
@@ -9,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.arrays import as_labels, check_array_size, from_arrays, reading
+from dfonnx.data.formats.draft import Draft
 from dfonnx.errors import DataError
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -44,7 +42,7 @@ def read_idx(path: Path) -> np.ndarray:
         return np.frombuffer(content, dtype).reshape(shape)
 
 
-def read_idx_images(path: Path, with_labels: bool, bit_depth: int | None = None) -> Dataset:
+def read_idx_images(path: Path, with_labels: bool, bit_depth: int | None = None) -> Draft:
     """Labels come from the file beside it that has the usual name."""
     dataset = from_arrays(str(path), read_idx(path), bit_depth=bit_depth)
     partner = path.with_name(path.name.replace("images", "labels").replace("idx3", "idx1"))

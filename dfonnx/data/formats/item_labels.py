@@ -1,7 +1,5 @@
 """The labels and class names that a user's data set offers without an image being read."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dfonnx.data.dataset import RawLabels
-from dfonnx.data.items import LABEL_ENTRIES, Label, as_label
+from dfonnx.data.images.items import LABEL_ENTRIES, Label, as_label
 from dfonnx.errors import DataError
 
 

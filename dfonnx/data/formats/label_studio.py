@@ -1,7 +1,5 @@
 """What Label Studio exports: JSON, which has whole tasks, and JSON-MIN and CSV, which have a row an annotation."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Collection, Sequence
@@ -9,12 +7,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dfonnx.data.codecs import is_image_name
-from dfonnx.data.dataset import Dataset
-from dfonnx.data.fitting import MAX_PIXELS
 from dfonnx.data.formats import marks
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.marks import Entry, Marks, Shape, around, class_name, corners_of, number, understanding
 from dfonnx.data.formats.yolo import UNIT_SIZE
+from dfonnx.data.images.codecs import is_image_name
+from dfonnx.data.images.fitting import MAX_PIXELS
 from dfonnx.errors import DataError, some
 
 Record = dict[str, Any]
@@ -32,7 +30,7 @@ def is_export(content: Any) -> bool:
     return isinstance(first, dict) and (isinstance(first.get("data"), dict) or "annotation_id" in first)
 
 
-def attach(dataset: Dataset, path: Path, content: Any) -> None:
+def attach(dataset: Draft, path: Path, content: Any) -> None:
     records = content if isinstance(content, list) else [content]
     with understanding(str(path), TOOL):
         entries = _from_rows(path, records) if "annotation_id" in records[0] else _from_tasks(path, records)

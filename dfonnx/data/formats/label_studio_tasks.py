@@ -1,7 +1,5 @@
 """A model's answers as Label Studio's tasks with predictions, and the labelling config that shows them."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -11,10 +9,10 @@ from xml.sax.saxutils import quoteattr
 
 import numpy as np
 
-from dfonnx.data.brush import pack
 from dfonnx.data.formats.label_studio import AUDIT, CLASS_FIELD, FILE, REASON
-from dfonnx.data.known_classes import is_gap
-from dfonnx.data.picks import Pick
+from dfonnx.data.formats.picks import Pick
+from dfonnx.data.labels.brush import pack
+from dfonnx.data.labels.known_classes import is_gap
 
 FORM = "label-studio"
 TASKS, CONFIG = "tasks.json", "label_config.xml"

@@ -1,7 +1,5 @@
 """LabelMe: a JSON file for each image, with its shapes and flags."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -10,15 +8,13 @@ from math import dist
 from pathlib import Path
 from typing import Any
 
-from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import marks
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.folders import list_files
 from dfonnx.data.formats.marks import Entry, Marks, Shape, around, class_name, number, understanding
-from dfonnx.data.formats.pairing import named_after, pair_by_stem
-from dfonnx.data.json_files import read_json
-from dfonnx.data.own_answers import check_unscored
+from dfonnx.data.formats.pairing import check_unscored, named_after, pair_by_stem
 from dfonnx.errors import DataError
-from dfonnx.files import read_text
+from dfonnx.files import read_json, read_text
 
 Record = dict[str, Any]
 TOOL = "LabelMe"
@@ -40,7 +36,7 @@ def are_exports(folder: Path, files: Sequence[str]) -> bool:
     return False
 
 
-def label_files(dataset: Dataset, folder: Path) -> list[str]:
+def label_files(dataset: Draft, folder: Path) -> list[str]:
     """Also those whose image is missing, but no other JSON."""
     files = list_files(folder, [".json"])
     paired = named_after(map(dataset.id, range(len(dataset))), files)
@@ -48,7 +44,7 @@ def label_files(dataset: Dataset, folder: Path) -> list[str]:
     return paired + [file for file in others if are_exports(folder, [file])] if are_exports(folder, paired) else []
 
 
-def attach(dataset: Dataset, folder: Path, files: Sequence[str]) -> None:
+def attach(dataset: Draft, folder: Path, files: Sequence[str]) -> None:
     """A file belongs to the image of its own name. The imagePath in it is often from before a move."""
     entries, scores = [], []
     for index, path in enumerate(pair_by_stem(dataset, folder, files)):

@@ -1,25 +1,24 @@
 """A table as the data set: it lists image files that lie relative to it."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
-from dfonnx.data.codecs import is_image_name
-from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.folders import read_folder
-from dfonnx.data.formats.tables import attach, read_table
-from dfonnx.data.names import match_files, plain, tidy, unspell
+from dfonnx.data.formats.tables import attach
+from dfonnx.data.images.codecs import is_image_name
+from dfonnx.data.tables.columns import Columns, read_table
+from dfonnx.data.tables.names import match_files, plain, tidy, unspell
 from dfonnx.errors import DataError, some
 
 
-def listed_images(path: Path, *, labelled: bool = True) -> Dataset:
-    table = read_table(path, labelled=labelled)
+def listed_images(path: Path, named: Columns, *, labelled: bool = True) -> Draft:
+    table = read_table(path, named, labelled=labelled)
     keys = _locate(path, table.key_columns(for_files=True))
     ids = list(dict.fromkeys(filter(None, keys)))
-    dataset = Dataset(str(path), [path.parent / id for id in ids], ids)
+    dataset = Draft(str(path), [path.parent / id for id in ids], ids)
     if any(any(row) for row in table.labels):
         attach(dataset, replace(table, keys=[keys]))
     elif len(ids) < len(keys):
@@ -40,7 +39,7 @@ def _locate(table: Path, columns: list[list[str]]) -> list[str]:
             return [path or (key and tidy(key)) for path, key in zip(found, keys, strict=True)]
     if columns and any(map(is_image_name, columns[0])):
         return [key and tidy(key) for key in columns[0]]
-    raise DataError(f"{table} lists no image files. Give it a column named file, or pass it with --labels.")
+    raise DataError(f"{table} lists no image files. Name their column with --file-column, or pass it with --labels.")
 
 
 class _Finder:

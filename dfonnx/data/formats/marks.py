@@ -1,7 +1,5 @@
 """What a labelling tool records on an image, whichever tool it is, and making that a data set's labels."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import defaultdict
@@ -13,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.data.annotations import Annotations, Box, Objects, as_objects
-from dfonnx.data.brush import Painting
-from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.pairing import pair_by_name, set_labels
+from dfonnx.data.labels.annotations import Annotations, Box, Objects, as_objects
+from dfonnx.data.labels.brush import Painting
 from dfonnx.errors import DataError, some
 
 _SAME_OBJECT = 0.7  # the IoU from which two people's boxes agree
@@ -86,7 +84,7 @@ def corners_of(left: float, top: float, right: float, bottom: float) -> list[tup
     return [(left, top), (right, top), (right, bottom), (left, bottom)]
 
 
-def attach(dataset: Dataset, source: Path, entries: Sequence[Entry], classes: Sequence[str] = ()) -> None:
+def attach(dataset: Draft, source: Path, entries: Sequence[Entry], classes: Sequence[str] = ()) -> None:
     """`classes` is the project's list of classes, if the export has it."""
     by_name = defaultdict(list)
     for entry in entries:
@@ -114,14 +112,12 @@ def attach(dataset: Dataset, source: Path, entries: Sequence[Entry], classes: Se
             f"{source} has both classes and numbers, so it is unclear which are the labels. "
             "Export it as CSV, and delete the columns of the others."
         )
-    dataset.labels = _numbers(source, marks) if has_numbers else tags
-    dataset.label_source, dataset.folders = str(source), []
-    dataset.files.append(source)
+    dataset.set_labels(_numbers(source, marks) if has_numbers else tags, source)
     if dataset.audit is None and (bare := [dataset.id(at) for at, each in enumerate(marks) if each is None]):
         dataset.warn(f"{source} has no label for {len(bare):,} images, which are unlabelled: {some(bare)}.")
 
 
-def _require_labels(dataset: Dataset, source: Path, everything: list[Marks]) -> None:
+def _require_labels(dataset: Draft, source: Path, everything: list[Marks]) -> None:
     unread = some(sorted({kind for each in everything for kind in each.unread}))
     if not any(each.tags or each.numbers or each.shapes or each.strokes for each in everything):
         if unread:
@@ -131,7 +127,7 @@ def _require_labels(dataset: Dataset, source: Path, everything: list[Marks]) -> 
         dataset.warn(f"{source} also holds {unread}, which dfonnx does not read, so they are left out.")
 
 
-def _settle(dataset: Dataset, source: Path, groups: list[list[Entry]]) -> list[Marks | None]:
+def _settle(dataset: Draft, source: Path, groups: list[list[Entry]]) -> list[Marks | None]:
     """Each image's first version, if the others agree with it."""
     settled: list[Marks | None] = []
     disputed = []

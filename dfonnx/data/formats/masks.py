@@ -1,36 +1,34 @@
 """Mask images: pairing them with photos, and reading their values."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from PIL import ImageOps
 
-from dfonnx.data.annotations import Annotations
-from dfonnx.data.codecs import open_image
-from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.folders import list_files
 from dfonnx.data.formats.pairing import pair_by_stem, set_labels
-from dfonnx.data.known_classes import VOC_21
+from dfonnx.data.images.codecs import open_image
+from dfonnx.data.labels.annotations import Annotations
+from dfonnx.data.labels.known_classes import VOC_21
 from dfonnx.errors import DataError
 
 VOID = 255
 
 
-def mask_files(dataset: Dataset, folder: Path) -> list[str]:
+def mask_files(dataset: Draft, folder: Path) -> list[str]:
     """The images in `folder` that are not the data's own photos."""
     sources = dataset.images if isinstance(dataset.images, list) else []
     photos = {_place(source) for source in sources if isinstance(source, Path)}
     return [file for file in list_files(folder) if _place(folder / file) not in photos]
 
 
-def attach(dataset: Dataset, folder: Path, files: Sequence[str]) -> None:
+def attach(dataset: Draft, folder: Path, files: Sequence[str]) -> None:
     set_labels(dataset, folder, pair_masks(dataset, folder, files))
 
 
-def pair_masks(dataset: Dataset, folder: Path, files: Sequence[str]) -> Annotations:
+def pair_masks(dataset: Draft, folder: Path, files: Sequence[str]) -> Annotations:
     paths = [path.absolute() if path else None for path in pair_by_stem(dataset, folder, files, endings=True)]
     return Annotations(masks=paths, all_masks=[path for path in paths if path])
 

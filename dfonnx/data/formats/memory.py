@@ -1,7 +1,5 @@
 """Data that is given as a Python object: telling its kinds apart, and reading lists of paths."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,18 +7,18 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from dfonnx.data.dataset import Dataset
-from dfonnx.data.depth import find_scale
 from dfonnx.data.formats import arrays
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.item_labels import raw_labels
-from dfonnx.data.formats.objects import count_different, read_object
-from dfonnx.data.items import is_image, is_path, is_tensor, split_item, to_numpy
+from dfonnx.data.formats.objects import read_object
+from dfonnx.data.images.depth import find_scale
+from dfonnx.data.images.items import is_image, is_path, is_tensor, split_item, to_numpy
 from dfonnx.errors import DataError, some
 
 NAME = "the data"
 
 
-def read_memory(source: Any, limit: int | None, *, labelled: bool, bit_depth: int | None) -> Dataset:
+def read_memory(source: Any, limit: int | None, *, labelled: bool, bit_depth: int | None) -> Draft:
     """With `labelled`, the items' own labels are read, and the limit may be applied already."""
     labels = None
     if _is_images_and_labels(source):
@@ -81,18 +79,16 @@ def _names_a_file(item: Any) -> bool:
     return is_path(item) or (isinstance(item, list | tuple) and len(item) > 0 and is_path(item[0]))
 
 
-def _read_paths(items: Sequence[Any], limit: int | None, *, labelled: bool, bit_depth: int | None) -> Dataset:
+def _read_paths(items: Sequence[Any], limit: int | None, *, labelled: bool, bit_depth: int | None) -> Draft:
     pairs = [split_item(f"item {row} of {NAME}", item, labelled=labelled) for row, item in enumerate(items)]
     kept = pairs[:limit] if labelled else pairs
     paths = [Path(path) for path, _ in kept]
     within_limit = paths[:limit]
     if paths[0].is_dir():
         raise DataError(f"{NAME} lists the folder {paths[0]}. Give one folder without a list, or a list of its files.")
-    dataset = Dataset(NAME, paths, [path.as_posix() for path in paths], files=within_limit)
+    dataset = Draft(NAME, paths, [path.as_posix() for path in paths], files=within_limit)
     dataset.scale = find_scale(NAME, within_limit, bit_depth)
     dataset.labels, dataset.label_source = raw_labels(NAME, [label for _, label in kept]), NAME
-    if len(kept) < len(pairs):
-        dataset.uncut_labels = count_different(NAME, [label for _, label in pairs])
     return dataset
 
 

@@ -1,33 +1,28 @@
 """Anything with `__len__` and `__getitem__`, such as a PyTorch or Hugging Face data set. Few items are read here."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from dfonnx.data.dataset import Dataset
-from dfonnx.data.depth import find_scale
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.item_labels import Offer, class_names, lists_classes, offered_labels, raw_labels
-from dfonnx.data.items import Label
-from dfonnx.data.reader import Items, Reader
-from dfonnx.data.sampling import count_labels
+from dfonnx.data.images.depth import find_scale
+from dfonnx.data.images.items import Label
+from dfonnx.data.images.reader import Items, Reader
 
 SURVEYED = 12  # items that tell the scale, the size, and whether there are labels
 SURVEYED_IF_BLANK = 64
 READ_TWICE = 3
 CONFIRMED_CLASSES = 32
-BEYOND_LIMIT = 3
 
 
-def read_object(name: str, source: Any, limit: int | None, *, labelled: bool, bit_depth: int | None) -> Dataset:
+def read_object(name: str, source: Any, limit: int | None, *, labelled: bool, bit_depth: int | None) -> Draft:
     """Only the first `limit` items are looked at. Without `labelled` all rows stay, for other labels to match."""
     total = len(source)
     count = min(limit or total, total)
     reader = Reader(name, source, labelled=labelled, bit_depth=bit_depth)
-    dataset = Dataset(name, Items(reader, range(count if labelled else total)))
+    dataset = Draft(name, Items(reader, range(count if labelled else total)))
     if not count:
         return dataset
     seen, files = _survey(reader, count)
@@ -44,7 +39,7 @@ def read_object(name: str, source: Any, limit: int | None, *, labelled: bool, bi
     # The names belong to the numbers that the data set stores, and not to those that a transform makes of them.
     dataset.class_names = [] if is_renumbered else class_names(source)
     if labelled:
-        _add_labels(dataset, reader, offer, seen, total)
+        _add_labels(dataset, reader, offer, seen)
     reader.settle_scale()
     if files:
         dataset.scale = find_scale(name, files, bit_depth)
@@ -84,16 +79,13 @@ def _confirm(reader: Reader, offer: Offer, seen: dict[int, Label], count: int) -
     return all(reader.label(row) == label for label, row in list(examples.items())[:CONFIRMED_CLASSES])
 
 
-def _add_labels(dataset: Dataset, reader: Reader, offer: Offer | None, seen: dict[int, Label], total: int) -> None:
+def _add_labels(dataset: Draft, reader: Reader, offer: Offer | None, seen: dict[int, Label]) -> None:
     count = len(dataset)
     if offer:
         known = offer.labels
         reader.shortcut = offer.place
     elif reader.has_labels:
         known = [seen[row] if row in seen else reader.label(row) for row in range(count)]
-        if count < total and len(set(known)) == 1:
-            # A gate must know if the limit has cut a sorted data set down to one class.
-            known += [reader.label(row) for row in _spread(count, total, BEYOND_LIMIT)]
     else:
         return
     reader.labels = known[:count]
@@ -101,10 +93,3 @@ def _add_labels(dataset: Dataset, reader: Reader, offer: Offer | None, seen: dic
     dataset.labels = raw_labels(dataset.name, reader.labels, listed=listed)
     if dataset.labels is not None:
         dataset.label_source, dataset.label_names = dataset.name, dataset.class_names
-    if count < total:
-        dataset.uncut_labels = count_different(dataset.name, known)
-
-
-def count_different(name: str, labels: Sequence[Label]) -> int:
-    different = raw_labels(name, list(set(labels)))
-    return 0 if different is None else count_labels(different)

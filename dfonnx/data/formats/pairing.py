@@ -1,19 +1,19 @@
 """Finding the image that each annotation belongs to, and reporting what has no partner."""
 
-from __future__ import annotations
-
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
+from typing import Any
 
-from dfonnx.data.annotations import Annotations
-from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.beside import MASK_ENDING, stem_of
-from dfonnx.data.names import match_files, plain
+from dfonnx.data.formats.draft import Draft
+from dfonnx.data.labels.annotations import Annotations
+from dfonnx.data.tables.names import match_files, plain
 from dfonnx.errors import DataError, some
 
 
-def count_partners(dataset: Dataset, files: Sequence[str]) -> int:
+def count_partners(dataset: Draft, files: Sequence[str]) -> int:
     """Roughly how many of these files are named after an image."""
     return len(named_after(_ids(dataset), files))
 
@@ -24,17 +24,17 @@ def named_after(ids: Iterable[str], files: Sequence[str]) -> list[str]:
     return [file for file in files if (name := _folded_stem(file)) in stems or MASK_ENDING.sub("", name) in stems]
 
 
-def pair_by_name(dataset: Dataset, source: Path, names: Sequence[str]) -> list[int | None]:
+def pair_by_name(dataset: Draft, source: Path, names: Sequence[str]) -> list[int | None]:
     """For each image, its place in `names`. Names with no image are added to `dataset.missing`."""
     return _by_image(dataset, source, names, match_images(dataset, source, names))
 
 
-def match_images(dataset: Dataset, source: Path, names: Sequence[str]) -> list[int | None]:
+def match_images(dataset: Draft, source: Path, names: Sequence[str]) -> list[int | None]:
     """Each name's image. The copy of an array's row is named after its number."""
     return match_files(_ids(dataset), names if dataset.ids else [stem_of(name) for name in names], source)
 
 
-def pair_by_stem(dataset: Dataset, folder: Path, files: Sequence[str], *, endings: bool = False) -> list[Path | None]:
+def pair_by_stem(dataset: Draft, folder: Path, files: Sequence[str], *, endings: bool = False) -> list[Path | None]:
     """For each image, its file in `folder`. With `endings`, a_mask.png also belongs to a.jpg."""
     # One suffix on both sides, so that no dot inside a stem is taken for the start of one.
     stems = [f"{stem_of(id)}.*" for id in _ids(dataset)]
@@ -52,9 +52,8 @@ def pair_by_stem(dataset: Dataset, folder: Path, files: Sequence[str], *, ending
     return [None if at is None else folder / files[at] for at in _by_image(dataset, folder, files, matches)]
 
 
-def set_labels(dataset: Dataset, source: Path, annotations: Annotations) -> None:
-    dataset.labels, dataset.label_source, dataset.folders = annotations, str(source), []
-    dataset.files.append(source)
+def set_labels(dataset: Draft, source: Path, annotations: Annotations) -> None:
+    dataset.set_labels(annotations, source)
     if dataset.audit is not None:  # a selection is meant to leave most images out
         return
     kinds = [labels for labels in (annotations.objects, annotations.masks) if labels is not None]
@@ -64,7 +63,7 @@ def set_labels(dataset: Dataset, source: Path, annotations: Annotations) -> None
         )
 
 
-def report_missing(dataset: Dataset, source: Path, names: Sequence[str]) -> None:
+def report_missing(dataset: Draft, source: Path, names: Sequence[str]) -> None:
     if names:
         dataset.missing = list(dict.fromkeys([*dataset.missing, *names]))
         dataset.warn(f"{source}: {len(names):,} entries have no image: {some(names)}.")
@@ -74,11 +73,11 @@ def _folded_stem(file: str) -> str:
     return PurePosixPath(plain(file)).stem.casefold()
 
 
-def _ids(dataset: Dataset) -> list[str]:
+def _ids(dataset: Draft) -> list[str]:
     return [dataset.id(index) for index in range(len(dataset))]
 
 
-def _by_image(dataset: Dataset, source: Path, names: Sequence[str], matches: list[int | None]) -> list[int | None]:
+def _by_image(dataset: Draft, source: Path, names: Sequence[str], matches: list[int | None]) -> list[int | None]:
     places: dict[int, int] = {}
     for place, index in enumerate(matches):
         if index is not None and places.setdefault(index, place) != place:
@@ -93,3 +92,29 @@ def _by_image(dataset: Dataset, source: Path, names: Sequence[str], matches: lis
         )
     report_missing(dataset, source, [name for name, index in zip(names, matches, strict=True) if index is None])
     return [places.get(index) for index in range(len(dataset))]
+
+
+def digest(rows: Sequence[Any]) -> str:
+    """Of one image's exported answers. The letter keeps a spreadsheet from taking it for a number."""
+    return "h" + hashlib.sha256(repr(rows).encode()).hexdigest()[:12]
+
+
+def uncorrected(source: Path, way_out: str) -> DataError:
+    return DataError(
+        f"{source} holds the model's own answers, as select exported them, and they cannot judge it. "
+        f"Correct them first. If a person has checked them and all are right, {way_out}."
+    )
+
+
+def are_scored(scores: Sequence[Any]) -> bool:
+    """Whether these are the scores of predictions. Some public data sets give their labels a score of 0 or 1."""
+    return None not in scores and any(score not in (0, 1) for score in scores)
+
+
+def check_unscored(source: Path, scores: Sequence[Any]) -> None:
+    """`scores` has one for each label, or None."""
+    if are_scored(scores):
+        raise DataError(
+            f"Every label in {source} has a score, so these are a model's predictions. Give labels that a person made. "
+            "If a person has checked these, remove the scores. To judge one model by another, use --baseline."
+        )

@@ -1,20 +1,17 @@
 """Parquet files with an image column, as Hugging Face datasets store it."""
 
-from __future__ import annotations
-
 import itertools
 import json
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.arrays import LABEL_KEYS, as_labels, reading
-from dfonnx.data.sampling import count_labels
+from dfonnx.data.formats.draft import Draft
 from dfonnx.errors import DataError, install_hint, some
 
 
-def read_parquet(name: Path, files: list[Path], limit: int | None) -> Dataset:
+def read_parquet(name: Path, files: list[Path], limit: int | None) -> Draft:
     try:
         import pyarrow.parquet
         import pyarrow.types
@@ -40,12 +37,11 @@ def read_parquet(name: Path, files: list[Path], limit: int | None) -> Dataset:
         names.add(_label_names(schema, label))
     if len(names - {()}) > 1:
         raise DataError(f"The files of {name} give their labels different names. Choose those of one data set.")
-    dataset = Dataset(str(name), images, files=list(files), class_names=list(max(names)))
+    dataset = Draft(str(name), images, files=list(files), class_names=list(max(names)))
     labels = [None if label == -1 else label for label in labels]  # how Hugging Face marks an unlabelled row
     if any(label is not None for label in labels):
         texts = [";".join(map(str, label)) + ";" if isinstance(label, list) else label for label in labels]
         every_label = as_labels(str(name), texts, len(labels))
-        dataset.uncut_labels = count_labels(every_label) if len(images) < len(labels) else 0
         if any(label is not None for label in labels[: len(images)]):
             dataset.labels, dataset.label_source = every_label[: len(images)], str(name)
             dataset.label_names = dataset.class_names

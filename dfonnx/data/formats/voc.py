@@ -1,19 +1,17 @@
 """Pascal VOC: a folder of photos, with an XML file, a mask or both for each."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from dfonnx.data.annotations import Annotations, Box, Objects, as_objects
-from dfonnx.data.cells import as_number, clean
-from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import masks
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.folders import list_files, read_folder
 from dfonnx.data.formats.pairing import named_after, pair_by_name, pair_by_stem, set_labels
 from dfonnx.data.formats.xml_files import Element, parse
+from dfonnx.data.labels.annotations import Annotations, Box, Objects, as_objects
+from dfonnx.data.tables.cells import as_number, clean
 from dfonnx.errors import DataError
 from dfonnx.files import read_text
 
@@ -34,7 +32,7 @@ def is_export(root: Path) -> bool:
     return (root / "labelmap.txt").is_file() and any((root / _BOXES).rglob("*.xml"))
 
 
-def read_voc(root: Path, photos: Path, *, labelled: bool) -> Dataset:
+def read_voc(root: Path, photos: Path, *, labelled: bool) -> Draft:
     """The photos of its val or test split, or all if it lists neither."""
     dataset = read_folder(photos)
     dataset.name, ids = str(root), dataset.ids or []
@@ -50,7 +48,7 @@ def read_voc(root: Path, photos: Path, *, labelled: bool) -> Dataset:
     return dataset
 
 
-def attach_root(dataset: Dataset, root: Path, members: Mapping[str, set[str]] | None = None) -> None:
+def attach_root(dataset: Draft, root: Path, members: Mapping[str, set[str]] | None = None) -> None:
     """`members` has, for the folders of boxes and masks, the only images whose files are read."""
 
     def files_in(kind: str, suffixes: list[str] | None) -> list[str]:
@@ -84,16 +82,16 @@ def _split_lists(root: Path) -> dict[str, Path]:
     return {kind: usable.get(kind) or next(iter(usable.values())) for kind in _SPLIT_FOLDERS if usable}
 
 
-def _members(dataset: Dataset, path: Path) -> set[str]:
+def _members(dataset: Draft, path: Path) -> set[str]:
     names = list(dict.fromkeys(filter(None, map(clean, read_text(path).split("\n")))))
     return {dataset.id(index) for index, at in enumerate(pair_by_name(dataset, path, names)) if at is not None}
 
 
-def attach(dataset: Dataset, folder: Path, files: Sequence[str]) -> None:
+def attach(dataset: Draft, folder: Path, files: Sequence[str]) -> None:
     set_labels(dataset, folder, _read_boxes(dataset, folder, files))
 
 
-def _read_boxes(dataset: Dataset, folder: Path, files: Sequence[str]) -> Annotations:
+def _read_boxes(dataset: Draft, folder: Path, files: Sequence[str]) -> Annotations:
     indices: dict[str, int] = {}  # in the order in which the names turn up
     objects = [_read_objects(path, indices) if path else None for path in pair_by_stem(dataset, folder, files)]
     names = sorted(indices, key=int) if all(map(str.isdecimal, indices)) else sorted(indices)

@@ -1,7 +1,5 @@
 """YOLO text files: one for each image, with a line for each object."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.data import own_answers
-from dfonnx.data.annotations import Annotations, Box, Objects, as_objects
-from dfonnx.data.cells import as_number, clean
-from dfonnx.data.codecs import is_image_name
-from dfonnx.data.dataset import Dataset
+from dfonnx.data.formats import pairing
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.folders import list_files
 from dfonnx.data.formats.pairing import match_images, pair_by_stem, set_labels
-from dfonnx.data.picks import DIGEST, PICKS, digests_in
+from dfonnx.data.formats.picks import DIGEST, PICKS, digests_in
+from dfonnx.data.images.codecs import is_image_name
+from dfonnx.data.labels.annotations import Annotations, Box, Objects, as_objects
+from dfonnx.data.tables.cells import as_number, clean
 from dfonnx.errors import DataError
 from dfonnx.files import read_text
 
@@ -39,7 +37,7 @@ class Classes:
     keypoints: bool = False  # they follow the box, and would otherwise pass for a polygon
 
 
-def label_files(dataset: Dataset, folder: Path) -> list[str]:
+def label_files(dataset: Draft, folder: Path) -> list[str]:
     """The text files, without lists and notes. But train.txt is a label file where there is a train.jpg."""
     stems = {PurePosixPath(id).stem for id in dataset.ids or ()}
     files = []
@@ -51,7 +49,7 @@ def label_files(dataset: Dataset, folder: Path) -> list[str]:
     return [file for file in files if file not in lists]
 
 
-def attach(dataset: Dataset, folder: Path, files: Sequence[str], picked: np.ndarray | None = None) -> None:
+def attach(dataset: Draft, folder: Path, files: Sequence[str], picked: np.ndarray | None = None) -> None:
     """`picked` are the images that were handed out for labelling, if that is known."""
     paths = pair_by_stem(dataset, folder, files)
     is_selection = picked is not None and picked[[path is not None for path in paths]].all()
@@ -72,7 +70,7 @@ def _image_lists(folder: Path) -> list[Path]:
     return [path for path in texts if is_image_name(read_text(path).strip().partition("\n")[0].strip())]
 
 
-def _exported(dataset: Dataset, folder: Path) -> np.ndarray | None:
+def _exported(dataset: Draft, folder: Path) -> np.ndarray | None:
     """The images that a labelling tool's export lists. Label Studio's, with notes.json, has a file for each instead."""
     lists = _image_lists(folder)
     if not lists and not any((place / "notes.json").is_file() for place in (folder, folder.parent)):
@@ -82,7 +80,7 @@ def _exported(dataset: Dataset, folder: Path) -> np.ndarray | None:
 
 
 def attach_files(
-    dataset: Dataset, source: Path, files: Sequence[Path | None], classes: Classes, seen: np.ndarray | None = None
+    dataset: Draft, source: Path, files: Sequence[Path | None], classes: Classes, seen: np.ndarray | None = None
 ) -> None:
     """An image without a file has no objects, unless it is known that nobody has `seen` it."""
     empty = [None if seen is not None and not seen[at] else as_objects([], UNIT_SIZE) for at in range(len(files))]
@@ -94,10 +92,10 @@ def attach_files(
 
 def digest_of(text: str) -> str:
     """Of the rows of a label file, whatever their order and spacing."""
-    return own_answers.digest(sorted(line.split() for line in text.split("\n") if line.strip()))
+    return pairing.digest(sorted(line.split() for line in text.split("\n") if line.strip()))
 
 
-def _check_corrected(dataset: Dataset, source: Path, files: Sequence[Path | None]) -> None:
+def _check_corrected(dataset: Draft, source: Path, files: Sequence[Path | None]) -> None:
     """YOLO rows have no scores that would give predictions away, so select's table has a digest of each file."""
     first = next(filter(None, files), source)
     table = next(filter(os.path.isfile, (folder / PICKS for folder in Path(os.path.abspath(first)).parents)), None)
@@ -105,7 +103,7 @@ def _check_corrected(dataset: Dataset, source: Path, files: Sequence[Path | None
         return
     texts = {index: read_text(file) if (file := files[index]) else "" for index in digests}
     if all(digest_of(texts[index]) == digest for index, digest in digests.items()):
-        raise own_answers.uncorrected(source, f"delete the column {DIGEST} of {table}")
+        raise pairing.uncorrected(source, f"delete the column {DIGEST} of {table}")
 
 
 def load_yaml(path: Path) -> dict[str, Any]:

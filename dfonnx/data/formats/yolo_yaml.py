@@ -1,30 +1,27 @@
 """A YOLO data.yaml, whose val split is read."""
 
-from __future__ import annotations
-
 import os
 import sys
 from contextlib import suppress
 from pathlib import Path
 
-from dfonnx.data.codecs import is_image_name
-from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import yolo
+from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.folders import read_folder
 from dfonnx.data.formats.pairing import report_missing
-from dfonnx.data.json_files import read_json
-from dfonnx.data.names import tidy
+from dfonnx.data.images.codecs import is_image_name
+from dfonnx.data.tables.names import tidy
 from dfonnx.errors import DataError, some
-from dfonnx.files import read_text
+from dfonnx.files import read_json, read_text
 
 
-def read_yolo_yaml(path: Path, *, labelled: bool) -> Dataset:
+def read_yolo_yaml(path: Path, *, labelled: bool) -> Draft:
     content = yolo.load_yaml(path)
     split = content.get("val") or content.get("valid") or content.get("validation")
     entries = split if isinstance(split, list) else [split]
     if not all(isinstance(entry, str) for entry in entries):
         raise DataError(f"{path} has no val split. Add a line such as val: images/val.")
-    dataset = Dataset(str(path), [])
+    dataset = Draft(str(path), [])
     root, places = _locate(path, str(content.get("path") or ""), [tidy(str(entry)) for entry in entries])
     listed = sorted({image for place in places for image in _images(place, root)})
     images = [image for image in listed if os.path.isfile(image)]
@@ -37,7 +34,7 @@ def read_yolo_yaml(path: Path, *, labelled: bool) -> Dataset:
     return dataset
 
 
-def _attach(dataset: Dataset, images: list[Path], folders: list[Path], classes: yolo.Classes, path: Path) -> None:
+def _attach(dataset: Draft, images: list[Path], folders: list[Path], classes: yolo.Classes, path: Path) -> None:
     files = [_label_file(image) for image in images]
     if not any(files):
         raise DataError(

@@ -3,8 +3,6 @@
 The edited weights stay constants, so ONNX Runtime fuses and lays out each branch as it would the whole edited model.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """DeepMutation's operators on a model (Ma et al.), adapted so that each damages one feature map or one layer."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

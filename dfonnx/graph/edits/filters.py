@@ -19,14 +19,11 @@ from dfonnx.graph.edits.branching import Patch, Port
 from dfonnx.graph.edits.weights import read_weight, weight_tensors
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.flow import Flow
-from dfonnx.graph.passes.flatten import CONVOLUTIONS
+from dfonnx.graph.operators import CONVOLUTIONS, OPERANDS
 from dfonnx.graph.tracing import PASSING, makers, name_of
 
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 _MOVERS = ("Identity", "Cast", "Dropout", "Transpose")
-# Where a convolution takes its bias, and its weight's scale and zero point.
-_BIAS = {"Conv": 2, "ConvTranspose": 2, "QLinearConv": 8}
-_GRID = {"QLinearConv": (4, 5), "ConvInteger": (None, 3)}
 
 
 @dataclass(frozen=True)
@@ -129,9 +126,10 @@ class Wiring:
         """None where the numbers are computed, or quantized in blocks or to under 8 bits."""
         channels, op = layer.channels, convolution.op_type
         weight = self._trace(convolution, CONVOLUTIONS[op], channels, axis=int(op == "ConvTranspose"))
-        if weight and op in _GRID:
-            weight = self._with_grid(weight, convolution, _GRID[op], (), channels)
-        offsets = [self._trace(convolution, _BIAS[op], channels)] if _has(convolution, _BIAS.get(op)) else []
+        at = OPERANDS[op]
+        if weight and at.weight_zero:
+            weight = self._with_grid(weight, convolution, (at.weight_scale, at.weight_zero), (), channels)
+        offsets = [self._trace(convolution, at.bias, channels)] if at.bias and _has(convolution, at.bias) else []
         gains = []
         for node in self.linear_steps(convolution, channels):
             if node.op_type == "BatchNormalization":

@@ -1,7 +1,5 @@
 """Letting the caller put other values into chosen feature maps, for the causal score."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Folding a linear change of a layer's maps into its convolution, or into the batch norm that follows it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,9 +11,9 @@ from onnx import helper, numpy_helper
 from dfonnx.graph.edits.weights import read_weight, weight_tensors, with_weights
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.model import all_nodes
+from dfonnx.graph.operators import PLAIN_CONVOLUTIONS
 from dfonnx.graph.taps import Tap
 
-_CONVOLUTIONS = ("Conv", "ConvTranspose")
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.DOUBLE)
 
 
@@ -45,9 +43,9 @@ def find_sites(own: onnx.ModelProto, flat: onnx.ModelProto, layers: Sequence[Lay
     in_both = weight_tensors(own).keys() & weight_tensors(flat).keys()
     stored = {name: each for name, each in weight_tensors(own).items() if name in in_both and each.data_type in _FLOATS}
     uses = Counter(name for node in all_nodes(flat.graph) for name in node.input)
-    by_weight = {node.input[1]: node for node in flat.graph.node if node.op_type in _CONVOLUTIONS}
+    by_weight = {node.input[1]: node for node in flat.graph.node if node.op_type in PLAIN_CONVOLUTIONS}
     norms = {node.input[0]: node for node in flat.graph.node if node.op_type == "BatchNormalization"}
-    in_own = {node.output[0] for node in own.graph.node if node.op_type in _CONVOLUTIONS}
+    in_own = {node.output[0] for node in own.graph.node if node.op_type in PLAIN_CONVOLUTIONS}
     depths: dict[int, int] = {}
     sites = []
     for layer in layers:

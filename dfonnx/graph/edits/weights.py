@@ -1,9 +1,7 @@
 """Reading and replacing the weights of a model's main graph.
 
-This works on the protobuf itself: analyses make hundreds of variants, and graphsurgeon would rebuild every node.
+This works on the protobuf itself: commands make hundreds of variants, and graphsurgeon would rebuild every node.
 """
-
-from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping
@@ -13,6 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from dfonnx.errors import ModelError, suggest
+from dfonnx.graph.external import read_tensor
 
 # A Constant node may hold plain numbers in place of a tensor.
 _PLAIN = {"value_float": np.float32, "value_floats": np.float32, "value_int": np.int64, "value_ints": np.int64}
@@ -40,20 +39,7 @@ def with_weights(proto: onnx.ModelProto, weights: Mapping[str, np.ndarray]) -> o
 
 def read_weight(proto: onnx.ModelProto, name: str, folder: str | os.PathLike[str] | None = None) -> np.ndarray:
     """The values of an initializer or a Constant node, as a new array. External weights are read from `folder`."""
-    tensor = _as_tensor(_find(_slots(proto), name))
-    if tensor.data_location != tensor.EXTERNAL:
-        return numpy_helper.to_array(tensor).copy()
-    if folder is None:
-        raise ModelError(f"The weight '{name}' is in an external file. Give the model's folder, so that it is found.")
-    # Reading loads the values into the tensor, which would change the caller's model.
-    loaded = onnx.TensorProto()
-    loaded.CopyFrom(tensor)
-    try:
-        return numpy_helper.to_array(loaded, os.fspath(folder)).copy()
-    except (OSError, ValueError, onnx.checker.ValidationError) as cause:
-        raise ModelError(
-            f"The weight '{name}' cannot be read from {folder}: {cause} Copy the model's weights there again."
-        ) from cause
+    return read_tensor(_as_tensor(_find(_slots(proto), name)), folder).copy()
 
 
 def weight_tensors(proto: onnx.ModelProto) -> dict[str, onnx.TensorProto]:

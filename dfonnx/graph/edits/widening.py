@@ -1,7 +1,5 @@
 """Running some nodes of a float16 graph in float32."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import numpy as np

@@ -1,12 +1,10 @@
 """Where an attention's result has its heads and its tokens, however it is written."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from dfonnx.graph.finders.finder import Request
 from dfonnx.graph.finders.measuring import Measured
-from dfonnx.graph.flow import MATRIX_PRODUCTS
+from dfonnx.graph.operators import MATRIX_PRODUCTS
 from dfonnx.graph.sublayers import Attention
 
 

@@ -1,7 +1,5 @@
 """Which axis of a tensor holds its channels, and where its tokens lie in the image."""
 
-from __future__ import annotations
-
 import math
 from collections import deque
 from collections.abc import Sequence
@@ -11,8 +9,8 @@ import onnx_graphsurgeon as gs
 from dfonnx.graph.editor import producer
 from dfonnx.graph.finders.finder import Layer, Patches, Request
 from dfonnx.graph.finders.measuring import Measured
-from dfonnx.graph.flow import CUTTING, FUSED_ATTENTIONS, LAYER_NORMS, MATRIX_PRODUCTS, RESHAPING, Flow
-from dfonnx.graph.passes.flatten import CONVOLUTIONS
+from dfonnx.graph.flow import CUTTING, FUSED_ATTENTIONS, LAYER_NORMS, RESHAPING, Flow
+from dfonnx.graph.operators import CONVOLUTIONS, MATRIX_PRODUCTS
 from dfonnx.graph.taps import ELEMENTWISE
 
 _KEEPING = ELEMENTWISE | RESHAPING | CUTTING | {"Softmax", "Resize"}

@@ -1,7 +1,5 @@
 """The residual stream after each attention or MLP sublayer. A map is one channel over the tokens."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

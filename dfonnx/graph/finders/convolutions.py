@@ -1,7 +1,5 @@
 """Convolutions, numbered the same way whoever exported the model."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -11,7 +9,8 @@ from dfonnx.errors import some
 from dfonnx.graph.editor import Editor, node_name, used_names
 from dfonnx.graph.finders.finder import Found, Layer, Request
 from dfonnx.graph.finders.measuring import Measured, quantizer_codes
-from dfonnx.graph.passes.flatten import CONVOLUTIONS, hidden_convolutions, is_convolution
+from dfonnx.graph.operators import CONVOLUTIONS, is_convolution
+from dfonnx.graph.passes.flatten import hidden_convolutions
 from dfonnx.graph.taps import ELEMENTWISE, Tap, Walker
 
 KIND = "conv"

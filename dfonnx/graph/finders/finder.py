@@ -1,7 +1,5 @@
 """What a layer finder is given, and what it returns."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -1,7 +1,5 @@
 """Each attention's result before its projection. A map is one head's, over its tokens and its width."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Tensors' shapes and types, and the taps that finders make from them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """The tensors that --tap-tensor names, as layers."""
 
-from __future__ import annotations
-
 import fnmatch
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Adding feature maps to a model's outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,27 +1,26 @@
 """Bringing hidden layers into the main graph: from functions, from If branches and from fused operators."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
 import onnx
 import onnx.inliner
+import onnx_graphsurgeon as gs
 
-from dfonnx.graph.editor import Editor, with_outputs
+from dfonnx.graph.editor import Editor, node_name, with_outputs
 from dfonnx.graph.model import all_nodes, subgraphs
-from dfonnx.graph.passes.skip_norms import split_skip_norms
+from dfonnx.graph.operators import is_convolution
 
 # Runs a model on a sample image, and returns the named outputs.
 Probe = Callable[[onnx.ModelProto, list[str]], list[np.ndarray]]
 
-# The position of each kind's weight among its inputs.
-CONVOLUTIONS = {"Conv": 1, "ConvTranspose": 1, "FusedConv": 1, "ConvInteger": 1, "QLinearConv": 3}
-
-
-def is_convolution(op: str) -> bool:
-    """Also true of kinds that have no tap, so that they can be named."""
-    return "Conv" in op and "Convert" not in op
+# Each operator's norm, and the position of the bias that it adds to the sum.
+_FUSED = {
+    "SkipLayerNormalization": ("LayerNormalization", 4),
+    "SkipSimplifiedLayerNormalization": ("SimplifiedLayerNormalization", 3),
+}
+_EPSILON = 1e-12  # their default, which is not the norms' own
+_SUM = 3  # its position among the outputs
 
 
 def flatten(proto: onnx.ModelProto, probe: Probe) -> onnx.ModelProto:
@@ -97,4 +96,20 @@ def _unfuse(proto: onnx.ModelProto) -> onnx.ModelProto:
         else:
             names = ("min", "max") if activation == "Clip" else ("alpha", "beta")
             editor.add(activation, tensor, into=result, **dict(zip(names, numbers, strict=False)))
+    return editor.finish()
+
+
+def split_skip_norms(proto: onnx.ModelProto) -> onnx.ModelProto:
+    if not any(node.op_type in _FUSED for node in proto.graph.node):
+        return proto
+    editor = Editor(proto)
+    for node in [node for node in editor.graph.nodes if node.op in _FUSED]:
+        name, (norm, at) = node_name(node), _FUSED[node.op]
+        inputs, outputs = list(node.inputs), list(node.outputs)
+        total = outputs[_SUM] if len(outputs) > _SUM and outputs[_SUM].name else editor.variable("sum")
+        term = editor.add("Add", inputs[0], inputs[at]) if len(inputs) > at and inputs[at].name else inputs[0]
+        node.op, node.domain, node.name = norm, None, f"{name}/norm"
+        node.attrs = {"epsilon": node.attrs.get("epsilon", _EPSILON)}
+        node.inputs, node.outputs = [total, *inputs[2:at]], outputs[:1]
+        editor.graph.nodes.append(gs.Node("Add", name, inputs=[term, inputs[1]], outputs=[total]))
     return editor.finish()

@@ -1,7 +1,5 @@
 """Making float16 overflow on a CPU, where ONNX Runtime computes most float16 operators in float32."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

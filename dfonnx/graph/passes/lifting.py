@@ -1,7 +1,5 @@
 """Rewriting a QOperator graph as the QDQ graph that ONNX Runtime fuses back into it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +11,7 @@ import onnx_graphsurgeon as gs
 from dfonnx.errors import ModelError
 from dfonnx.graph.editor import SHAPE_READERS, Editor, node_name, producer, stored_values
 from dfonnx.graph.model import all_nodes, subgraphs
+from dfonnx.graph.operators import OPERANDS
 from dfonnx.graph.tracing import name_of
 
 PER_CHANNEL_OPSET = 13
@@ -30,10 +29,13 @@ class _Form:
 
 _ONE, _TWO = slice(0, 1), slice(0, 4, 3)
 _FUSED = {
-    "QLinearConv": _Form("Conv", _TWO, 6, bias=8),
-    "QGemm": _Form("Gemm", _TWO, 7, bias=6),
+    **{
+        op: _Form(op.removeprefix("Q").removeprefix("Linear"), _TWO, each.output_scale, each.bias)
+        for op, each in OPERANDS.items()
+        if each.output_scale
+    },
     "QLinearConcat": _Form("Concat", slice(2, None, 3), 0),
-    **{f"QLinear{op}": _Form(op, _TWO, 6) for op in ("MatMul", "Add", "Mul")},
+    **{f"QLinear{op}": _Form(op, _TWO, 6) for op in ("Add", "Mul")},
     **{
         f"QLinear{op}": _Form(op, _ONE, 3)
         for op in ("Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool", "Softmax")

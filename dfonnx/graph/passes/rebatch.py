@@ -1,7 +1,5 @@
 """Freeing a batch size that the exporter baked in. The caller must verify the result."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx
 

@@ -1,7 +1,5 @@
 """A QDQ graph's quantizers of activations and its quantized weights, each beside what the float model has there."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,9 +9,10 @@ import onnx_graphsurgeon as gs
 from dfonnx.errors import ModelError
 from dfonnx.graph.codes import FEW_BITS, RANGES
 from dfonnx.graph.editor import node_name, producer
+from dfonnx.graph.operators import PRODUCTS
 from dfonnx.graph.passes.lifting import to_qdq
 from dfonnx.graph.quantization.grids import Grid, along
-from dfonnx.graph.quantization.twins import PRODUCTS, UNBOUNDED, Bounds, FloatModel, Stored, Twin
+from dfonnx.graph.quantization.twins import UNBOUNDED, Bounds, FloatModel, Stored, Twin
 
 QUANTIZE, DEQUANTIZE = "QuantizeLinear", "DequantizeLinear"
 PER_CHANNEL_OPSET = 13

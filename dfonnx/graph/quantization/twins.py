@@ -1,7 +1,5 @@
 """What the float model knows of its quantized copy: the weights before rounding, and the activations folded away."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -11,9 +9,9 @@ import onnx_graphsurgeon as gs
 
 from dfonnx.graph.editor import Editor, node_name, producer
 from dfonnx.graph.edits.weights import read_weight
+from dfonnx.graph.operators import PRODUCTS
 from dfonnx.graph.quantization.grids import along
 
-PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 Bounds = tuple[float, float]
 UNBOUNDED = (-np.inf, np.inf)
 NEAR, NEAR_IF_NAMED = 0.3, 0.9  # the relative distance within which two tensors are taken for the same

@@ -1,7 +1,5 @@
 """The few things that the feeder asks of numba-cuda. None of them waits for the whole device."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from typing import Any

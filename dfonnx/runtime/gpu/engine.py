@@ -1,7 +1,5 @@
 """A thread's way through a model on a GPU: it does the host's share of the work, and the feeder queues the rest."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, wait

@@ -7,8 +7,6 @@ shares, and its results come down on the third. Two rules keep a buffer from bei
 - A lane's buffers serve one pass. They serve another only after the host has seen that pass's results arrive.
 """
 
-from __future__ import annotations
-
 import os
 import queue
 import threading

@@ -1,7 +1,5 @@
 """Queueing a run of ONNX Runtime on a feeder's stream, with every input and output in the feeder's memory."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A model's passes over some images, as a feeder queues them: upload, mutate, normalise, run, reduce, download."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

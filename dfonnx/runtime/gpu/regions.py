@@ -1,7 +1,5 @@
 """Stretches of a feeder's memory, in which each pass lays out the arrays that it needs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass

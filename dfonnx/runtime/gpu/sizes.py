@@ -1,7 +1,5 @@
 """The few batch sizes at which a model runs on a GPU, where every new size makes cuDNN plan each convolution again."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from dfonnx.runtime.program import Program

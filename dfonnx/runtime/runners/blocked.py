@@ -4,8 +4,6 @@ On x86 they interleave 8 or 16 channels, and exposing a map adds a node that cop
 kernel reads either layout, so this takes the optimised graph and drops those copies.
 """
 
-from __future__ import annotations
-
 import tempfile
 from collections import Counter
 from dataclasses import replace

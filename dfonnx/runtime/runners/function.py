@@ -1,7 +1,5 @@
 """A model that is only a function, such as a TensorRT engine, a PyTorch module or a server's client."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 import threading

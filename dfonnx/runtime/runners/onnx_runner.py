@@ -1,7 +1,5 @@
 """An ONNX graph in ONNX Runtime, with buffers that are bound once."""
 
-from __future__ import annotations
-
 import math
 import threading
 from collections.abc import Mapping, Sequence

@@ -12,7 +12,7 @@ import numpy as np
 import onnxruntime as ort
 
 from dfonnx.errors import ModelError, PlatformError, SettingsError, some, suggest
-from dfonnx.graph.passes.flatten import is_convolution
+from dfonnx.graph.operators import is_convolution
 from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime import devices
 from dfonnx.runtime.runners import session_keys

@@ -1,7 +1,5 @@
 """What the pipeline asks of a model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Protocol
 

@@ -1,7 +1,5 @@
 """The keys of --session-option. ONNX Runtime takes any session entry, and ignores one that it does not know."""
 
-from __future__ import annotations
-
 import difflib
 import mmap
 from pathlib import Path

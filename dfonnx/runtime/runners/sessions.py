@@ -1,7 +1,5 @@
 """Opening ONNX Runtime sessions, and turning its errors into ours."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import re

@@ -1,7 +1,5 @@
 """A model that declares a batch, and does not give in one what it gives for each image alone."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterator
 

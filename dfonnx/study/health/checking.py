@@ -1,7 +1,5 @@
 """Running the health checks."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 

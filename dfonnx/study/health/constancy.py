@@ -1,7 +1,5 @@
 """A model whose output hardly depends on the image."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

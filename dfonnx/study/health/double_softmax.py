@@ -1,7 +1,5 @@
 """Probabilities that are squashed a second time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from dfonnx.graph.tracing import makers, name_of, source_of

@@ -1,7 +1,5 @@
 """What a health check looks at. A check is `check(exam) -> Iterable[Note]`, listed in options/techniques.py."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 import numpy as np

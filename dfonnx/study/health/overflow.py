@@ -1,7 +1,5 @@
 """A float16 model whose values pass float16's range. The CPU hides that, because it computes in float32."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -9,6 +7,7 @@ import numpy as np
 import onnx
 
 from dfonnx.graph.edits.widening import keep_in_float32
+from dfonnx.graph.operators import PRODUCTS
 from dfonnx.graph.passes import half
 from dfonnx.graph.taps import Tap
 from dfonnx.notes import Note, finding
@@ -23,7 +22,7 @@ from dfonnx_kernels.statistics import MEAN
 
 MOST_IMAGES = 2000
 # An Exp or an attention mask may overflow by design. When one of these does, only the sign decides whether it hurts.
-_SUMS = {"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum"}
+_SUMS = {*PRODUCTS, "Einsum"}
 
 
 @dataclass(frozen=True)

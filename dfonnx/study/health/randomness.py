@@ -1,7 +1,5 @@
 """A model that answers the same image differently each time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from dfonnx.graph.model import all_nodes, subgraphs

@@ -1,7 +1,5 @@
 """An int8 model whose sums would be cut off on x86 without VNNI, whatever this CPU does."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 

@@ -1,7 +1,5 @@
 """A batch norm or a dropout that was exported in training mode."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What is wrong where a candidate's outputs are not the baseline's, and whether that fails a gate."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from functools import cached_property
 

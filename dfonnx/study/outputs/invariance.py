@@ -1,7 +1,5 @@
 """Showing that a verdict is the same under all the usual preprocessing, where nothing says which is right."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace

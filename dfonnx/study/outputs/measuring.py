@@ -1,7 +1,5 @@
 """Running both models on a few images, and the baseline again with noise, to compare all that they give."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +16,7 @@ from dfonnx.runtime.variants import Variant
 from dfonnx.study import pairing
 from dfonnx.study.outputs.fields import SAME, Fields
 from dfonnx.study.study import Study
-from dfonnx.tasks import raw
+from dfonnx.tasks import tensor
 from dfonnx.tasks.abilities import Matching
 from dfonnx.tasks.clues import Output
 from dfonnx.tasks.predictions import Predictions
@@ -105,7 +103,7 @@ def compare_outputs(study: Study[ModelSettings]) -> Comparison:
     subject, baseline, task = study.subject, study.baseline, study.task
     assert baseline
     pairs, outputs = pairing.paired_outputs(subject, baseline), list[Compared]()
-    values = sum(min(own.size, raw.MOST_VALUES) for own, _ in pairs)
+    values = sum(min(own.size, tensor.MOST_VALUES) for own, _ in pairs)
     wanted = min(max(round(SHARE * len(study.data)), USUAL), MOST)
     count = min(max(MOST_VALUES // max(values, 1), FEWEST), wanted)
     sample = keyed.sample(study.shared.seed, "outputs", np.arange(len(study.data)), count)
@@ -133,7 +131,7 @@ def compare_outputs(study: Study[ModelSettings]) -> Comparison:
 def _raw(subject: Subject, outputs: Sequence[Output]) -> Variant:
     """At the file's own batch size, because no other has been tried on the outputs that the task does not read."""
     step = subject.feed.image.batch or 1
-    task = raw.Raw.of(outputs)
+    task = tensor.Raw.of(outputs)
     return subject.untouched.with_program(task=task, subject=None, step=step, batch=step, gpu_batch=step)
 
 
@@ -158,7 +156,9 @@ def _compared(
     before, after, shaken = (each.astype(np.float32) for each in (before, after, shaken))
     with np.errstate(invalid="ignore"):
         arrays = before, after, shaken - before
-    return Compared(own, [Fields.of(*view) for view in zip(*(raw.by_field(each, own) for each in arrays), strict=True)])
+    return Compared(
+        own, [Fields.of(*view) for view in zip(*(tensor.by_field(each, own) for each in arrays), strict=True)]
+    )
 
 
 def _ragged(

@@ -1,7 +1,5 @@
 """One yes or no, from one score or from a softmax over two."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import ClassVar, Self
 

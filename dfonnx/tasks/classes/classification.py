@@ -1,7 +1,5 @@
 """One class of several."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass
 from typing import ClassVar, Self
@@ -9,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.labels import text_order
+from dfonnx.data.labels.matching import text_order
 from dfonnx.errors import SettingsError
 from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.classes.classifier import Classifier

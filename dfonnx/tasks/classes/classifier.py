@@ -12,8 +12,8 @@ from scipy.special import expit
 
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import label_studio_tasks
-from dfonnx.data.labels import Labels, class_labels
-from dfonnx.data.picks import Pick
+from dfonnx.data.formats.picks import Pick
+from dfonnx.data.labels.matching import Labels, class_labels
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.geometry import Geometry
 from dfonnx.notes import Note
@@ -26,8 +26,7 @@ from dfonnx.tasks.task import Task
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dfonnx.tasks.classes.contests import Contest
-    from dfonnx.tasks.losses import Losses
+    from dfonnx.tasks.losses import Contest, Losses
 
 # Healthy classifiers' logits differ between images by one to ten times their own size, and by under a quarter of it
 # when they are fed 1/255 of what they expect.
@@ -192,7 +191,7 @@ class Classifier(HasClasses, Counting, Fuzzable, Selectable, Exportable, Trainab
 
     def contest(self, outputs: Tensor, expected: np.ndarray) -> Contest:
         """The outputs of the PyTorch view as the expected answer's logit and its rivals'."""
-        from dfonnx.tasks.classes.contests import among_classes
+        from dfonnx.tasks.losses import among_classes
 
         return among_classes(outputs, expected, self.squashed)
 

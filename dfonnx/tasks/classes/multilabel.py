@@ -1,7 +1,5 @@
 """A yes or a no for each of several classes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -9,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.labels import Labels, class_labels
+from dfonnx.data.labels.matching import Labels, class_labels
 from dfonnx.notes import Note
 from dfonnx.runs.result import Answer
 from dfonnx.tasks import misfit

@@ -16,8 +16,7 @@ from dfonnx.tasks.predictions import Predictions
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from dfonnx.tasks.classes.contests import Contest
-    from dfonnx.tasks.losses import Losses
+    from dfonnx.tasks.losses import Contest, Losses
 
 
 @dataclass(frozen=True)
@@ -68,7 +67,7 @@ class Thresholded(Classifier):
         return super().is_flat(predictions) or bool(np.ptp(self.levels(predictions), axis=0).max() < 0.1)
 
     def contest(self, outputs: Tensor, expected: np.ndarray) -> Contest:
-        from dfonnx.tasks.classes.contests import yes_or_no
+        from dfonnx.tasks.losses import yes_or_no
 
         return yes_or_no(outputs, expected, self.squashed, self.thresholds)
 

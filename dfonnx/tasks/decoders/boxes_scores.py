@@ -9,7 +9,7 @@ import numpy as np
 
 from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.clues import Clues
-from dfonnx.tasks.decoders import evidence
+from dfonnx.tasks.decoders import checking
 from dfonnx.tasks.decoders.candidates import best_classes
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
 
@@ -30,7 +30,7 @@ class BoxesScores(Head):
             count = scores.shape[0]
             if len(scores.shape) != 2 or boxes.shape not in ((count, 4), (count, 1, 4)):
                 continue
-            corners, chances = evidence.rows_of(clues, boxes, 4), evidence.rows_of(clues, scores, scores.shape[1])
+            corners, chances = checking.rows_of(clues, boxes, 4), checking.rows_of(clues, scores, scores.shape[1])
             has_background = scores.shape[1] > 1 and np.allclose(chances.sum(axis=1), 1, atol=0.02)
             classes, names = scores.shape[1] - has_background, class_names(clues.metadata)
             decoder = cls(
@@ -58,10 +58,10 @@ class BoxesScores(Head):
 def _values_fit(corners: np.ndarray, chances: np.ndarray, has_background: bool) -> bool:
     has_area = (corners[:, 2:] > corners[:, :2]).all(axis=1).any()
     background_is_first = not has_background or chances.mean(axis=0).argmax() == 0
-    return bool(has_area and evidence.are_corners(corners) and evidence.are_scores(chances) and background_is_first)
+    return bool(has_area and checking.are_corners(corners) and checking.are_scores(chances) and background_is_first)
 
 
 def _are_mostly_normalised(corners: np.ndarray) -> bool:
     """Among thousands of candidates, a few are far larger than the image."""
     reach = np.abs(corners).max(axis=1)
-    return bool(reach.any() and np.median(reach[reach != 0]) <= evidence.NORMALISED_REACH)
+    return bool(reach.any() and np.median(reach[reach != 0]) <= checking.NORMALISED_REACH)

@@ -1,7 +1,5 @@
 """Which decoder a model gets. Where two fit, or none, the user must say."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dfonnx.errors import SettingsError, some

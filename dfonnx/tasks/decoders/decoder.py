@@ -3,8 +3,6 @@
 `named` says that the user asked for this family, so that only the shapes must fit.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Protocol

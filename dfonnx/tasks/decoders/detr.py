@@ -9,7 +9,7 @@ import numpy as np
 
 from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.clues import Clues
-from dfonnx.tasks.decoders import evidence
+from dfonnx.tasks.decoders import checking
 from dfonnx.tasks.decoders.candidates import best_classes, corners, softmax
 from dfonnx.tasks.decoders.checking import misread
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
@@ -37,11 +37,11 @@ class Detr(Head):
         queries, columns = logits.shape
         if boxes.shape != (queries, 4):
             return None
-        values = evidence.rows_of(clues, logits, columns)
+        values = checking.rows_of(clues, logits, columns)
         # Most queries find nothing. Then the background wins or, where there is none, every sigmoid is low.
         last_wins = columns > 1 and np.mean(values.argmax(axis=1) == columns - 1) >= 0.5
         all_low = np.median(values.max(axis=1)) < 0
-        if not named and not (last_wins and not all_low and evidence.are_scores(clues.values(boxes))):
+        if not named and not (last_wins and not all_low and checking.are_scores(clues.values(boxes))):
             return None
         has_background = bool(columns > 1 and not all_low)
         count, names = columns - has_background, class_names(clues.metadata)
@@ -59,7 +59,7 @@ class Detr(Head):
 
     def candidates(self, outputs: Arrays, floor: float) -> Found:
         logits, boxes = (outputs[output.name] for output in self.outputs)
-        if np.abs(boxes).max() > evidence.NORMALISED_REACH:
+        if np.abs(boxes).max() > checking.NORMALISED_REACH:
             raise misread(self.name, "its boxes do not run from 0 to 1")
         chances = softmax(logits)[:, :-1] if self.has_background else _sigmoid(logits)
         rows, scores, classes = best_classes(self.name, chances[:, int(self.counts_gaps) :], floor)

@@ -1,7 +1,5 @@
 """The cells of a feature pyramid. Their number tells one head from another, and raw heads measure from them."""
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from dfonnx.tasks.clues import Clues, Output
-from dfonnx.tasks.decoders import evidence, grids
+from dfonnx.tasks.decoders import checking, grids
 from dfonnx.tasks.decoders.candidates import best_classes, softmax
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
 
@@ -41,9 +41,9 @@ class Nanodet(Head):
         widths = {(first.shape[1], second.shape[1]) for first, second in levels.values()}
         if len(widths) > 1 or not _has_bins(distances[0]):
             return None
-        if not named and not all(evidence.are_scores(clues.values(output)) for output in scores):
+        if not named and not all(checking.are_scores(clues.values(output)) for output in scores):
             return None
-        if not named and all(evidence.are_scores(clues.values(output)) for output in distances):
+        if not named and all(checking.are_scores(clues.values(output)) for output in distances):
             return None
         count = scores[0].shape[1]
         return cls(outputs=(*scores, *distances), size=clues.size, class_count=count, strides=tuple(levels))
@@ -66,4 +66,4 @@ def _has_bins(output: Output) -> bool:
 
 def _likeness_to_distances(clues: Clues, output: Output) -> tuple[bool, bool, bool]:
     """The width alone cannot tell: 80 classes would also be four times 20 bins."""
-    return _has_bins(output), not evidence.are_scores(clues.values(output)), "cls" not in output.name
+    return _has_bins(output), not checking.are_scores(clues.values(output)), "cls" not in output.name

@@ -9,7 +9,8 @@ import numpy as np
 
 from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.clues import Clues, Output
-from dfonnx.tasks.decoders import checking, evidence
+from dfonnx.tasks.decoders import checking
+from dfonnx.tasks.decoders import checking as evidence
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
 
 

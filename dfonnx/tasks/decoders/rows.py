@@ -9,7 +9,8 @@ import numpy as np
 
 from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.clues import Clues
-from dfonnx.tasks.decoders import checking, evidence, grids, ultralytics
+from dfonnx.tasks.decoders import checking, grids, ultralytics
+from dfonnx.tasks.decoders import checking as evidence
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
 
 USUAL_COUNTS = (100, 200, 300)

@@ -1,13 +1,11 @@
 """The one table of candidates that every YOLO gives, and what its columns look like."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np
 
 from dfonnx.tasks.clues import Clues, Output
-from dfonnx.tasks.decoders import evidence, grids, ultralytics
+from dfonnx.tasks.decoders import checking, grids, ultralytics
 
 QUIET = 0.02  # most candidates are background, where a class's own score stays under this
 ANCHORS_PER_CELL = 3
@@ -43,9 +41,9 @@ class Table:
         side = max(self.size)
         centres, sizes = self.boxes[:, :2], self.boxes[:, 2:]
         in_view = centres.min() >= -side and centres.max() <= 2 * side
-        in_pixels = self.boxes.max() > max(min(self.size) / 4, evidence.NORMALISED_REACH)
+        in_pixels = self.boxes.max() > max(min(self.size) / 4, checking.NORMALISED_REACH)
         has_sizes = sizes.min() >= 0 and sizes.max() > 0
-        return bool(in_view and in_pixels and has_sizes and evidence.are_scores(self.scores) and not self._is_final)
+        return bool(in_view and in_pixels and has_sizes and checking.are_scores(self.scores) and not self._is_final)
 
     @property
     def may_end_in_angle(self) -> bool:
@@ -58,7 +56,7 @@ class Table:
         """Whether these may be rows of corners, score and class, from a model that has chosen its boxes."""
         if self.on_grid or self.transposed or self.scores.shape[1] != 2:
             return False
-        return evidence.are_corners(self.boxes) and evidence.are_whole(self.scores[:, 1])
+        return checking.are_corners(self.boxes) and checking.are_whole(self.scores[:, 1])
 
 
 def tables(clues: Clues, least_scores: int) -> list[Table]:
@@ -93,7 +91,7 @@ def has_objectness(table: Table, names: tuple[str, ...]) -> bool | None:
     if len(names) == columns - 1:
         return True
     # Under an objectness, a class's score is never trained on the background, and an object raises both.
-    confident = table.scores > evidence.CONFIDENT
+    confident = table.scores > checking.CONFIDENT
     first, other = confident[:, 0], np.asarray(confident[:, 1:].any(axis=1))
     is_quiet = np.median(table.scores.max(axis=1)) < QUIET
     if is_quiet and not (first & other).any() and (table.anchor_free or confident.any()):

@@ -1,7 +1,5 @@
 """Which of the columns of an Ultralytics head are no classes."""
 
-from __future__ import annotations
-
 from dfonnx.tasks.clues import Clues
 
 MASK_COEFFICIENTS = 32

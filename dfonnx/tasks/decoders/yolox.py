@@ -9,7 +9,7 @@ import numpy as np
 
 from dfonnx.graph.ultralytics import class_names
 from dfonnx.tasks.clues import Clues
-from dfonnx.tasks.decoders import evidence, grids
+from dfonnx.tasks.decoders import checking, grids
 from dfonnx.tasks.decoders.candidates import best_objects, corners
 from dfonnx.tasks.decoders.checking import misread
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
@@ -49,11 +49,11 @@ class Yolox(Head):
 
 def _is_raw(table: Table, strides: tuple[int, ...]) -> bool:
     boxes = table.boxes
-    if not np.abs(boxes).max() < RAW_REACH or evidence.are_scores(boxes) or not evidence.are_scores(table.scores):
+    if not np.abs(boxes).max() < RAW_REACH or checking.are_scores(boxes) or not checking.are_scores(table.scores):
         return False
     # Decoded boxes that run from 0 to 1 are small numbers too, but they grow from the left of the image to its right.
     cells = grids.cells(table.size, strides)
     on_right = (cells[:, 0] + 0.5) * cells[:, 2] > table.size[1] / 2
     across = boxes[: table.count, 0]
     follows_cells = on_right.any() and across[on_right].mean() - across[~on_right].mean() > 0.25
-    return not (follows_cells and evidence.are_normalised(boxes))
+    return not (follows_cells and checking.are_normalised(boxes))

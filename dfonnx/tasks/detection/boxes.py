@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.data.annotations import Objects
+from dfonnx.data.labels.annotations import Objects
 from dfonnx.errors import DataError
 from dfonnx.geometry import Transform
 from dfonnx.tasks.predictions import Predictions

@@ -4,8 +4,6 @@ Every score wobbles about some threshold, so only an object that was found with 
 box that is sure can be spurious.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

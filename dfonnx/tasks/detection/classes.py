@@ -1,18 +1,16 @@
 """Which class each of a detector's numbers stands for, and matching the labels' classes to those."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from dfonnx.data.annotations import Objects
-from dfonnx.data.box_labels import box_labels
-from dfonnx.data.classes import read_classes
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.known_classes import COCO_80, COCO_91
-from dfonnx.data.labels import Labels
+from dfonnx.data.labels.annotations import Objects
+from dfonnx.data.labels.boxes import box_labels
+from dfonnx.data.labels.classes import read_classes
+from dfonnx.data.labels.known_classes import COCO_80, COCO_91
+from dfonnx.data.labels.matching import Labels
 from dfonnx.tasks.decoders.decoder import Decoder
 from dfonnx.tasks.detection.boxes import Boxes
 from dfonnx.tasks.predictions import as_rows
@@ -52,7 +50,7 @@ def assumed_names(decoder: Decoder, highest: int) -> list[str]:
 def read_boxes(
     data: Dataset, names: list[str], offset: int, decoder: Decoder, highest: int
 ) -> tuple[Labels | None, list[str]]:
-    bare, theirs = box_labels(replace(data, warnings=[], unmatched=[], class_map=None), [], 0)
+    bare, theirs = box_labels(replace(data, class_map=None), [], 0)
     if bare is None:
         return None, names
     fits = len(theirs) == decoder.class_count or (
@@ -62,12 +60,11 @@ def read_boxes(
     if taken_for_coco:
         names = assumed_names(decoder, highest) or (list(COCO_80) if not decoder.class_count else [])
         if not names and (not all(name.isdecimal() for name in theirs) or len(theirs) > decoder.class_count):
-            data.unmatched = list(theirs)
-            data.warnings.append(
+            warning = (
                 f"The labels have {len(theirs)} classes, and the model has {decoder.class_count} that it does not "
                 "name. List the model's with --classes FILE."
             )
-            return None, names
+            return replace(bare, known=np.zeros(len(data), bool), unmatched=theirs, warning=warning), names
     labels, names = box_labels(data, names, offset)
     # Whoever labelled a selection was offered all the classes, though an export may name only those that occur.
     if labels and data.audit is None and len(theirs) < len(set(names) - {"N/A", ""}):

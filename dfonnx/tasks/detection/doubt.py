@@ -1,7 +1,5 @@
 """How many of an image's boxes are likely to be false or missing, without a label."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

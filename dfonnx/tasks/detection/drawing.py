@@ -1,7 +1,5 @@
 """Boxes drawn on the pixels that a model saw."""
 
-from __future__ import annotations
-
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 

@@ -1,13 +1,11 @@
 """Which of a model's boxes are right, and what kinds of mistake the others are, after TIDE (Bolya and others, 2020)."""
 
-from __future__ import annotations
-
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
-from dfonnx.data.annotations import Objects
+from dfonnx.data.labels.annotations import Objects
 from dfonnx.tasks.detection.boxes import Boxes, facing, overlaps
 from dfonnx_kernels.matching import match_boxes
 

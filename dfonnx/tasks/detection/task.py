@@ -1,7 +1,5 @@
 """Boxes with a class and a score each."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,11 +8,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from dfonnx import notes
-from dfonnx.data.annotations import Annotations, Objects
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.exports import Exported, export_boxes
-from dfonnx.data.labels import Labels
-from dfonnx.data.picks import Pick
+from dfonnx.data.formats.picks import Pick
+from dfonnx.data.labels.annotations import Annotations, Objects
+from dfonnx.data.labels.matching import Labels
 from dfonnx.errors import SettingsError
 from dfonnx.geometry import Geometry
 from dfonnx.notes import Note
@@ -38,8 +36,8 @@ from dfonnx.tasks.abilities import (
 )
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.decoders import choosing
+from dfonnx.tasks.decoders.candidates import detect
 from dfonnx.tasks.decoders.decoder import Decoder
-from dfonnx.tasks.decoders.detecting import detect
 from dfonnx.tasks.decoders.ultralytics import MASK_COEFFICIENTS
 from dfonnx.tasks.detection import classes as box_classes
 from dfonnx.tasks.detection.boxes import Boxes, Detections, areas, facing, from_plain, overlaps, to_plain

@@ -1,7 +1,5 @@
 """Telling which of a model's outputs is an embedding."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dfonnx.tasks.clues import Clues, Output

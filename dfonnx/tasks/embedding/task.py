@@ -1,7 +1,5 @@
 """A vector whose direction stands for the image, as in face recognition, retrieval and similarity search."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -10,8 +8,8 @@ import numpy as np
 
 from dfonnx import notes
 from dfonnx.data.dataset import Dataset
-from dfonnx.data.identities import identity_labels
-from dfonnx.data.labels import Labels
+from dfonnx.data.labels.identities import identity_labels
+from dfonnx.data.labels.matching import Labels
 from dfonnx.errors import DataError, SettingsError, some
 from dfonnx.geometry import Geometry
 from dfonnx.notes import Note

@@ -1,7 +1,5 @@
 """Cosines and nearest neighbours. Each vector has length 1, or is all zeros where the model gave no usable one."""
 
-from __future__ import annotations
-
 import numpy as np
 
 BLOCK = 1 << 22  # cosines that are held at a time

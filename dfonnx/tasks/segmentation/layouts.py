@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dfonnx.graph.operators import PRODUCTS
 from dfonnx.tasks.clues import Clues, Output
 
 MOST_CLASSES = 256  # in a class map, whose shape does not say how many it has
@@ -62,7 +63,7 @@ def _form(output: Output, channels: int, clues: Clues) -> str:
     if channels == 1 and (is_whole or output.operator == "ArgMax"):
         return "classes"
     # A resize after the sigmoid hides it, so the values decide, unless the last operator is one that makes logits.
-    is_linear = output.operator in ("Conv", "ConvTranspose", "Gemm", "MatMul", "Add", "Sub")
+    is_linear = output.operator in (*PRODUCTS, "Add", "Sub")
     return "probabilities" if not is_linear and low >= -0.05 and high <= 1.05 else "logits"
 
 

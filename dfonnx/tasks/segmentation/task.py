@@ -13,13 +13,13 @@ import numpy as np
 from scipy.special import logit
 
 from dfonnx import notes
-from dfonnx.data.classes import read_classes
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats import label_studio_tasks
-from dfonnx.data.known_classes import VOC_21
-from dfonnx.data.labels import Labels
-from dfonnx.data.mask_labels import mask_labels
-from dfonnx.data.picks import Pick
+from dfonnx.data.formats.picks import Pick
+from dfonnx.data.labels.classes import read_classes
+from dfonnx.data.labels.known_classes import VOC_21
+from dfonnx.data.labels.masks import mask_labels
+from dfonnx.data.labels.matching import Labels
 from dfonnx.errors import DataError, ModelError, SettingsError, some
 from dfonnx.geometry import Geometry, Transform
 from dfonnx.notes import Note

@@ -9,10 +9,9 @@ from onnx import helper
 from scipy import sparse
 
 import dfonnx
-from dfonnx.commands.adequacy.killing import find_tests, measure_kills
+from dfonnx.commands.adequacy.killing import fewest_tests, find_tests, measure_kills
 from dfonnx.commands.adequacy.mutants import ModelMutant, Mutator
 from dfonnx.commands.adequacy.options import AdequacySettings
-from dfonnx.commands.adequacy.subset import fewest_tests
 from dfonnx.options.techniques import MODEL_OPERATORS
 from dfonnx.study.opening import open_study
 from tests import graphs, reference, scenes, tiny_transformers

@@ -8,6 +8,7 @@ from PIL import Image
 from sklearn.linear_model import Ridge
 
 import dfonnx
+from dfonnx import migrations
 from dfonnx.commands.fuzz import surrogate
 from dfonnx.commands.fuzz.options import FuzzSettings
 from dfonnx.commands.fuzz.search import Search
@@ -55,6 +56,7 @@ def test_every_saved_failure_is_real_and_within_the_bounds(model, data, strategy
             assert low <= value <= high
 
 
+@pytest.mark.slow
 def test_guided_breaks_most_seeds(model, fashion):
     broken = {name: len(dfonnx.fuzz(model, fashion, strategy=name, shrink=False).failures) for name in BLACK_BOX}
     assert broken.pop("guided") > max(2 * broken["random"], 1.3 * max(broken.values()))
@@ -128,6 +130,7 @@ def test_no_failure_of_a_quantized_model_is_a_tie(model, data):
 
 @pytest.mark.parametrize("strategy", BLACK_BOX)
 @pytest.mark.parametrize("task", ["binary", "multilabel", "regression", "tensor"])
+@pytest.mark.slow
 def test_every_strategy_breaks_every_task_and_replays(task, strategy):
     net, pixels = graphs.Net(), graphs.images(30)
     body = net.body()
@@ -152,6 +155,7 @@ def test_replay_needs_neither_the_data_nor_the_flags(run, model, data):
 
 
 @pytest.mark.parametrize("strategy", BLACK_BOX)
+@pytest.mark.slow
 def test_a_resumed_run_equals_an_unbroken_one(model, data, strategy):
     with pytest.raises(dfonnx.Interrupted):
         dfonnx.fuzz(model, data, strategy=strategy, out="run", progress=stop_after(300))
@@ -169,7 +173,8 @@ def test_the_first_releases_sums_are_made_again_from_its_log(model, data):
         ended, resumed = (Search(seeds, study.space, study.settings) for _ in range(2))
         ended.run()
     saved = vars(ended.strategy) | {"products": np.ones_like(ended.strategy.products)}
-    resumed.strategy.restore({name: values for name, values in saved.items() if name != "evidence"})
+    old = {f"strategy.{name}": values for name, values in saved.items() if name != "evidence"} | {"search.broken": None}
+    resumed.strategy.restore({key.removeprefix("strategy."): each for key, each in migrations.checkpoint(old).items()})
     np.testing.assert_allclose(resumed.strategy.products, ended.strategy.products, atol=1e-6)
 
 

@@ -75,7 +75,7 @@ def truth(model, worse, data):
     [name for name, rule in LIMITS.items() if not (rule.measure.tasks or rule.measure.needs_reference)],
 )
 def test_each_check_measures_rightly_and_can_fail(model, worse, data, truth, name, monkeypatch):
-    monkeypatch.setattr("dfonnx.commands.gate.passing.shortfall", lambda *_: None)  # test_evidence.py has that
+    monkeypatch.setattr("dfonnx.commands.gate.verdict.shortfall", lambda *_: None)  # test_evidence.py has that
     for margin, passes in ((-1e-4, True), (1e-3, False)):
         margin *= 1 if LIMITS[name].at_least else -1
         limit = {"nac": truth[name] + margin} if name == "min_coverage" else max(truth[name] + margin, 0)
@@ -100,6 +100,7 @@ def test_intervals_bind_under_confident(model, data):
     assert not dfonnx.gate(model, data, min_accuracy=right / 200 - 0.01, confident=True).passed
 
 
+@pytest.mark.slow
 def test_the_paired_interval_covers_the_truth():
     kinds = np.random.default_rng(0).choice(3, (1000, 300), p=[0.04, 0.01, 0.95])
     drops = [paired_drop(row != 1, row != 0) for row in kinds]

@@ -18,6 +18,8 @@ from dfonnx.options.techniques import TASKS
 from dfonnx.runtime.describing import describe
 from tests import broken, graphs, reference
 
+pytestmark = pytest.mark.slow
+
 
 @functools.cache
 def built(task, fault=None):

@@ -10,6 +10,8 @@ import dfonnx
 from dfonnx.commands.repair import run as command
 from tests import graphs
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("torch")
 OPTIONS = {"to": "new.onnx", "epochs": 3, "max_accuracy_drop": 0.05, "holdout": 0.3}
 

@@ -10,6 +10,8 @@ from onnxruntime.quantization import QuantType
 import dfonnx
 from tests import graphs, reference
 
+pytestmark = pytest.mark.slow
+
 FED = {"scale": 1 / 255, "task": "classification"}
 PIXELS = graphs.images(200)
 

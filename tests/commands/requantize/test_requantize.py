@@ -49,6 +49,7 @@ def test_with_every_part_undone_it_is_the_float_model(model, fashion, form):
     ("position", "factor", "kind", "fault"),
     [(0, 0.05, "input", "clips"), (1, 200, "quantizer", "too coarse"), (-1, 0.02, "quantizer", "clips")],
 )
+@pytest.mark.slow
 def test_a_bad_quantizer_is_named_and_mended(model, healthy, fashion, position, factor, kind, fault):
     (damaged, names), pixels = with_step(healthy, position, factor), fashion[0]
     assert agreement(model, damaged, pixels) < 0.9
@@ -109,7 +110,7 @@ def test_the_manuals_commands_mend_a_qoperator_file(run, model, fashion):
     shutil.copy(model, "model.onnx")
     graphs.quantized(model, "candidate.onnx", fashion[0], "QOperator", factor=255)
     np.save("test.npy", fashion[0])
-    page = (Path(__file__).parents[2] / "docs/quantization.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[3] / "docs/quantization.md").read_text(encoding="utf-8")
     lines = re.findall(r"^dfonnx (\w+ \w+\.onnx .*)", page, re.MULTILINE)
     assert [run(*shlex.split(line.replace("test/", "test.npy"))).returncode for line in lines] == [0, 0, 0]
     assert agreement(model, "candidate.onnx", fashion[0]) < 0.8 < 0.97 < agreement(model, "mended.onnx", fashion[0])

@@ -24,6 +24,7 @@ def known(fashion):
 
 
 @pytest.mark.parametrize("method", SELECTORS)
+@pytest.mark.slow
 def test_every_method_fills_the_budget_and_ignores_the_pools_labels(model, data, known, method):
     options = {"method": method, "reference": known, "budget": "15%"}
     result = dfonnx.select(model, data, **options)

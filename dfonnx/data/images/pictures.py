@@ -1,0 +1,37 @@
+"""Small PNGs for a run's report, also with a model's answers drawn on them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dfonnx.data.images.decode import encode_png, open_upright
+
+SMALL = 160
+_RAMP = np.array([(12, 8, 40), (90, 22, 110), (190, 55, 82), (248, 142, 14), (252, 252, 180)])
+
+SIDE, GAP = 320, 6
+
+
+def thumbnail(pixels: np.ndarray) -> bytes:
+    image = open_upright(pixels)
+    image.thumbnail((SMALL, SMALL))
+    return encode_png(np.atleast_3d(np.asarray(image)))
+
+
+def heat_map(shares: np.ndarray) -> bytes:
+    """Rows and columns of numbers from 0 to 1, in false colour."""
+    steps = np.linspace(0, 1, len(_RAMP))
+    colours = np.stack([np.interp(shares, steps, channel) for channel in _RAMP.T], axis=-1)
+    return thumbnail(colours.astype(np.uint8))
+
+
+def side_by_side(panels: Sequence[np.ndarray]) -> bytes:
+    """One PNG of colour images, each small enough for a report."""
+    images = [open_upright(panel).convert("RGB") for panel in panels]
+    for image in images:
+        image.thumbnail((SIDE, SIDE))
+    height = max(image.height for image in images)
+    padded = [
+        np.pad(np.asarray(each), [(0, height - each.height), (0, GAP), (0, 0)], constant_values=255) for each in images
+    ]
+    return encode_png(np.hstack(padded)[:, :-GAP])

@@ -1,0 +1,1 @@
+"""Labels, and matching them to a model's outputs."""
