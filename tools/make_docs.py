@@ -28,7 +28,8 @@ SIDE, GAP, LABEL = 96, 4, 20
 INTRODUCTION = """# Options
 
 `--min-accuracy` on the command line is `min_accuracy` in [dfonnx.toml](commands.md#dfonnxtoml) and in Python.
-A command's `--help` shows its usual options, and `--help-all` every one. `tools/make_docs.py` writes this page from the code.
+A command's `--help` shows its usual options, and `--help-all` every one.
+`tools/make_docs.py` writes this page from the code.
 """
 
 

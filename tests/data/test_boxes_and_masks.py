@@ -155,7 +155,7 @@ def test_real_voc_photos_have_the_same_boxes_in_every_format(shared):
         for ours, theirs in zip(box_labels(data, COCO_80, 0)[0].values, expected, strict=True):
             rows = [np.c_[one.classes, one.in_pixels(*theirs.size)].round(1).tolist() for one in (ours, theirs)]
             assert sorted(rows[0]) == sorted(rows[1])
-        assert not labels.unmatched
+        assert not box_labels(data, COCO_80, 0)[0].unmatched
 
 
 def test_real_coco_root(shared):

@@ -75,7 +75,7 @@ class Limit:
 
 
 def limits_of(settings: GateSettings, saved: Sequence[Saved]) -> list[Limit]:
-    """In the order of the table, and then the user's own checks and the saved failures."""
+    """In the order of the table, with the drops before the agreement. Then the user's own checks, and saved failures."""
     limits = []
     for name, measure in MEASURES.items():
         for bound in BOUNDS:
@@ -88,6 +88,8 @@ def limits_of(settings: GateSettings, saved: Sequence[Saved]) -> list[Limit]:
             limits += [
                 Limit(short_form(bound, name), name, measure, each, key, bound == "max_drop") for key, each in given
             ]
+    order = list(MEASURES)
+    limits.sort(key=lambda each: order.index("agreement") - 0.5 if each.is_drop else order.index(each.of))
     checks = settings.checks if isinstance(settings.checks, list | tuple) else filter(None, [settings.checks])
     still_failing = Measure("commands.gate.readings:regressions", higher_is_better=False, after="replay", **_COUNTED)
     return [
