@@ -81,6 +81,7 @@ def test_the_python(project, page):
 
 
 @pytest.mark.parametrize(("page", "command"), [("commands.md", "fuzz"), ("gate.md", "gate")])
+@pytest.mark.slow
 def test_the_settings(project, run, page, command):
     (settings,) = blocks(page, "toml")
     Path("dfonnx.toml").write_text(settings)

@@ -56,6 +56,7 @@ def test_there_is_no_circle():
 @pytest.mark.parametrize(
     "line", ['importlib.import_module("dfonnx.report.view")', "if TYPE_CHECKING: import dfonnx.report.view"]
 )
+@pytest.mark.slow
 def test_a_circle_is_noticed(line):
     with pytest.raises(graphlib.CycleError):
         check(SOURCES | {"dfonnx.runs.result": f"{SOURCES['dfonnx.runs.result']}\n{line}"})

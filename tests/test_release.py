@@ -103,6 +103,7 @@ def test_saved_failures_still_fail(bare_model, name):
         assert now.predicted == pytest.approx(failure["predicted"], abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_partial_run_resumes_to_the_seeds_that_an_unbroken_one_breaks(bare_model, data):
     """The release filled with black, so its first queries were not those of today."""
     folder = copy_of("fuzz-partial")

@@ -35,6 +35,7 @@ def worse(model):
     return graphs.with_weight(model, "Conv", 1, lambda weights: weights[:6].fill(0))
 
 
+@pytest.mark.slow
 def test_a_function_is_selected_from_fuzzed_and_replayed_without_maps(model, data):
     function = as_function(model)
     picks = [dfonnx.select(each, data, method="gini") for each in (function, model)]

@@ -57,6 +57,7 @@ def test_a_baseline_whose_classes_are_in_another_order_is_refused(masks):
         dfonnx.gate(models[1], "images", baseline=models[0], min_agreement=0.9)
 
 
+@pytest.mark.slow
 def test_a_failure_is_a_real_loss_and_replays(masks):
     frail = scenes.detector(FRAIL)
     result = dfonnx.fuzz(frail, "images", out="run", **OPTIONS)
@@ -126,6 +127,7 @@ def test_the_manuals_decoder_loads_only_from_the_command_line(run, masks):
     assert json.loads(done.stdout)["checks"][0]["value"] == 1
 
 
+@pytest.mark.slow
 def test_the_walk_from_an_export_to_its_gate(run, masks):
     for name, contrast in (("yolo", scenes.CONTRAST), ("int8", scenes.CONTRAST + 0.001)):
         onnx.save(scenes.detector(contrast), f"{name}.onnx")

@@ -105,6 +105,7 @@ def test_multi_hot_labels():
 
 
 @given(arrays(st.sampled_from(["u1", "i2", "f4"]), array_shapes(max_dims=4, max_side=4)), st.booleans(), st.data())
+@pytest.mark.slow
 def test_idx_round_trips_and_no_cut_goes_unnoticed(array, packed, data):
     content, path = gzip.compress(idx(array)) if packed else idx(array), Path("file")
     path.write_bytes(content)

@@ -37,6 +37,7 @@ def refuses(model, fashion):
         lambda array: np.full(array.shape, np.nan),
     ],
 )
+@pytest.mark.slow
 def test_every_array_is_checked(arrays, refuses, damage):
     for name in arrays.keys() - {PROFILE_HEADER}:
         if not name.startswith("site") or name.startswith("site0"):

@@ -62,6 +62,7 @@ IMAGES = {
 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.parametrize("form", IMAGES)
+@pytest.mark.slow
 def test_every_form_gives_the_same_pixels_and_labels(form):
     images = [IMAGES[form](row) for row in range(20)]
     pairs = list(zip(images, range(20), strict=True))

@@ -128,6 +128,7 @@ def zipmap():
 
 
 @pytest.mark.parametrize("name", FORMS)
+@pytest.mark.slow
 def test_every_form_gives_the_same_scores_and_answers(name):
     model, plain, pixels = FORMS[name](), finish(Net()), graphs.images(13)
     data = pixels, reference.run(plain, pixels).argmax(axis=1)

@@ -42,6 +42,7 @@ def test_criteria_and_their_greedy_order(model, fashion, data, units, name):
     assert [each.index for each in selected] == list(prioritizers.cam(scores, covered))[:5]
 
 
+@pytest.mark.slow
 def test_dsa_and_dsc(model, fashion, data, units):
     classes = reference.run(model, fashion[0]).argmax(axis=1)
     wanted = surprise.DSA(units[0][-1], classes[200:])(units[1][-1], classes[:200])

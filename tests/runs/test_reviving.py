@@ -30,6 +30,7 @@ def test_a_run_without_the_newer_fields_opens_with_its_values(document):
 
 
 @pytest.mark.parametrize("answer", [3, [], [1, 4], [1.0, 4.0], [0.5, None], None, {"boxes": [[0, 1.5]], "area": None}])
+@pytest.mark.slow
 def test_an_answer_keeps_the_types_of_its_numbers(document, answer):
     document["failures"][0]["predicted"] = answer
     jsonschema.validate(document, schema())

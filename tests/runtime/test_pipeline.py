@@ -44,6 +44,7 @@ def test_the_blocked_layout_gives_the_same_scores_and_pictures(model, data, monk
     assert got.attachments == wanted.attachments
 
 
+@pytest.mark.slow
 def test_a_scans_memory_does_not_grow_with_the_data():
     net, peaks = graphs.Net(), []
     model = net.model(net.head(net.conv("x", 1, 256), 256))

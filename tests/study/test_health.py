@@ -88,6 +88,7 @@ def test_every_kind_has_a_case():
 
 
 @pytest.mark.parametrize("case", CASES)
+@pytest.mark.slow
 def test_a_broken_export_is_named_and_can_be_allowed(case):
     (model, wanted), pixels = CASES[case], graphs.images(40)
     kind, node, fails = wanted

@@ -28,6 +28,7 @@ def test_a_sorted_order_that_fits_is_used_without_a_word(model, data):
 
 @pytest.mark.parametrize("names", [NAMES, list("abcdefghji")], ids=["all", "two"])
 @pytest.mark.parametrize("declared", [True, False])
+@pytest.mark.slow
 def test_another_order_is_refused_with_the_one_that_fits(model, bare_model, data, run, names, declared):
     words = [model if declared else bare_model, in_folders(*data, names=names)]
     for command in (["scan"], ["gate", "--min-accuracy", 0.5]):

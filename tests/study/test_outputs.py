@@ -173,6 +173,7 @@ def test_a_quantizer_that_ruins_an_output_which_no_check_reads_fails(model, data
     assert (result.checks[0].passed, [node for _, node in failing(result)]) == (True, ["q"])
 
 
+@pytest.mark.slow
 def test_a_fault_on_a_few_of_many_images_is_seen(model, fashion):
     scores = reference.run(model, fashion[0])
     ceiling = np.float32([99] * 3 + [np.quantile(scores[:, 3], 0.97)] + [99] * 6)

@@ -115,6 +115,7 @@ def test_the_baseline_chooses_the_recipe_and_not_a_miscalibrated_candidate(misca
     assert result.checks[0].value == pytest.approx(plain[0].mean() - plain[1].mean(), abs=0.011)
 
 
+@pytest.mark.slow
 def test_a_verdict_that_depends_on_the_recipe_is_refused_with_lines_that_work(miscalibrated, data, run):
     np.save("pool.npy", data[0])
     words = ["gate", miscalibrated[1], "pool.npy", "--baseline", miscalibrated[0], "--min-agreement", 0.8]

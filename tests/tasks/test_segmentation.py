@@ -82,6 +82,7 @@ def test_scores_are_resized_to_the_photo_without_the_padding_and_then_decided():
         ("logit", {"channels_last": True}, {"threshold": 0.5}),
     ],
 )
+@pytest.mark.slow
 def test_each_layout_is_recognised_and_finds_the_patches(tmp_path, form, layout, options):
     pixels, masks = scenes(20, height=64, width=96)
     images, labels = write(tmp_path, pixels, masks * (masks == 1) if form in ("sigmoid", "logit") else masks)

@@ -75,7 +75,7 @@ class Limit:
 
 
 def limits_of(settings: GateSettings, saved: Sequence[Saved]) -> list[Limit]:
-    """In the order of the table, with the drops before the agreement. Then the user's own checks, and saved failures."""
+    """In the table's order, with drops before the agreement. Then the user's own checks, and saved failures."""
     limits = []
     for name, measure in MEASURES.items():
         for bound in BOUNDS:

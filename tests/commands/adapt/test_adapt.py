@@ -31,6 +31,7 @@ def known(fashion):
 
 
 @pytest.mark.parametrize("classes", [range(10), (2, 7, 8)])
+@pytest.mark.slow
 def test_it_wins_back_what_darkness_cost_whatever_the_classes(model, fashion, known, classes):
     rows = 500 + np.flatnonzero(np.isin(fashion[1][500:], classes))
     clean, dark, labels = fashion[0][rows], fashion[0][rows] // 4, fashion[1][rows]

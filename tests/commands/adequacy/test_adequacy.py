@@ -107,6 +107,7 @@ def test_what_comes_before_an_edit_runs_once(whole):
 
 
 @pytest.mark.parametrize("options", [{}, {"batch": 7}], ids=["any batch", "fixed batch"])
+@pytest.mark.slow
 def test_the_score_and_survivors_match_a_brute_force_count(whole, options):
     mutants, logits = whole
     kills = (logits.argmax(axis=2) != LABELS) & (ANSWERS == LABELS)

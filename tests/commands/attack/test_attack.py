@@ -7,6 +7,7 @@ from tests import reference
 
 
 @pytest.mark.parametrize("method", ["square", "pgd"])
+@pytest.mark.slow
 def test_an_attack_beats_noise_within_its_radius(model, data, method):
     if method == "pgd":
         pytest.importorskip("torch")

@@ -211,6 +211,7 @@ def test_swapped_classes_are_not_estimated_as_right(model, known, pool):
 
 
 @pytest.mark.parametrize("task", broken.SUBJECTS)
+@pytest.mark.slow
 def test_drift_is_seen_for_every_task(task, tmp_path):
     subject = broken.SUBJECTS[task]
     model, images = subject.build(None), subject.data(tmp_path)["data"]

@@ -35,6 +35,7 @@ def stop_after(queries):
 
 
 @pytest.mark.parametrize("strategy", [*BLACK_BOX, "pgd"])
+@pytest.mark.slow
 def test_every_saved_failure_is_real_and_within_the_bounds(model, data, strategy):
     if strategy == "pgd" and not importlib.util.find_spec("torch"):
         pytest.skip("PyTorch is not installed")
@@ -141,6 +142,7 @@ def test_every_strategy_breaks_every_task_and_replays(task, strategy):
     assert dfonnx.replay(model, "run").still_failing == len(result.failures) > 0
 
 
+@pytest.mark.slow
 def test_replay_needs_neither_the_data_nor_the_flags(run, model, data):
     large = data[0].repeat(2, axis=1).repeat(2, axis=2)
     found = dfonnx.fuzz(model, (large, data[1]), resize=32, std=0.9, operators="all", out="run")

@@ -119,6 +119,7 @@ def test_requantize_holds_out_at_least_twenty(model, data):
     assert not Path("out.onnx").exists()
 
 
+@pytest.mark.slow
 def test_an_estimate_passes_no_mirrored_camera_until_an_audit_is_labelled(model, fashion, run):
     np.savez("known.npz", images=fashion[0][:500], labels=fashion[1][:500])
     np.save("pool.npy", fashion[0][500:, :, ::-1])

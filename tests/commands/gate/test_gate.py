@@ -74,6 +74,7 @@ def truth(model, worse, data):
     "name",
     [name for name, rule in LIMITS.items() if not (rule.measure.tasks or rule.measure.needs_reference)],
 )
+@pytest.mark.slow
 def test_each_check_measures_rightly_and_can_fail(model, worse, data, truth, name, monkeypatch):
     monkeypatch.setattr("dfonnx.commands.gate.verdict.shortfall", lambda *_: None)  # test_evidence.py has that
     for margin, passes in ((-1e-4, True), (1e-3, False)):

@@ -1,6 +1,7 @@
 """Which maps, failures and strengths repair trains with."""
 
 import json
+import pkgutil
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,8 +11,6 @@ from scipy.special import softmax
 
 import dfonnx
 from dfonnx.commands.repair import run as command
-from dfonnx.commands.repair.strengths import Ramp
-from dfonnx.commands.repair.training import Lesson
 from dfonnx.commands.scan.result import Accuracy
 from dfonnx.mutations.space import Space
 from dfonnx.research import robot
@@ -21,6 +20,9 @@ from tests import graphs
 from tests.commands.scan.test_aligned import aligner_of
 
 torch = pytest.importorskip("torch")
+Lesson, Ramp = (
+    pkgutil.resolve_name(f"dfonnx.commands.repair.{name}") for name in ("training:Lesson", "strengths:Ramp")
+)
 OPTIONS = {"to": "new.onnx", "epochs": 1, "holdout": 0.4, "max_accuracy_drop": 1, "threads": 1}
 WEIGHTS = np.random.default_rng(0).normal(0, 0.3, (64, 2))
 SOURCES, LABELS = np.random.default_rng(1).uniform(60, 190, (20, 64)), np.arange(20) % 2

@@ -37,6 +37,7 @@ def with_step(proto, position, factor):
 
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.slow
 def test_with_every_part_undone_it_is_the_float_model(model, fashion, form):
     """So the Relus that the ranges stood in for are back."""
     proto = onnx.load(graphs.quantized(model, "int8.onnx", fashion[0], form))
@@ -106,6 +107,7 @@ def test_a_step_that_crushes_one_field_is_told_from_clipping():
     assert dfonnx.requantize(floats, crushed, graphs.images(60), to="mended.onnx").after.agreement == 1
 
 
+@pytest.mark.slow
 def test_the_manuals_commands_mend_a_qoperator_file(run, model, fashion):
     shutil.copy(model, "model.onnx")
     graphs.quantized(model, "candidate.onnx", fashion[0], "QOperator", factor=255)
