@@ -176,6 +176,7 @@ class _Gate(
     min: Mapping[str, float] | None
     max: Mapping[str, float] | None
     max_drop: Mapping[str, float] | None
+    metric: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None | None
     regressions: PathLike | Sequence[PathLike] | None
     confident: bool
     checks: Sequence[GateCheck] | None

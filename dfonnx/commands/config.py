@@ -65,9 +65,9 @@ def _parse(
             parsed[name] = known[name].parse(value)
         except ValueError as cause:
             raise SettingsError(f"{path}: {key}{where}: {cause}") from None
-        if name == "decoder" and values.names_code(parsed[name]):
+        if name == "metric" or (name == "decoder" and values.names_code(parsed[name])):
             raise SettingsError(
-                f"{path}: decoder{where} names code, which a settings file may not run. Give it with --decoder."
+                f"{path}: {name}{where} names code, which a settings file may not run. Give it with --{name}."
             )
         if known[name].parse is values.paths:
             parsed[name] = tuple(_beside(path, entry) for entry in parsed[name])

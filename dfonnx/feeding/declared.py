@@ -57,6 +57,7 @@ def _ultralytics(model: Model, shape: Shape, known: Recipe) -> Declared:
     if not (task := ultralytics.task_of(model.metadata)):
         return Declared()
     fit = {"fit": "crop"} if task == "classify" else {"fit": "letterbox", "pad_value": ULTRALYTICS_PAD}
+    fit = {"fit": "stretch"} if ultralytics.is_rt_detr(model.metadata) else fit
     return Declared({"scale": 1 / 255, "bgr": False, **fit})
 
 

@@ -19,6 +19,7 @@ from dfonnx.graph.signature import ImageInput, Port, inputs_of
 from dfonnx.options.shared import ModelSettings
 from dfonnx.protocols import Preprocess
 
+SIZE_INPUT = "orig_target_sizes"
 MAX_INPUT_PIXELS = 8192 * 8192
 
 
@@ -140,7 +141,7 @@ def make_feed(
     """`shape` is the height, width and channels that the input will have. A function has no `model`."""
     if shape[0] * shape[1] > MAX_INPUT_PIXELS:
         raise ModelError(f"An input of {shape[0]}x{shape[1]} is over the limit of 8192x8192. Set a smaller --size.")
-    fixed = _fixed_inputs(model, image, settings) if model else ()
+    fixed = _fixed_inputs(model, image, shape, settings) if model else ()
     return Feed(image, _frame(shape, recipe), _normalisation(image, shape[2], recipe), recipe, fixed, model is not None)
 
 
@@ -184,9 +185,14 @@ def _normalisation(image: ImageInput, channels: int, recipe: Recipe) -> Normalis
     return normalisation
 
 
-def _fixed_inputs(model: Model, image: ImageInput, settings: ModelSettings) -> tuple[tuple[Port, np.ndarray], ...]:
+def _fixed_inputs(
+    model: Model, image: ImageInput, shape: tuple[int, ...], settings: ModelSettings
+) -> tuple[tuple[Port, np.ndarray], ...]:
     ports = {port.name: port for port in inputs_of(model.proto) if port.name != image.name}
-    given = settings.input or {}
+    # RT-DETR and DEIM scale their boxes to this width and height. Given the input's own, they give boxes in its pixels,
+    # which each image's own geometry then takes back to the photo, whatever the fit or the mutation.
+    given: dict[str, Any] = {SIZE_INPUT: [[shape[1], shape[0]]]} if SIZE_INPUT in ports else {}
+    given |= settings.input or {}
     for name in given.keys() - ports.keys():
         raise SettingsError(f"--input: {model.name} has no extra input '{name}'. {suggest(name, ports or ['none'])}")
     for name in sorted(ports.keys() - given.keys()):

@@ -89,7 +89,7 @@ def zipmap_names(proto: onnx.ModelProto) -> list[str]:
 
 def last_operator(proto: onnx.ModelProto, tensor: str) -> str:
     """The operator that gives a tensor its meaning, such as Softmax."""
-    node = source_of(makers(proto), tensor)
+    node = source_of(makers(proto), tensor, past=("Resize", "Upsample"))
     return node.op_type.removeprefix("QLinear") if node else ""
 
 

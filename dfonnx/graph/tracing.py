@@ -1,6 +1,6 @@
 """Following a graph backwards from its outputs."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import onnx
 
@@ -32,8 +32,8 @@ def live_nodes(proto: onnx.ModelProto, outputs: Iterable[str]) -> list[onnx.Node
     return [node for node in proto.graph.node if not seen.isdisjoint(node.output)]
 
 
-def source_of(made_by: dict[str, onnx.NodeProto], tensor: str) -> onnx.NodeProto | None:
+def source_of(made_by: dict[str, onnx.NodeProto], tensor: str, past: Collection[str] = ()) -> onnx.NodeProto | None:
     """The node that gives a tensor its meaning, such as a Softmax behind a Reshape."""
-    while tensor in made_by and made_by[tensor].op_type in PASSING:
+    while tensor in made_by and made_by[tensor].op_type in (*PASSING, *past):
         tensor = made_by[tensor].input[0]
     return made_by.get(tensor)

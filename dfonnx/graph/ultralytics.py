@@ -1,6 +1,7 @@
 """What Ultralytics' exports say about themselves in their metadata."""
 
 import ast
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,6 +30,17 @@ def input_size(metadata: Mapping[str, str]) -> tuple[int, int] | None:
     sides = size if isinstance(size, list | tuple) else [size, size]
     is_size = len(sides) == 2 and all(type(side) is int and side > 0 for side in sides)
     return (sides[0], sides[1]) if is_size and metadata.get("task") in TASKS else None
+
+
+def keypoint_shape(metadata: Mapping[str, str]) -> tuple[int, int] | None:
+    """How many keypoints an object has, and how many numbers each."""
+    shape = _literal(metadata.get("kpt_shape", ""))
+    is_shape = isinstance(shape, list | tuple) and len(shape) == 2 and type(shape[0]) is int and shape[1] in (2, 3)
+    return (shape[0], shape[1]) if is_shape and shape[0] > 0 else None
+
+
+def is_rt_detr(metadata: Mapping[str, str]) -> bool:
+    return bool(task_of(metadata) and re.search("rt-?detr", metadata.get("description", "").lower()))
 
 
 def has_score_floor(metadata: Mapping[str, str]) -> bool:

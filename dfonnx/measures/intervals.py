@@ -97,8 +97,8 @@ def bootstrap(metric: Weighted, digests: np.ndarray, lowest: float = 0.0, highes
 
     def cautious(size: float) -> tuple[float, float]:
         """Draws cannot show a mistake that no image has, so one image's worth is always allowed for."""
-        low, high = interval_at(size)
-        return max(min(low, value - 1 / size), lowest), min(max(high, value + 1 / size), highest)
+        (low, high), worth = interval_at(size), (1 if highest == 1 else abs(value)) / size
+        return max(min(low, value - worth), lowest), min(max(high, value + worth), highest)
 
     return Estimate(Rate(value, *interval_at(count), count), cautious)
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -20,7 +19,7 @@ class Metric(ABC):
     Rows with equal `digests` come from copies of one image, which do not narrow an interval.
     """
 
-    span: ClassVar[tuple[float, float]] = (0.0, 1.0)  # of its values
+    span: tuple[float, float] = (0.0, 1.0)  # of its values
 
     @abstractmethod
     def update(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
@@ -74,3 +73,18 @@ def values_of(measured: Mapping[str, Measurement]) -> dict[str, float]:
     """Of those that have one."""
     values = {name: measurement.value for name, measurement in measured.items()}
     return {name: value for name, value in values.items() if value is not None}
+
+
+@dataclass(frozen=True)
+class Mean(Metric):
+    """Of one number an image. A row holds it, and its weight, which is 0 where there is nothing to measure."""
+
+    each: Callable[[Predictions, np.ndarray], Iterable[tuple[float, float]]]
+    span: tuple[float, float] = (0.0, 1.0)
+
+    def update(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        return np.array(list(self.each(predictions, expected)), np.float64).reshape(-1, 2)
+
+    def compute(self, rows: np.ndarray) -> float | None:
+        total, weight = rows.sum(axis=0).tolist()
+        return total / weight if weight else None

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dfonnx.measures.intervals import Weighted
 from dfonnx.measures.metric import Metric
-from dfonnx.tasks.detection.boxes import Boxes, areas, facing
+from dfonnx.tasks.detection.boxes import KEYPOINTS, MASKS, Boxes, areas, facing, overlaps
 from dfonnx.tasks.detection.matching import match
+from dfonnx.tasks.detection.parts import keypoint_similarity, likenesses, mask_overlaps
 from dfonnx.tasks.detection.task import Detection
 from dfonnx.tasks.predictions import Predictions, as_rows
 from dfonnx.tasks.task import Task
 from dfonnx_kernels.matching import average_precisions
 
+MOST_PEOPLE = 20  # of an image, whose keypoints COCO scores
 _CLASS = np.dtype(np.int16)
 _BOX = np.dtype([("score", np.float32), ("class", _CLASS), ("right", np.uint16), ("excused", np.uint16)])
 
@@ -35,7 +37,8 @@ class _Row:
 class AveragePrecision(Metric):
     """The mean over the IoU thresholds `overlaps`, and over the classes that have objects. A row is an object."""
 
-    overlaps: tuple[float, ...]
+    overlaps: tuple[float, ...] = tuple(np.linspace(0.5, 0.95, 10).tolist())
+    part: str = ""  # keypoints or masks, which are then matched in the place of the boxes
 
     def update(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
         pairs = zip(predictions.rows, expected, strict=True)
@@ -56,7 +59,17 @@ class AveragePrecision(Metric):
         return Ranking(rows, len(self.overlaps))
 
     def _row(self, found: Boxes, truth: Boxes) -> _Row:
-        matches = match(found, truth, self.overlaps)
+        ratios = None
+        if self.part == KEYPOINTS:
+            found = found[:MOST_PEOPLE]
+            is_labelled = np.zeros(len(truth), bool) if truth.keypoints is None else truth.keypoints[..., 2].any(axis=1)
+            truth = replace(truth, ignored=truth.ignored | ~is_labelled)
+            ratios = None if truth.keypoints is None else keypoint_similarity(found, truth)
+        elif self.part == MASKS and found.frame:
+            size, found, truth = found.frame.source, found.in_source(), truth.in_source()
+            pairs = (overlaps(found, truth) > 0) & (found.classes[:, None] == truth.classes)
+            ratios = mask_overlaps(found, truth, pairs, size)
+        matches = match(found, truth, self.overlaps, ratios)
         boxes = np.empty(len(found), _BOX)
         boxes["score"], boxes["class"] = found.scores, found.classes
         boxes["right"], boxes["excused"] = matches.right, matches.excused
@@ -103,7 +116,15 @@ def _joined(parts: list[bytes], dtype: np.dtype) -> tuple[np.ndarray, np.ndarray
 
 
 def ap(task: Task) -> Metric:
-    return AveragePrecision(tuple(np.linspace(0.5, 0.95, 10).tolist()))
+    return AveragePrecision()
+
+
+def keypoint_ap(task: Task) -> Metric:
+    return AveragePrecision(part=KEYPOINTS)
+
+
+def mask_ap(task: Task) -> Metric:
+    return AveragePrecision(part=MASKS)
 
 
 def ap50(task: Task) -> Metric:
@@ -123,7 +144,8 @@ class BoxAgreement(Metric):
         rows = np.zeros((len(predictions), len(OVERLAPS), 3), np.int32)
         for row, answer, wanted in zip(rows, predictions.rows, expected, strict=True):
             found, truth = facing(answer, wanted)
-            matches = match(self._counted(found), self._counted(truth), OVERLAPS)
+            found, truth = self._counted(found), self._counted(truth)
+            matches = match(found, truth, OVERLAPS, likenesses(found, truth))
             row[:] = [matches.counts(step) for step in range(len(OVERLAPS))]
         return rows
 

@@ -16,7 +16,7 @@ ALLOWED_LOSS = 0.01  # for a command that has no such limit of its own
 def bar_for(limit: float, at_least: bool, *, relative: bool = False) -> float:
     """What the interval must exclude: twice the allowed loss, or with `relative` a value a fifth worse."""
     if relative:
-        return limit * (1 - WORSE if at_least else 1 + WORSE)
+        return limit + abs(limit) * (-WORSE if at_least else WORSE)
     return 2 * limit - 1 if at_least else 2 * limit
 
 
@@ -33,12 +33,12 @@ class Shortfall:
 
 
 def shortfall(
-    interval_at: Callable[[float], tuple[float, float]] | None, images: int, bar: float, at_least: bool
+    interval_at: Callable[[float], tuple[float, float]] | None, images: int, bar: float, at_least: bool, most: float = 1
 ) -> Shortfall | None:
     """None if these distinct `images` suffice. `interval_at` gives the interval for any number of them."""
     ends = interval_at(images) if interval_at else None
     # No share lies beyond 0 or 1, whatever an interval's end is cut to.
-    if interval_at and ends and (0 < bar >= ends[0] if at_least else 1 > bar <= ends[1]):
+    if interval_at and ends and (0 < bar >= ends[0] if at_least else most > bar <= ends[1]):
         needed = intervals.needed(interval_at, bar, images)
         return Shortfall(needed and max(needed, FEWEST), ends)
     return Shortfall(FEWEST, None) if images < FEWEST else None

@@ -127,6 +127,7 @@ OPERATORS = {
 
 GROUPS = {
     "basic": tuple(name for name, operator in OPERATORS.items() if not operator.render),
+    "geometric": ("shift", "rotate", "shear", "scale"),
     "photometric": tuple(name for name, operator in OPERATORS.items() if not (operator.render or operator.geometric)),
     "camera": tuple(name for name, operator in OPERATORS.items() if operator.render),
     "all": tuple(OPERATORS),

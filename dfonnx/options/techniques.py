@@ -122,6 +122,10 @@ DECODERS = {
         "yolox": "yolox:Yolox",
         "nanodet": "nanodet:Nanodet",
         "detr": "detr:Detr",
+        "rt-detr": "detr:RtDetr",
+        "yunet": "faces:Yunet",
+        "scrfd": "faces:Scrfd",
+        "retinaface": "faces:Retinaface",
         "rows": "rows:Rows",
         "boxes-scores": "boxes_scores:BoxesScores",
         "nms": "nms:Nms",
@@ -131,7 +135,7 @@ DECODERS = {
 # For --label-format: the kinds of label that can lie together, or be taken for each other.
 LABEL_FORMATS = {
     name: Technique(f"data.formats.label_files:as_{name}")
-    for name in ("table", "coco", "yolo", "voc", "masks", "labelme")
+    for name in ("table", "coco", "yolo", "dota", "voc", "masks", "labelme")
 }
 
 # Without --task, a model gets the first that recognises it. `tensor` takes any.
@@ -139,6 +143,10 @@ TASKS = {
     "embedding": Technique("tasks.embedding.task:Embedding"),
     "detection": Technique("tasks.detection.task:Detection"),
     "segmentation": Technique("tasks.segmentation.task:Segmentation"),
+    "keypoints": Technique("tasks.keypoints:Keypoints"),
+    "text": Technique("tasks.text:Text"),
+    "image": Technique("tasks.dense.image:Picture"),
+    "depth": Technique("tasks.dense.depth:Depth"),
     "binary": Technique("tasks.classes.binary:Binary"),
     "regression": Technique("tasks.regression:Regression"),
     "multilabel": Technique("tasks.classes.multilabel:Multilabel"),

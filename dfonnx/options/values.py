@@ -95,6 +95,12 @@ def names_code(value: Any) -> bool:
     return isinstance(value, str) and bool(re.fullmatch(r".+\.py:\w+", value))
 
 
+def code(value: Any) -> Any:
+    if not (callable(value) or names_code(value)):
+        raise ValueError(f"expected FILE.py:FUNCTION, got {value!r}.")
+    return value
+
+
 def decoder(names: Collection[str]) -> Parser:
     """One of the names, FILE.py:FUNCTION, or the function itself."""
     return lambda value: value if callable(value) or names_code(value) else choice(names)(value)

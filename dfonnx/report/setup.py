@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from dfonnx.measures.table import MEASURES, METRIC, title_of
-from dfonnx.report.formats import percent
+from dfonnx.measures.table import MEASURES, METRIC, format_of, title_of
+from dfonnx.report.formats import formatted, percent
 from dfonnx.runs.result import ModelFile, Result
 
 _SOURCES = {
@@ -53,12 +53,13 @@ def feeding(result: Result) -> str:
 
 
 def metrics_text(metrics: Mapping[str, float]) -> str:
-    return ", ".join(f"{title_of(name)} {percent(value)}" for name, value in metrics.items())
+    return ", ".join(f"{title_of(name)} {formatted(value, format_of(name))}" for name, value in metrics.items())
 
 
 def task_text(result: Result) -> str:
     decoder = result.settings.get("decoder")
-    return f"{result.task}, with the decoder {decoder}" if decoder else result.task
+    part = {"corners": " and rotated boxes", None: ""}.get(part := result.settings.get("part"), f" and {part}")
+    return f"{result.task}, with the decoder {decoder}{part}" if decoder else result.task
 
 
 def preprocessing(used: Mapping[str, Any]) -> str:

@@ -226,7 +226,8 @@ def _gather_clues(
 ) -> Clues:
     """From `count` batches. A graph also says the tensor behind each output, its operator, and a ragged one's width."""
     native, ragged = feed.image.batch or 1, ragged or {}
-    runs = [runner.run(feed.inputs(part)) for part in np.split(sample_images(feed, count * native), count)]
+    pixels = sample_images(feed, count * native)
+    runs = [runner.run(feed.inputs(part)) for part in np.split(pixels, count)]
     outputs, samples = [], {}
     for name, tensor in (tensors or {name: name for name in runs[0]}).items():
         values = [run[tensor] for run in runs]
@@ -243,7 +244,7 @@ def _gather_clues(
             shape = first.shape[1:] if first.shape[:1] == (native,) else first.shape
             samples[name] = list(np.stack(values).reshape(count * native, *shape))
         outputs.append(Output(name, tensor, shape, first.dtype.kind == "f", operator, is_ragged))
-    return Clues(outputs, samples, settings, feed.frame.shape[:2])
+    return Clues(outputs, samples, settings, feed.frame.shape[:2], pixels=pixels)
 
 
 def _find_step(

@@ -61,6 +61,13 @@ class Graph:
     def quantized(self) -> bool:
         return bool(quantized_operators(self.model.proto))
 
+    @property
+    def is_rounded(self) -> bool:
+        """It is quantized, or stores weights as integers that a Cast makes floats again."""
+        graph, small = self.model.proto.graph, (onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
+        codes = {each.name for each in graph.initializer if each.data_type in small and len(each.dims) > 1}
+        return self.quantized or any(node.op_type == "Cast" and node.input[0] in codes for node in graph.node)
+
     def scoring(self, proto: onnx.ModelProto) -> onnx.ModelProto:
         """A rewrite of the file's own graph, with the outputs of `base`."""
         return (
@@ -108,6 +115,11 @@ class Subject:
     def under(self, recipe: Recipe) -> Subject:
         """The same model and session at the same size, with this recipe for the parts that are still open."""
         return replace(self, feed=self.feed.completed(recipe), key=uuid.uuid4().hex)
+
+    def giving(self, task: Task) -> Variant:
+        """At the file's own batch size, because no other has been tried on the outputs that its task does not read."""
+        step = self.feed.image.batch or 1
+        return self.untouched.with_program(task=task, subject=None, step=step, batch=step, gpu_batch=step)
 
     def require_graph(self, purpose: str) -> Graph:
         if self.graph is None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dfonnx.errors import DataError, ModelError, some
+from dfonnx.errors import DataError, ModelError, SettingsError, some
 from dfonnx.feeding.recipe import Recipe
 from dfonnx.graph.finders.named import NoSuchTensorError
 from dfonnx.graph.model import Model, ModelSource, load_model
@@ -16,6 +17,7 @@ from dfonnx.protocols import ModelFunction
 from dfonnx.runtime.describing import Hints, describe
 from dfonnx.runtime.subject import Subject
 from dfonnx.study import pairing
+from dfonnx.tasks.inference import infer_task, is_unknown
 from dfonnx.tasks.task import for_baseline
 
 AnyModel = ModelSource | Model | ModelFunction
@@ -47,7 +49,18 @@ class Models:
 
     def described(self) -> tuple[Subject, Subject | None]:
         subject = describe(self.model, self.settings, self._beside(self.baseline))
-        return subject, None if self.baseline is None else self._baseline(self.baseline, subject)
+        if self.baseline is None:
+            return subject, None
+        baseline = self._baseline(self.baseline, subject)
+        # A broken candidate may no longer look like what it is, so the baseline is asked.
+        with suppress(ModelError, SettingsError):
+            known, doubt = infer_task(replace(baseline.clues, settings=self.settings))
+            if known.kind != subject.task.kind and baseline.graph and not (doubt or is_unknown(known)):
+                decoder = self.settings.decoder or known.settings().get("decoder")
+                alike = replace(self.settings, task=known.kind, decoder=decoder)
+                again = describe(self.model, alike, self._beside(self.baseline))
+                return again, self._baseline(self.baseline, again)
+        return subject, baseline
 
     def again(self, role: str) -> Callable[[Recipe], Subject]:
         """For the "subject" or the "baseline"."""

@@ -14,6 +14,7 @@ from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
 from dfonnx.study.study import Study
 from dfonnx.tasks.abilities import Drawn, able
+from dfonnx.tasks.dense.planes import Dense
 from dfonnx.tasks.predictions import as_rows
 
 # They are held in memory until the run is saved. One with answers drawn on it has four times the pixels.
@@ -52,6 +53,9 @@ def _draw(names: list[str], batch: Batch) -> _Pictures:
         ]
         for model in batch.models.values()
     ]
+    if batch.baseline and isinstance(task := batch.model.task, Dense):
+        pairs = zip(batch.model.predict().rows, batch.baseline.predict().rows, strict=True)
+        panels.append([task.difference(*pair) for pair in pairs])
     return _Pictures(batch.indices, as_rows([side_by_side(each) for each in zip(*panels, strict=True)]))
 
 

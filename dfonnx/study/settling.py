@@ -89,7 +89,7 @@ def _race(track: Track, subject: Subject, redescribe: Redescribe, parts: Collect
     if FIT not in parts or own == {sized.feed.frame.shape[:2]}:
         return winner
     task = subject.task
-    choices = usual.scene_fits(task.usual_fit) if task.draws else usual.fits(sized.feed.frame.shape, task.usual_fit)
+    choices = usual.fits(sized.feed.frame.shape, task.usual_fit) if task.may_crop else usual.scene_fits(task.usual_fit)
     # With the default fit, the winner has run already.
     entrants = [
         replace(winner, name=each.name, subject=each.subject) if each.subject.feed.frame == sized.feed.frame else each

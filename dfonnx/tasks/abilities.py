@@ -18,6 +18,7 @@ from dfonnx.data.labels.matching import Labels
 from dfonnx.errors import SettingsError
 from dfonnx.notes import Note
 from dfonnx.runs.result import Answer
+from dfonnx.tasks.clues import Output
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.task import Task
 
@@ -145,6 +146,7 @@ class Drawn(Task):
 
     draws: ClassVar[bool] = True
     by_position: ClassVar[bool] = False
+    may_crop: ClassVar[bool] = False
 
     @abstractmethod
     def draw(self, pixels: np.ndarray, prediction: Any, names: list[str]) -> np.ndarray:
@@ -177,6 +179,10 @@ class Matching(Task):
     @abstractmethod
     def field_classes(self, count: int) -> np.ndarray:
         """For an output of `count` fields: the class whose score each is, or NO_CLASS, or UNREAD."""
+
+    @abstractmethod
+    def field_title(self, output: Output, count: int, number: int) -> str:
+        """What one of the output's `count` fields is, if that has a name."""
 
 
 class Fuzzable(Task):

@@ -47,6 +47,7 @@ class Clues:
     metadata: Mapping[str, str] = field(default_factory=dict)
     labels: LabelKind = LabelKind()
     config: Mapping[str, Any] = field(default_factory=dict)  # Hugging Face's config.json
+    pixels: np.ndarray | None = None  # the made-up images
 
     @property
     def useful(self) -> list[Output]:

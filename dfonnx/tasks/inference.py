@@ -48,5 +48,21 @@ def is_trainable(task: str) -> bool:
 
 def alternatives(task: Task, clues: Clues) -> list[dict[str, Any]]:
     """Options under which the model might be better understood, for `init` to try."""
-    is_open = task.kind == "tensor" and not (clues.settings.task or clues.settings.tolerance)
+    is_open = is_unknown(task) and not (clues.settings.task or clues.settings.tolerance)
     return [{"decoder": decoder.name} for decoder in choosing.fitting(clues)] if is_open else []
+
+
+def reason_for(task: Task, clues: Clues) -> str:
+    if clues.settings.task:
+        return "--task says so"
+    if named := clues.metadata.get("task"):
+        return f"its metadata says {named}"
+    return f"its output {some(task.outputs, 3)} {task.looks}"
+
+
+def is_unknown(task: Task) -> bool:
+    return task.kind == "tensor"
+
+
+def panels_of(task: str) -> tuple[str, ...]:
+    return _kind(task).panels if is_drawn(task) else ()

@@ -18,7 +18,7 @@ from dfonnx.notes import Note
 from dfonnx.runs.result import Answer
 from dfonnx.tasks import misfit
 from dfonnx.tasks.abilities import Exportable, Figures, Labelled, Settling, Trainable
-from dfonnx.tasks.clues import Clues
+from dfonnx.tasks.clues import Clues, Output
 from dfonnx.tasks.predictions import Predictions, Values
 from dfonnx.tasks.tolerant import DEFAULT, Tolerant, tolerance_for
 
@@ -31,6 +31,7 @@ SPREAD_SAMPLE = 256
 @dataclass(frozen=True)
 class Regression(Tolerant, Labelled, Settling, Exportable, Trainable):
     kind: ClassVar[str] = "regression"
+    looks: ClassVar[str] = "holds a few numbers that are no class scores"
     scale: ClassVar[str] = "absolute"
 
     @classmethod
@@ -39,9 +40,9 @@ class Regression(Tolerant, Labelled, Settling, Exportable, Trainable):
         if not all(output.is_vector for output in useful):
             return None
         size = sum(output.size for output in useful)
-        if size > 1 and scores is not None and not (scores.operator in ("Concat", "Tanh") and scores.size <= 16):
+        if size > 1 and scores is not None and not _are_no_scores(scores, clues):
             return None
-        if clues.settings.tolerance:
+        if clues.settings.tolerance or clues.labels.fractions == size:
             return ""
         other = "binary if it is a logit" if size == 1 else "classification if they are scores"
         return f"The output is taken as a regression, but nothing says so. Set --task regression, or --task {other}."
@@ -98,3 +99,12 @@ class Regression(Tolerant, Labelled, Settling, Exportable, Trainable):
     @classmethod
     def name(cls, answer: Answer, names: list[str]) -> str:
         return ", ".join(f"{value:.4g}" for value in answer[:8]) if isinstance(answer, list) else "NaN"
+
+
+def _are_no_scores(output: Output, clues: Clues) -> bool:
+    """A classifier ends in a product, a pooling or a squashing. Its labels are whole numbers."""
+    if output.operator in ("Concat", "Tanh") and output.size <= 16:
+        return True
+    is_open = not (clues.are_probabilities(output) or clues.settings.classes or clues.labels.one_each)
+    is_computed = output.size <= 4 and output.operator in ("ReduceSum", "Mul", "Div")
+    return is_open and (is_computed or clues.labels.fractions == output.size)

@@ -35,12 +35,17 @@ class Task(ABC):
     relative: ClassVar[bool] = True  # a saved failure's right answer is whatever the model says on its source
     # Its measures and `errors` judge each image by the others, so they need all of the data, and each image once.
     collective: ClassVar[bool] = False
+    looks: ClassVar[str] = "fits it"  # why an output is taken for this task
+    panels: ClassVar[tuple[str, ...]] = ("baseline", "candidate")  # of a picture that compares, if it `draws`
+    may_crop: ClassVar[bool] = True  # the middle of an image says what all of it does
     leading: ClassVar[str] = "accuracy"  # its main measure against labels, by its name in measures/table.py
     agrees_by: ClassVar[str] = "same_answers"  # the measure that takes a baseline's answers in the place of labels
     binding: ClassVar[tuple[str, ...]] = ()  # its fields that a baseline's task must share
     sound_agreement: ClassVar[float] = 0.96  # what a healthy quantized copy reaches
+    least_agreement: ClassVar[float] = 0.9  # a gate's default limit
 
     outputs: tuple[Output, ...]  # those that it reads
+    labelled_part: str = field(default="", kw_only=True)  # of its objects, such as masks, where the labels have it too
     usual_fit: str = field(default="stretch", kw_only=True)  # how such models are trained, which wins a tie on labels
 
     @classmethod

@@ -25,6 +25,7 @@ class Tensor(Tolerant):
     """An answer is a tuple with an array for each output."""
 
     kind: ClassVar[str] = "tensor"
+    looks: ClassVar[str] = "is like that of no known task"
     bulky: ClassVar[bool] = True
     scale: ClassVar[str] = "relative"
 

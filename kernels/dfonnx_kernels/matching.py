@@ -12,24 +12,10 @@ LEVELS = 101  # precision is read at recalls of 0, 0.01, ..., 1
 _JUST_OVER = (np.linspace(0, 1, LEVELS) > np.arange(LEVELS) / 100).astype(np.int64)
 
 
-@inline
-def _overlap(box: np.ndarray, target: np.ndarray, crowd: bool) -> float:
-    width = min(box[2], target[2]) - max(box[0], target[0])
-    height = min(box[3], target[3]) - max(box[1], target[1])
-    if not (width > 0 and height > 0):
-        return 0.0
-    shared = width * height
-    whole = (box[2] - box[0]) * (box[3] - box[1])
-    if not crowd:
-        whole += (target[2] - target[0]) * (target[3] - target[1]) - shared
-    return float(shared / whole)
-
-
 @kernel
 def match_boxes(
-    boxes: np.ndarray,
+    ratios: np.ndarray,
     classes: np.ndarray,
-    targets: np.ndarray,
     target_classes: np.ndarray,
     ignored: np.ndarray,
     crowd: np.ndarray,
@@ -37,20 +23,21 @@ def match_boxes(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Let each box in turn take the free object of its class that it overlaps most, and an ignored one only if it must.
 
+    `ratios` are the overlaps, by [box, object].
     For each box, bit t of the first result says that it is right at threshold t, and of the second that it is excused.
     The third says, by [threshold, object], which objects were taken. A crowd always stays free.
     """
-    right, excused = np.zeros(len(boxes), np.uint16), np.zeros(len(boxes), np.uint16)
-    taken = np.zeros((len(thresholds), len(targets)), np.bool_)
+    right, excused = np.zeros(len(classes), np.uint16), np.zeros(len(classes), np.uint16)
+    taken = np.zeros((len(thresholds), len(crowd)), np.bool_)
     # Ignored objects come last, so that the search can stop at the first of them once it has another.
     order = np.concatenate((np.flatnonzero(~ignored), np.flatnonzero(ignored)))
-    near, overlaps = np.empty(len(targets), np.int64), np.empty(len(targets))
+    near, overlaps = np.empty(len(crowd), np.int64), np.empty(len(crowd))
     lowest = thresholds.min()
-    for i in range(len(boxes)):
+    for i in range(len(classes)):
         count = 0
         for target in order:
             if classes[i] == target_classes[target]:
-                near[count], overlaps[count] = target, _overlap(boxes[i], targets[target], crowd[target])
+                near[count], overlaps[count] = target, ratios[i, target]
                 count += overlaps[count] >= lowest
         if count == 0:
             continue

@@ -93,7 +93,7 @@ def angles(model):
 @pytest.mark.parametrize("change", [("Add", 10.0), ("Mul", np.pi / 180)])
 def test_angles_that_could_pass_for_classes_are_compared_by_value(model, data, change):
     result = dfonnx.gate(then(angles(model), *change), data[0], baseline=angles(model), min_agreement=0.9)
-    assert (result.checks[0].value, result.passed, kinds(result)) == (1, False, ["output_scale"])
+    assert (result.passed, kinds(result)) == (False, ["output_scale"])
 
 
 def test_a_doubtful_task_decides_no_verdict(model, data):

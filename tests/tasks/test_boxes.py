@@ -45,7 +45,7 @@ def test_boxes_found_on_a_mutant_are_neither_clipped_nor_ignored_for_it():
 def test_the_region_stays_with_its_boxes():
     saved = replace(found([[10, 35, 50, 75]], frame=LETTERBOX), region=np.array([0.0, 25, 100, 75]))
     assert_allclose(saved.in_source().region, [0, 0, 200, 100])
-    answer, _ = facing(found([[0, 0, 50, 50]], frame=LETTERBOX), Boxes.joined([saved, saved]))
+    answer, _ = facing(found([[0, 0, 50, 50]], frame=LETTERBOX), Boxes.joined(saved, saved))
     assert_allclose(answer.boxes, [[0, 25, 50, 50]])
 
 

@@ -39,7 +39,7 @@ NAMES = {"names": "{0: 'cat', 1: 'dog', 2: \"hen's egg\"}"}
 def assert_planted(decoder, outputs):
     boxes, scores, classes = detect(decoder, outputs, 0.01, 0.65)
     assert (boxes.dtype, scores.dtype, classes.dtype) == ("f8", "f8", "i8")
-    np.testing.assert_allclose(boxes, heads.BOXES, atol=1e-3)
+    np.testing.assert_allclose(boxes[:, :4], heads.BOXES, atol=1e-3)
     np.testing.assert_allclose(scores, heads.SCORES, atol=1e-3)
     np.testing.assert_array_equal(classes, heads.CLASSES)
 
@@ -94,11 +94,9 @@ def test_keypoints_and_angles_are_not_classes(extra, transposed):
     assert not fitting(clues) and looks_like_a_detector(clues)
 
 
-def test_a_name_cannot_force_the_wrong_shape_or_task():
+def test_a_name_cannot_force_the_wrong_shape():
     with pytest.raises(SettingsError, match="Use --decoder yolo,"):
         chosen(heads.clues(heads.yolo(), decoder="nanodet"))
-    with pytest.raises(SettingsError, match="'obb' head"):
-        chosen(heads.clues(heads.yolo(), metadata={"task": "obb"}, decoder="yolo"))
 
 
 @pytest.mark.parametrize("shapes", [[(7, 126)], [(126, 8)], [(300, 6)], [(50, 4), (50, 3)], [(10, 4), (10,), (10,)]])

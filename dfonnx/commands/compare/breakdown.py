@@ -9,6 +9,7 @@ from dfonnx.measures.tally import metrics_of
 from dfonnx.options.shared import Settings
 from dfonnx.study.outcomes import Outcomes
 from dfonnx.study.study import Study
+from dfonnx.tasks.abilities import HasClasses
 from dfonnx.tasks.misfit import class_title
 
 Errors = Counter[tuple[int, str]]
@@ -16,7 +17,7 @@ Errors = Counter[tuple[int, str]]
 
 def break_down(study: Study[Settings], seen: Outcomes) -> Breakdown | None:
     """None for a task whose images are simply right or wrong."""
-    if not study.task.draws or not (seen.baseline and seen.comparison):
+    if not (study.task.draws and isinstance(study.task, HasClasses) and seen.baseline and seen.comparison):
         return None
     old, new = (seen.baseline.errors, seen.candidate.errors) if study.labels else (Errors(), seen.comparison.errors)
     changes, by_class = _metrics(study, seen, study.labels.counted[seen.index]) if study.labels else ([], {})

@@ -11,7 +11,7 @@ from dfonnx.report.kinds import Axis, Card, Cards, Facts, Figure, Heat, Picture,
 from dfonnx.report.setup import baseline_difference
 from dfonnx.report.summary import Column, Summary, Table, class_of, name
 from dfonnx.runs.result import OutputNoise, Result
-from dfonnx.tasks.inference import is_drawn
+from dfonnx.tasks.inference import is_drawn, panels_of
 from dfonnx.tasks.misfit import class_title
 
 ARROW_NOTE = "Each arrow goes from the baseline to the candidate."
@@ -248,6 +248,6 @@ def _changed(result: CompareResult, entry: Changed) -> Card:
     label = "" if entry.label is None else f", labelled {name(result, entry.label)}"
     answers = {"label": entry.label, "baseline": entry.baseline, "candidate": entry.candidate}
     facts = {"id": entry.id} | {whose: class_of(result, answer) for whose, answer in answers.items()}
-    titles = ("baseline", "candidate") if is_drawn(result.task) else ()
+    titles = panels_of(result.task)
     pictures = [Picture(entry.picture, entry.id, titles=titles)] if entry.picture else []
     return Card(pictures, caption, f"input {entry.id}{label}", facts)

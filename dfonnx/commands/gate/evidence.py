@@ -1,6 +1,6 @@
 """The measurements behind a gate's checks. Each is taken when a check first asks for it, and only once."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -8,12 +8,14 @@ import numpy as np
 from dfonnx.commands.coverage.run import measure_coverage
 from dfonnx.commands.gate.limits import Limit
 from dfonnx.commands.gate.options import GateSettings
+from dfonnx.commands.gate.own_metrics import OwnMetric, Taken
+from dfonnx.commands.gate.reading import Reading
 from dfonnx.measures.table import METRIC
 from dfonnx.measures.tally import agreement_of
 from dfonnx.mutations.space import Space
 from dfonnx.notes import Note
 from dfonnx.study import outcomes
-from dfonnx.study.outputs.findings import Judge
+from dfonnx.study.outputs.findings import Differences
 from dfonnx.study.outputs.measuring import compare_outputs
 from dfonnx.study.seeds import Seeds
 from dfonnx.study.study import Study
@@ -29,6 +31,7 @@ class Evidence:
         spaces, named = map(self.space, self._mutated), [each.of for each in limits if each.measure.kind == METRIC]
         self.outcomes = outcomes.measure(study, self.baseline, list(spaces), named=named)
         self.digests = self.outcomes.digests
+        self.readings: dict[Hashable, Reading] = {}
 
     def space(self, operator: str) -> Space:
         return self.study.space if operator == "all" else self.study.space.only([operator])
@@ -48,13 +51,21 @@ class Evidence:
         return data.final_labels or (data.audit is not None and not data.audit.all())
 
     @cached_property
-    def outputs(self) -> Judge | None:
-        return judge_outputs(self.study, self.limits) if self.baseline else None
+    def outputs(self) -> Differences | None:
+        return Differences(self.study, compare_outputs(self.study)) if self.baseline else None
 
-    @property
-    def output_findings(self) -> list[Note]:
+    @cached_property
+    def taken(self) -> dict[str, Taken]:
+        """By the limits on the user's own metrics."""
+        own = (each for each in self.limits if isinstance(each.subject, OwnMetric))
+        return {each.name: each.subject.take(self.study, self.outcomes.index) for each in own}
+
+    def output_findings(self, limits: Sequence[Limit]) -> list[Note]:
         """NaN is a fault of its own, and would only be named twice."""
-        return self.outputs.findings() if self.outputs and self.outcomes.candidate.finite.all() else []
+        if not (self.outputs and self.outcomes.candidate.finite.all()):
+            return []
+        read = {name for each in self.taken.values() for name in each.read}
+        return self.outputs.findings(labelled_classes(self.study, limits), read)
 
     @property
     def measures(self) -> dict[str, float | None]:
@@ -90,9 +101,9 @@ class Evidence:
         return measure_coverage(self.study, [each.key for each in self.limits if each.measure.by == "criterion"])[0]
 
 
-def judge_outputs(study: Study[GateSettings], limits: Sequence[Limit]) -> Judge:
-    labels = study.labels if any(limit.measure.needs_labels for limit in limits) else None
-    classes = set[int]() if labels else None
-    if labels and isinstance(study.task, HasClasses):
-        classes = study.task.labelled_classes(labels.values[labels.known])
-    return Judge(study, compare_outputs(study), classes)
+def labelled_classes(study: Study[GateSettings], limits: Sequence[Limit]) -> set[int] | None:
+    """Those of the labels by which a check judges the task's answers, if one does."""
+    if not (study.labels and any(limit.measure.needs_labels for limit in limits)):
+        return None
+    known = study.labels.values[study.labels.known]
+    return study.task.labelled_classes(known) if isinstance(study.task, HasClasses) else set()

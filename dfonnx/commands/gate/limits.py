@@ -2,14 +2,16 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from dfonnx.commands.advice import Advice
 from dfonnx.commands.gate.options import BOUNDS, GateSettings, short_form
-from dfonnx.errors import SettingsError
+from dfonnx.commands.gate.own_metrics import OwnMetric
+from dfonnx.errors import SettingsError, suggest
 from dfonnx.measures.table import MEASURES, READING, Measure
+from dfonnx.options.code import name_of
 from dfonnx.options.declaring import flag
 from dfonnx.runs.result import NextStep
 from dfonnx.study.failures import Saved
@@ -25,7 +27,8 @@ class Limit:
     value: float
     key: str = "all"  # or the class, operator or criterion that it names
     is_drop: bool = False  # it holds what is lost against the baseline
-    subject: Any = None  # a check of the user's own, or a run's saved failures
+    subject: Any = None  # a check or a metric of the user's own, or a run's saved failures
+    clear: float | None = None  # of a default limit: a model fails only where its whole interval is beyond this
 
     @property
     def at_least(self) -> bool:
@@ -47,7 +50,7 @@ class Limit:
 
     def unit(self, value: float) -> str:
         if not self.measure.is_share:
-            return f"{value:.4g}" if self.measure.most else f"{value:g}"
+            return f"{value:g}" if value == round(value, 0) else f"{value:.4g}"
         return points(value) if self.is_drop else percent(value)
 
     def holds(self, value: float | None) -> bool:
@@ -94,9 +97,38 @@ def limits_of(settings: GateSettings, saved: Sequence[Saved]) -> list[Limit]:
     still_failing = Measure("commands.gate.readings:regressions", higher_is_better=False, after="replay", **_COUNTED)
     return [
         *limits,
+        *_on_own_metrics(settings),
         *map(_own, checks),
         *(Limit("regressions", "regressions", still_failing, 0, subject=run) for run in saved),
     ]
+
+
+def _on_own_metrics(settings: GateSettings) -> Iterator[Limit]:
+    known = [name for name, each in MEASURES.items() if each.meaning]
+    own = {name_of(each): each for each in settings.metric or ()}
+    if len(own) < len(settings.metric or ()) or set(own) & set(MEASURES):
+        raise SettingsError("--metric: each function needs a name that no other measure has. Rename it.")
+    for name in own.keys() - {key for bound in BOUNDS for key in getattr(settings, bound) or ()}:
+        raise SettingsError(
+            f"--metric: {name} has no limit. Add --min {name}=X, --max {name}=X or --max-drop {name}=X."
+        )
+    for bound in BOUNDS:
+        for name, value in (getattr(settings, bound) or {}).items():
+            if name in own:
+                metric = OwnMetric.of(own[name], settings.baseline is not None, is_drop=bound == "max_drop")
+                measure = Measure(
+                    "commands.gate.readings:own_metric",
+                    higher_is_better=bound != "max",
+                    needs_baseline=not metric.takes_label,
+                    after="" if metric.takes_label else "compare",
+                    **_COUNTED,
+                )
+                yield Limit(short_form(bound, name), name, measure, value, is_drop=bound == "max_drop", subject=metric)
+            elif name.partition("[")[0] not in known:
+                remedy = suggest(name, [*known, *own])
+                raise SettingsError(
+                    f"{flag(bound)}: there is no measure '{name}'. {remedy} Add your own with --metric."
+                )
 
 
 def _own(check: Any) -> Limit:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, make_dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -52,7 +53,10 @@ def _general_option(bound: str, words: str) -> Any:
         limits = {}
         for key, value in v.table(v.text, lambda each: each)(given).items():
             name, _, part = key.removesuffix("]").partition("[")
-            measure = MEASURES[name := v.choice([each for each in MEASURES if MEASURES[each].meaning])(name)]
+            if name not in MEASURES or not MEASURES[name].meaning:  # it may be that of a --metric
+                limits[key] = v.number(-math.inf)(value)
+                continue
+            measure = MEASURES[name]
             fitting = "min" if measure.higher_is_better else "max"
             if bound != fitting and not (bound == "max_drop" and measure.has_drop):
                 raise ValueError(f"{name} has no such limit. Give it with {flag(fitting)}.")
@@ -71,7 +75,7 @@ _Limits: Any = make_dataclass("Limits", _SHORT_FORMS, bases=(CompareSettings,), 
 
 @dataclass(frozen=True, kw_only=True)
 class GateSettings(_Limits, CompareSettings, ReferenceSettings):
-    example = "int8.onnx test/ --baseline model.onnx --max-accuracy-drop 0.01"
+    example = "int8.onnx test/ --baseline model.onnx"
     arguments = ("model", "data")
     usual = (
         "baseline",
@@ -92,6 +96,14 @@ class GateSettings(_Limits, CompareSettings, ReferenceSettings):
     min: Mapping[str, float] | None = _general_option("min", "The least that a measure may be, such as accuracy=0.9.")
     max: Mapping[str, float] | None = _general_option("max", "The most that it may be, such as flip_rate=0.1.")
     max_drop: Mapping[str, float] | None = _general_option("max_drop", "How much worse than the baseline's it may be.")
+    metric: Sequence[str | Callable[..., Any]] | None = option(
+        None,
+        v.several(v.code),
+        "FILE.py:FUNCTION",
+        "A measure of your own, named after the function, for --min, --max or --max-drop.",
+        repeatable=True,
+        accepts="str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None",
+    )
     regressions: Sequence[PathLike] | None = saved_runs("None of this run's saved failures may still fail.")
     queries: int | None = option(
         None, v.count, "N", "For --max-fuzz-rate: mutants to try. Default 5 for each seed image."

@@ -43,6 +43,7 @@ def summary(result: GateResult) -> Summary:
     details = [
         f"Tested {model_name(result)}{against}, on {result.data.count:,} images{source}.",
         f"Task: {task_text(result)}. {feeding(result)}",
+        *_chosen(result),
         *noise_ratios(result.outputs),
         *baseline_difference(result),
     ]
@@ -57,6 +58,11 @@ def summary(result: GateResult) -> Summary:
         opening=measured(result, with_provider=False),  # the details give that
         is_verdict=True,
     )
+
+
+def _chosen(result: GateResult) -> list[str]:
+    limits = [f"{each.name} {each.limit:g}" for each in result.checks if each.name.startswith(("min_", "max_"))]
+    return [f"No limit was given, so it is held to {' and '.join(limits)}."] * result.default_limits
 
 
 def _failure_title(result: GateResult) -> str:

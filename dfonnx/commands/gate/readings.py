@@ -21,7 +21,7 @@ from dfonnx.commands.scan.vulnerability import measure_vulnerability
 from dfonnx.data.labels.matching import find_names
 from dfonnx.errors import DataError, SettingsError, suggest, users_code
 from dfonnx.feeding.feed import as_array
-from dfonnx.measures.intervals import drop_of, share_of
+from dfonnx.measures.intervals import bootstrap, drop_of, share_of
 from dfonnx.measures.sufficiency import FEWEST
 from dfonnx.measures.table import LIKENESS, READING, title_of
 from dfonnx.measures.tally import agreement_of, metric_of
@@ -36,6 +36,12 @@ from dfonnx.tasks.misfit import class_title
 
 
 def read(evidence: Evidence, limit: Limit) -> Reading:
+    if (key := (limit.title, limit.value, id(limit.subject))) not in evidence.readings:
+        evidence.readings[key] = _read(evidence, limit)
+    return evidence.readings[key]
+
+
+def _read(evidence: Evidence, limit: Limit) -> Reading:
     measure, study, subject = limit.measure, evidence.study, title_of(limit.of)
     if measure.kind == READING:
         reading: Reading = measure.load()(evidence, limit)
@@ -61,6 +67,12 @@ def noise_ratio(evidence: Evidence, limit: Limit) -> Reading:
     return level(None, "the noise ratio") if ratio is None else Reading(ratio, f"the noise ratio is {ratio:.2g}")
 
 
+def distance(evidence: Evidence, limit: Limit) -> Reading:
+    assert evidence.outputs
+    value = evidence.outputs.distance
+    return Reading(value, f"the outputs differ from the baseline's by {value:.2g} of their spread between images")
+
+
 def regressions(evidence: Evidence, limit: Limit) -> Reading:
     failing, folder = judge_saved(evidence.study, limit.subject).failing, limit.subject.folder
     if not len(failing):
@@ -84,6 +96,19 @@ def own(evidence: Evidence, limit: Limit) -> Reading:
         raise SettingsError(f"checks: the method measure of {check.name} must return one number.")
     value = float(given.item())
     return Reading(value if math.isfinite(value) else None, f"{check.name} is {value:g}")
+
+
+def own_metric(evidence: Evidence, limit: Limit) -> Reading:
+    values = evidence.taken[limit.name].values
+    if limit.is_drop and not np.isfinite(values[:, 1]).all():
+        raise SettingsError(f"--metric: {limit.of} returned NaN or infinity for the baseline. Return a number.")
+    if not np.isfinite(values).all():
+        return Reading(None, f"{limit.of} is NaN or infinite on some images")
+    each = values[:, 1] - values[:, 0] if limit.is_drop else values[:, 0]
+    estimate = bootstrap(lambda weights: float(each @ weights / weights.sum()), evidence.digests, -np.inf, np.inf)
+    if limit.is_drop:
+        return fall(estimate, float(values[:, 1].mean()), limit.of, limit)
+    return level(estimate, limit.of, unit=limit.unit)
 
 
 def estimated_accuracy(evidence: Evidence, limit: Limit) -> Reading:

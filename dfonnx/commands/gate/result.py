@@ -35,6 +35,7 @@ class GateResult(Result):
     findings: list[Finding] = field(default_factory=list)
     breakdown: Breakdown | None = None
     outputs: list[OutputNoise] = field(default_factory=list)
+    default_limits: bool = False  # none was given, so dfonnx chose those of `checks`
     no_verdict: bool = False  # a later gate in this folder stopped with an error, which `reason` gives
 
     @property

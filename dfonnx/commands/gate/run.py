@@ -8,8 +8,8 @@ from dfonnx.commands.advice import Advice
 from dfonnx.commands.compare.breakdown import break_down
 from dfonnx.commands.compare.noise import sample_size
 from dfonnx.commands.compare.origin import Divergence
-from dfonnx.commands.gate import validity, verdict
-from dfonnx.commands.gate.evidence import Evidence, judge_outputs
+from dfonnx.commands.gate import defaults, validity, verdict
+from dfonnx.commands.gate.evidence import Evidence, labelled_classes
 from dfonnx.commands.gate.limits import Limit, limits_of
 from dfonnx.commands.gate.options import GateSettings
 from dfonnx.commands.gate.readings import read
@@ -25,7 +25,9 @@ from dfonnx.study.failures import load_failures
 from dfonnx.study.health.checking import examine
 from dfonnx.study.models import AnyModel
 from dfonnx.study.opening import open_study
+from dfonnx.study.outputs.findings import Differences
 from dfonnx.study.outputs.invariance import FEW, SAMPLE, SCENES, under_any_recipe
+from dfonnx.study.outputs.measuring import compare_outputs
 from dfonnx.study.study import Study
 
 _WHATEVER_THE_INPUT = ("training_mode", "random", "batch", "output_order")  # findings
@@ -33,22 +35,23 @@ _WHATEVER_THE_INPUT = ("training_mode", "random", "batch", "output_order")  # fi
 
 def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
     saved = [load_failures(run) for run in settings.regressions or ()]
-    limits = limits_of(settings, saved)
-    validity.require_limits(settings, limits)
+    given = limits_of(settings, saved)
+    validity.require_limits(settings, given)
     with open_study(
         "gate", model, data, settings, bounds="mild", baseline=settings.baseline, may_stay_open=True
     ) as opened:
-        study = on_audit(opened, limits)
+        study = on_audit(opened, given)
         study.protect([run.folder for run in saved], [folders.JUNIT, folders.SUMMARY])
-        validity.require_answerable(study, limits)
-        invariance = under_any_recipe(study, partial(_on_sample, limits))
+        validity.require_answerable(study, given)
+        invariance = under_any_recipe(study, partial(_on_sample, given))
         study = invariance.study
-        evidence = Evidence(study, limits)
+        evidence = Evidence(study, given)
+        limits = given or defaults.default_limits(evidence)
         for caveat in validity.caveats(evidence, limits):
             study.narrow(caveat)
         findings = [each for subject in study.subjects for each in examine(study, subject, evidence.outcomes)]
         validity.require_sound_baseline(evidence, findings, limits)
-        findings += evidence.output_findings
+        findings += evidence.output_findings(limits)
         readings = [(limit, read(evidence, limit)) for limit in limits]
         checks = [judge(evidence, limit, reading) for limit, reading in readings]
         faults = [validity.as_check(each) for each in validity.candidate_faults(evidence, findings, limits)]
@@ -61,6 +64,8 @@ def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
             )
         if passed:
             verdict.require_evidence(evidence, readings)
+        elif not (given or faults):
+            defaults.require_clear(evidence, limits)
         return _conclude(evidence, limits, checks, faults, findings)
 
 
@@ -83,6 +88,7 @@ def _conclude(
         study,
         GateResult,
         passed=passed,
+        default_limits=not evidence.limits,
         reason=reason(checks, faults, study.recorder.said(Weight.CAVEAT), causes),
         checks=[*checks, *faults],
         baseline=baseline.file if baseline else None,
@@ -109,16 +115,20 @@ def _next_steps(advice: Advice, broken: Sequence[Limit], has_faults: bool) -> li
     return list({step.why: step for step in steps}.values())
 
 
-def _on_sample(limits: Sequence[Limit], study: Study[GateSettings]) -> bool | None:
+def _on_sample(given: Sequence[Limit], study: Study[GateSettings]) -> bool | None:
     """Whether the limits hold on a few images. None where the baseline does not work."""
     if study.baseline:
-        outputs = judge_outputs(study.sampled(FEW), limits)
-        if any(each.fails and each.kind not in (study.settings.allow or ()) for each in outputs.findings()):
+        few = study.sampled(FEW)
+        outputs = Differences(few, compare_outputs(few))
+        measured = [each.name for each in study.subject.clues.outputs] if study.settings.metric else []
+        findings = outputs.findings(labelled_classes(few, given), measured)
+        if any(each.fails and each.kind not in (study.settings.allow or ()) for each in findings):
             return False
-        if outputs.comparison.is_same and all(limit.needs_baseline for limit in limits):
+        if outputs.comparison.is_same and all(limit.needs_baseline for limit in given):
             return True
     try:
-        evidence = Evidence(study.sampled(SCENES if study.task.draws else SAMPLE), limits)
+        evidence = Evidence(study.sampled(SCENES if study.task.draws else SAMPLE), given)
+        limits = given or defaults.default_limits(evidence)
         validity.require_sound_baseline(evidence, [], limits)
         hold = [limit.holds(read(evidence, limit).value) for limit in limits]
     except ModelError:  # fed so wrongly, the outputs may make no sense to the task

@@ -38,15 +38,17 @@ MUTANT_SAMPLE = 8
 
 def require_limits(settings: GateSettings, limits: Sequence[Limit]) -> None:
     """Refuse what the options alone show to be no gate."""
-    if not limits:
-        raise SettingsError("The gate has no thresholds. Give one such as --min-accuracy 0.9, or set it under [gate].")
+    if not limits and settings.baseline is None:
+        raise SettingsError(
+            "The gate has no thresholds and no baseline. Add --baseline MODEL, or a limit such as --min-accuracy 0.9."
+        )
     for limit in limits:
         option = limit.option
         if limit.needs_baseline and settings.baseline is None:
             raise SettingsError(f"{option} needs a model to compare with. Add --baseline MODEL.")
         if limit.measure.needs_reference and settings.reference is None:
             raise SettingsError(f"{option} needs labelled images like the training set's. Add --reference DATA.")
-        if not limit.at_least and limit.measure.is_share and limit.value == 1:
+        if not limit.at_least and limit.measure.is_share and limit.value == limit.measure.most:
             raise SettingsError(f"{option} 1 cannot fail: a limit is a fraction, so 1 is 100%. For 1%, give 0.01.")
 
 
@@ -71,13 +73,19 @@ def require_answerable(study: Study[GateSettings], limits: Sequence[Limit]) -> N
             raise DataError(
                 f"{limit.option} needs a label for every image, and {some(bare)} have none. Label or remove them."
             )
-    if unset_tolerance(task) and any(each.measure.needs_labels or each.name == "regressions" for each in limits):
+    if unset_tolerance(task) and any(
+        (each.measure.needs_labels and each.measure.reads_answers) or each.name == "regressions" for each in limits
+    ):
         raise SettingsError(f"The verdict depends on what counts as a right answer. {unset_tolerance(task)}")
     _require_the_images(study)
 
 
 def _require_the_measure(task: Task, limit: Limit) -> None:
     measure, usual = limit.measure, names_for(task, METRIC)
+    if measure.part and measure.part != task.labelled_part:
+        raise SettingsError(
+            f"{limit.option} needs a detector and labels that both have the same {measure.part}. Check them."
+        )
     if not serves(measure, limit.of, task):
         raise SettingsError(
             f"{limit.option} does not apply to the {task.kind} task, which has {some(map(title_of, usual))}. Drop it, "

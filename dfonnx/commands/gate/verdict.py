@@ -73,7 +73,7 @@ def require_evidence(evidence: Evidence, readings: Sequence[tuple[Limit, Reading
             continue
         is_relative = not limit.is_drop and (limit.measure.is_relative or not limit.measure.most)
         bar = bar_for(limit.value, limit.at_least, relative=is_relative)
-        if found := shortfall(reading.interval_for(images), images, bar, limit.at_least):
+        if found := shortfall(reading.interval_for(images), images, bar, limit.at_least, limit.measure.most or np.inf):
             span = " to ".join(map(limit.unit, found.interval or ()))
             why = (
                 f"its 95% interval, {span}, does not rule out {limit.unit(bar)}" if span else "that is too few to tell"

@@ -25,10 +25,10 @@ def summary(result: InspectResult) -> Summary:
         f"{result.feature_maps:,} feature maps in {len(result.layers)} layers.",
         [
             f"Input: {image.name}, {image.dtype} {image.layout} {image.shape}; it runs at {batch}.",
-            f"Task: {task_text(result)}, read from {', '.join(result.outputs)}.",
+            f"The answer is read from {', '.join(result.outputs)}.",
             *([f"Wrote {result.written}."] if result.written else []),
         ],
         [Table("Layers", columns, rows, None)],
         result.findings,
-        opening="",
+        opening=f"Taken for the task {task_text(result)}, because {result.reason}." * bool(result.reason),
     )

@@ -26,4 +26,5 @@ class InspectResult(Result):
     layers: list[LayerInfo]
     written: str | None = None  # the exposed model's path
     decoder: str | None = None  # of a detector
+    reason: str = ""  # why it is taken for its task
     findings: list[Finding] = field(default_factory=list)

@@ -10,6 +10,7 @@ from dfonnx.study.health.checking import examine
 from dfonnx.study.models import AnyModel
 from dfonnx.study.opening import open_study
 from dfonnx.study.study import Study, report_weights_outside_layers
+from dfonnx.tasks.inference import reason_for
 
 
 def inspect(model: AnyModel, settings: ModelSettings) -> InspectResult:
@@ -38,6 +39,7 @@ def described(study: Study[ModelSettings], names: Sequence[str | None], written:
         layers=layers,
         written=written,
         decoder=study.task.settings().get("decoder"),
+        reason=reason_for(study.task, study.subject.clues),
         findings=list(map(Finding.of, examine(study, study.subject))),
     )
 

@@ -1,8 +1,8 @@
 """What requantize says and shows."""
 
 from dfonnx.commands.requantize.result import Quality, RequantizeResult
-from dfonnx.measures.table import title_of
-from dfonnx.report.formats import percent
+from dfonnx.measures.table import format_of, title_of
+from dfonnx.report.formats import formatted, percent
 from dfonnx.report.summary import Summary, Table
 
 
@@ -38,7 +38,7 @@ def summary(result: RequantizeResult) -> Summary:
 def _figures(quality: Quality) -> list[tuple[str, str]]:
     return [
         ("agreement", percent(quality.agreement)),
-        *((title_of(name), percent(value)) for name, value in quality.metrics.items()),
+        *((title_of(name), formatted(value, format_of(name))) for name, value in quality.metrics.items()),
         ("outputs' SQNR", f"{quality.sqnr_db:.1f} dB"),
         ("size", f"{quality.bytes / 1e6:.3g} MB"),
         ("one run on one thread", f"{quality.milliseconds:.3g} ms"),

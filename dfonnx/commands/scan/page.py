@@ -1,9 +1,10 @@
 """What scan says and shows."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from dfonnx.commands.scan.result import ScanResult, Slice
-from dfonnx.measures.table import title_of
+from dfonnx.measures.table import format_of, title_of
 from dfonnx.report.formats import FEWEST, FIGURE, PERCENT, formatted, percent
 from dfonnx.report.heat import Scored, heat
 from dfonnx.report.kinds import Card, Cards, Figure, Grid, GridCell, GridRow, Heat, Words, titled
@@ -32,7 +33,7 @@ def summary(result: ScanResult) -> Summary:
     if result.metrics and result.mutated_metrics:
         details.append(f"On the mutants: {metrics_text(result.mutated_metrics)}.")
     by_operator = [(name, each.mutants, each.flip_rate, score_of(result, each)) for name, each in operators]
-    columns = ("Operator", "Mutants", Column("Flip rate", PERCENT), Column(score_title(result), PERCENT))
+    columns = ("Operator", "Mutants", Column("Flip rate", PERCENT), Column(score_title(result), _score_format(result)))
     return Summary(
         f"The answer changes on {percent(result.flip_rate)} of the mutants{worst}. "
         f"By {ranking_score(result)}, the most vulnerable map is layer {top.layer_index}, channel {top.channel}.",
@@ -49,6 +50,10 @@ def ranking_score(result: ScanResult) -> str:
 
 def score_title(result: ScanResult) -> str:
     return title_of(next(iter(result.metrics))) if result.metrics else "Accuracy"
+
+
+def _score_format(result: ScanResult) -> str:
+    return format_of(next(iter(result.metrics or ["accuracy"])))
 
 
 def score_of(result: ScanResult, part: Slice) -> float | None:
@@ -128,9 +133,13 @@ def _flips(result: ScanResult) -> Grid:
 def _accuracy(result: ScanResult) -> Grid:
     def cell(part: Slice) -> GridCell:
         value = score_of(result, part)
-        return GridCell(value, 0 if value is None else 1 - value, part.mutants)
+        return GridCell(value, 0 if value is None or not is_share else 1 - value, part.mutants)
 
-    return _by_severity(result, score_title(result), "The lower it is, the stronger the colour.", cell, folded=True)
+    is_share = _score_format(result) == PERCENT
+    grid = _by_severity(
+        result, score_title(result), "The lower it is, the stronger the colour." * is_share, cell, folded=True
+    )
+    return replace(grid, format=_score_format(result))
 
 
 def _by_severity(result: ScanResult, measure: str, note: str, cell: Callable[[Slice], GridCell], folded: bool) -> Grid:

@@ -11,7 +11,8 @@ import numpy as np
 from dfonnx.data.formats import pairing
 from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.pairing import pair_by_name, report_missing, set_labels
-from dfonnx.data.labels.annotations import Annotations, Box, as_objects
+from dfonnx.data.images.fitting import MAX_PIXELS
+from dfonnx.data.labels.annotations import Annotations, Box, Details, Outline, as_objects
 from dfonnx.data.tables.cells import as_number, clean
 from dfonnx.data.tables.names import tidy
 from dfonnx.errors import DataError, some
@@ -127,7 +128,34 @@ def _box(where: str, entry: Entry, index: int) -> Box:
     if crowd not in (0, 1, "0", "1"):
         raise DataError(f"{where} has the iscrowd {crowd}. Give 0 or 1.")
     left, top, width, height = numbers
-    return Box((left, top, left + width, top + height), index, crowd=bool(int(crowd)))
+    return Box((left, top, left + width, top + height), index, crowd=bool(int(crowd)), details=_details(where, entry))
+
+
+def _details(where: str, entry: Entry) -> Details:
+    points, shape, outline, flaw = entry.get("keypoints") or [], entry.get("segmentation") or [], None, ""
+    if points and (not _numbers(points) or len(points) % 3):
+        points, flaw = [], f"{where} has keypoints that are not three numbers each. Give x, y and visibility."
+    if isinstance(shape, list) and all(len(_numbers(each)) % 2 == 0 < len(_numbers(each)) for each in shape):
+        polygons = tuple(tuple(_numbers(each)) for each in shape if len(each) >= 6)
+        outline = Outline(polygons) if shape else None
+    elif not (outline := _run_lengths(shape)):
+        flaw = f"{where} has a segmentation that is neither polygons nor run lengths that fill its size. Mend it."
+    return Details(tuple(_numbers(points)), outline, next(iter(_numbers([entry.get("area")])), None), flaw)
+
+
+def _run_lengths(shape: Any) -> Outline | None:
+    size = [int(side) for side in _numbers(shape.get("size"))] if isinstance(shape, dict) else []
+    if len(size) != 2 or not 0 < size[0] * size[1] <= MAX_PIXELS or min(size) < 1:
+        return None
+    runs = shape.get("counts")
+    if isinstance(runs, str):
+        return Outline(runs=runs, size=(size[0], size[1])) if re.fullmatch("[0-o]+", runs) else None
+    lengths = tuple(map(int, _numbers(runs)))
+    return (
+        Outline(runs=lengths, size=(size[0], size[1]))
+        if sum(lengths) == size[0] * size[1] and min(lengths) >= 0
+        else None
+    )
 
 
 def _numbers(values: Any) -> list[float]:

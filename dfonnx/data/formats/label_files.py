@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from dfonnx.data.formats import arrays, coco, cvat, fiftyone, idx, label_studio, labelme, masks, tables, voc, yolo
+from dfonnx.data.formats import arrays, coco, cvat, dota, fiftyone, idx, label_studio, labelme, masks, tables, voc, yolo
 from dfonnx.data.formats.beside import look_like_masks
 from dfonnx.data.formats.draft import Draft
 from dfonnx.data.formats.folders import check_folder_splits, list_files
@@ -138,6 +138,8 @@ def _attach_folder(dataset: Draft, folder: Path, picked: Picked | None) -> None:
         _attach_file(dataset, whole[0])
     elif kind == "VOC XML files":
         voc.attach(dataset, folder, xml)
+    elif kind == "YOLO text files" and dota.are_exports(folder, texts):
+        dota.attach(dataset, folder, texts)
     elif kind == "YOLO text files":
         yolo.attach(dataset, folder, texts, picked.picked if picked else None)
     elif kind == "masks":
@@ -227,6 +229,10 @@ def as_coco(dataset: Draft, path: Path, _: Columns) -> None:
 def as_yolo(dataset: Draft, folder: Path, _: Columns) -> None:
     picked = picks_near(dataset, folder)
     yolo.attach(dataset, folder, _in(folder, yolo.label_files(dataset, folder)), picked.picked if picked else None)
+
+
+def as_dota(dataset: Draft, folder: Path, _: Columns) -> None:
+    dota.attach(dataset, folder, _in(folder, yolo.label_files(dataset, folder)))
 
 
 def as_voc(dataset: Draft, folder: Path, _: Columns) -> None:

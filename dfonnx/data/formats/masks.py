@@ -21,7 +21,9 @@ def mask_files(dataset: Draft, folder: Path) -> list[str]:
     """The images in `folder` that are not the data's own photos."""
     sources = dataset.images if isinstance(dataset.images, list) else []
     photos = {_place(source) for source in sources if isinstance(source, Path)}
-    return [file for file in list_files(folder) if _place(folder / file) not in photos]
+    return [
+        file for file in (*list_files(folder), *list_files(folder, [".npy"])) if _place(folder / file) not in photos
+    ]
 
 
 def attach(dataset: Draft, folder: Path, files: Sequence[str]) -> None:

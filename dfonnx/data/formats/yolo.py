@@ -14,7 +14,7 @@ from dfonnx.data.formats.folders import list_files
 from dfonnx.data.formats.pairing import match_images, pair_by_stem, set_labels
 from dfonnx.data.formats.picks import DIGEST, PICKS, digests_in
 from dfonnx.data.images.codecs import is_image_name
-from dfonnx.data.labels.annotations import Annotations, Box, Objects, as_objects
+from dfonnx.data.labels.annotations import Annotations, Box, Details, Objects, Outline, as_objects
 from dfonnx.data.tables.cells import as_number, clean
 from dfonnx.errors import DataError
 from dfonnx.files import read_text
@@ -34,7 +34,7 @@ class Classes:
 
     source: Path | None = None
     names: Sequence[str] = ()
-    keypoints: bool = False  # they follow the box, and would otherwise pass for a polygon
+    keypoints: tuple[int, ...] = ()  # how many follow the box, and with how many numbers each. Without this, a polygon
 
 
 def label_files(dataset: Draft, folder: Path) -> list[str]:
@@ -137,7 +137,10 @@ def yaml_classes(path: Path, content: dict[str, Any]) -> Classes:
             f"{path}: names is no list of names, nor a mapping from index to name. "
             "Mend it, and put names such as no and on in quotes."
         )
-    return Classes(path, [str(name) for name in names], "kpt_shape" in content)
+    shape = content.get("kpt_shape") or []
+    if shape and not (isinstance(shape, list) and len(shape) == 2 and type(shape[0]) is int and shape[1] in (2, 3)):
+        raise DataError(f"{path}: kpt_shape is not the number of keypoints and then 2 or 3. Write it as [17, 3].")
+    return Classes(path, [str(name) for name in names], tuple(shape))
 
 
 def _classes_near(folder: Path) -> Classes:
@@ -169,7 +172,11 @@ def _read_objects(path: Path, classes: Classes) -> Objects:
 
 
 def _box(where: str, words: list[str], classes: Classes) -> Box:
-    words = words[:5] if classes.keypoints else words
+    # Without a data.yaml, keypoints show by their visibilities. No polygon has whole numbers in just those places.
+    is_pose = len(words) >= 8 and len(words) % 3 == 2 and all(as_number(word) in (0, 1, 2) for word in words[7::3])
+    is_pose = is_pose and (len(words) % 2 == 0 or any(as_number(word) == 2 for word in words[7::3]))
+    shape = classes.keypoints or (((len(words) - 5) // 3, 3) if is_pose else ())
+    words, details = (words[:5], _keypoints(where, words[5:], *shape)) if shape else (words, Details())
     numbers = [number for number in map(as_number, words) if number is not None]
     is_polygon = len(words) >= 7 and len(words) % 2 == 1
     if len(numbers) < len(words) or not (len(words) == 5 or is_polygon):
@@ -183,8 +190,23 @@ def _box(where: str, words: list[str], classes: Classes) -> Box:
         raise DataError(f"{where} has coordinates outside 0 to 1. Divide pixels by the image's width and height.")
     if is_polygon:
         across, down = values[::2], values[1::2]
-        return Box((min(across), min(down), max(across), max(down)), int(index))
+        return Box(
+            (min(across), min(down), max(across), max(down)),
+            int(index),
+            details=Details(outline=Outline((tuple(values),))),
+        )
     x, y, width, height = values
     if min(width, height) < 0:
         raise DataError(f"{where} has a negative width or height. Mend it.")
-    return Box((x - width / 2, y - height / 2, x + width / 2, y + height / 2), int(index))
+    return Box((x - width / 2, y - height / 2, x + width / 2, y + height / 2), int(index), details=details)
+
+
+def _keypoints(where: str, words: list[str], count: int, width: int) -> Details:
+    numbers = [number for number in map(as_number, words) if number is not None]
+    if not len(words) == len(numbers) == count * width:
+        return Details(flaw=f"{where} has not {count * width} numbers after its box, for {count} keypoints. Mend it.")
+    points = np.reshape(numbers, (count, width))
+    seen = points[:, 2] if width == 3 else 2.0 * (points >= 0).all(axis=1)
+    if (np.abs(points[seen > 0, :2] - 0.5) > 0.5 + _OVERHANG).any():
+        return Details(flaw=f"{where} has keypoints outside 0 to 1. Divide pixels by the image's width and height.")
+    return Details(tuple(np.column_stack([points[:, :2], seen]).ravel().tolist()))

@@ -18,11 +18,14 @@ def thumbnail(pixels: np.ndarray) -> bytes:
     return encode_png(np.atleast_3d(np.asarray(image)))
 
 
-def heat_map(shares: np.ndarray) -> bytes:
-    """Rows and columns of numbers from 0 to 1, in false colour."""
+def false_colour(shares: np.ndarray) -> np.ndarray:
+    """From rows and columns of numbers from 0 to 1."""
     steps = np.linspace(0, 1, len(_RAMP))
-    colours = np.stack([np.interp(shares, steps, channel) for channel in _RAMP.T], axis=-1)
-    return thumbnail(colours.astype(np.uint8))
+    return np.stack([np.interp(shares, steps, channel) for channel in _RAMP.T], axis=-1).astype(np.uint8)
+
+
+def heat_map(shares: np.ndarray) -> bytes:
+    return thumbnail(false_colour(shares))
 
 
 def side_by_side(panels: Sequence[np.ndarray]) -> bytes:

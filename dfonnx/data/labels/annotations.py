@@ -3,12 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 
 from dfonnx.data.labels.brush import Painting
+
+
+@dataclass(frozen=True)
+class Outline:
+    """An object's shape: polygons, each as x, y, x, y and so on, or else COCO's run lengths."""
+
+    polygons: tuple[tuple[float, ...], ...] = ()
+    runs: str | tuple[int, ...] = ()
+    size: tuple[int, int] = (0, 0)  # the height and width that the runs cover
+
+
+@dataclass(frozen=True)
+class Details:
+    """What a label says of an object beyond its box. Only a model that gives the same reads it."""
+
+    keypoints: tuple[float, ...] = ()  # x, y and visibility of each. Visibility 0 means that it is not labelled
+    outline: Outline | None = None
+    area: float | None = None
+    flaw: str = ""  # why they could not be read, with the file, the line and the remedy
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +39,7 @@ class Objects:
     crowd: np.ndarray  # a group in one box: it need not be found, and any box inside it is excused
     difficult: np.ndarray  # it need not be found, and a box on it is excused
     size: tuple[float, float] | None  # the width and height that the boxes refer to, or None for the image's own
+    details: Sequence[Details] = field(default=(), kw_only=True)  # none, or one for each object
 
     def in_pixels(self, width: int, height: int) -> np.ndarray:
         across, down = (1, 1) if self.size is None else (width / self.size[0], height / self.size[1])
@@ -34,6 +54,7 @@ class Box:
     index: int
     crowd: bool = False
     difficult: bool = False
+    details: Details = Details()
 
 
 def as_objects(boxes: Sequence[Box], size: tuple[float, float] | None) -> Objects:
@@ -43,6 +64,7 @@ def as_objects(boxes: Sequence[Box], size: tuple[float, float] | None) -> Object
         np.array([box.crowd for box in boxes], bool),
         np.array([box.difficult for box in boxes], bool),
         size,
+        details=[box.details for box in boxes] if any(box.details != Details() for box in boxes) else (),
     )
 
 

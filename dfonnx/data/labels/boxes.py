@@ -1,5 +1,6 @@
 """Matching the classes of a data set's boxes to a model's."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -51,7 +52,9 @@ def box_labels(data: Dataset, names: list[str], offset: int) -> tuple[Labels | N
     values = np.empty(len(data), object)
     values[:] = [_renumbered(objects or as_objects([], None), indices) for objects in annotations.objects]
     known = np.array([each is not None for each in annotations.objects])
-    return Labels(values, known, None, by_order, unmatched, warning if unmatched else ""), names
+    # Where the labels know all of the model's classes, the others cannot be those under another name.
+    is_covered = {_by_name(data, word, names) for word in own} >= set(range(len(names))) if unmatched else False
+    return Labels(values, known, None, by_order, [] if is_covered else unmatched, warning if unmatched else ""), names
 
 
 def _assumed_names(own: list[str], targets: dict[str, str], offset: int) -> list[str]:
@@ -105,6 +108,7 @@ def _renumbered(objects: Objects, indices: dict[int, int]) -> Objects:
         classes=classes[kept],
         crowd=objects.crowd[kept],
         difficult=objects.difficult[kept],
+        details=list(itertools.compress(objects.details, kept)),
     )
 
 

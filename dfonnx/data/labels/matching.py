@@ -44,6 +44,7 @@ class LabelKind:
 
     yes_no: bool = False
     one_each: bool = False  # every image has exactly one class
+    fractions: int = 0  # how many numbers each has, where no class can be those
 
     @classmethod
     def of(cls, dataset: Dataset) -> LabelKind:
@@ -53,7 +54,7 @@ class LabelKind:
             rows = rows[~np.isnan(rows).any(axis=1)]
             yes_no = bool(np.isin(rows, (0, 1)).all())
             one_each = (rows == np.rint(rows)).all() if rows.shape[1] == 1 else yes_no and (rows.sum(axis=1) == 1).all()
-            return cls(yes_no, bool(one_each))
+            return cls(yes_no, bool(one_each), rows.shape[1] * bool((rows != np.rint(rows)).any()))
         texts = {text for text in raw or () if text}
         numbers = {as_number(text) for text in texts}
         yes_no = bool(texts) and (numbers <= {0, 1} or (numbers == {None} and len(texts) == 2))

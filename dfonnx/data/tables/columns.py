@@ -24,7 +24,7 @@ ID_HEADERS = ("imageid", "id", "name", "index", "fname")  # they may hold a file
 _FILE_WORD = re.compile(r".*(file|path|image|img|photo|picture)(name)?s?")
 LABEL_HEADERS = (
     *("label", "labels", "class", "classes", "classid", "classname", "labelid", "labelname", "target", "category"),
-    *("y", "truth", "groundtruth", "truelabel", "tags"),
+    *("y", "truth", "groundtruth", "truelabel", "tags", "text", "transcription"),
 )
 _PREDICTION_HEADERS = ("predicted", "prediction", "pred", "predictedlabel", "predictedclass")
 _TRUTH = {"false": "0", "true": "1"}
@@ -77,7 +77,8 @@ def table_of(path: Path, rows: list[list[str]], named: Columns = Columns(), *, l
             f"{path} has no column named label, and '{own[0]}' holds a model's own answers, which cannot judge it. "
             "Add a column named label, with what a person sees in each image."
         )
-    labels = [tuple("" if row[at].lower() in _UNKNOWN else row[at] for at in columns) for row in body]
+    unknown = () if label is not None and header[label : label + 1] == ["text"] else _UNKNOWN  # "null" is a word too
+    labels = [tuple("" if row[at].lower() in unknown else row[at] for at in columns) for row in body]
     if len(columns) > 1:
         labels = [tuple(_TRUTH.get(cell.lower(), cell) for cell in row) for row in labels]
         if text := next((cell for row in labels for cell in row if cell and as_number(cell) is None), None):

@@ -80,10 +80,14 @@ class Fields:
     def differing(self) -> np.ndarray:
         return np.flatnonzero(self.ratios >= DIFFERENT)
 
-    def distance(self, chosen: np.ndarray) -> float:
-        """On the worst kind of the `chosen` fields: the difference, as a share of the spread between images."""
-        errors = _mean_square(self.candidate - self.baseline) * (self.ratios > SAME)
-        spreads = _mean_square(self.baseline - self.baseline.mean(axis=0))
+    def distance(self, chosen: np.ndarray, where: np.ndarray | None = None) -> float:
+        """On the worst kind of the `chosen` fields: the difference, as a share of the spread between images.
+
+        `where` is [image, position], and says which count.
+        """
+        counted = True if where is None else where[..., None]
+        errors = _mean_square((self.candidate - self.baseline) * counted) * (self.ratios > SAME)
+        spreads = _mean_square((self.baseline - self.baseline.mean(axis=0)) * counted)
         kinds = (np.intersect1d(group, chosen) for group in self.groups)
         shares = (np.sqrt(errors[each].sum() / max(spreads[each].sum(), 1e-60)) for each in kinds)
         return float(min(max(shares), LARGEST))

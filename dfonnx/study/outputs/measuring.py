@@ -11,7 +11,6 @@ from dfonnx.options.shared import ModelSettings
 from dfonnx.runs.result import OutputNoise
 from dfonnx.runtime.batches import BASELINE, MODEL, Batch
 from dfonnx.runtime.executor import Source
-from dfonnx.runtime.subject import Subject
 from dfonnx.runtime.variants import Variant
 from dfonnx.study import pairing
 from dfonnx.study.outputs.fields import SAME, Fields
@@ -121,18 +120,11 @@ def compare_outputs(study: Study[ModelSettings]) -> Comparison:
     covered = {own for own, _ in pairs} | (set(task.outputs) if outputs else set())
     if pairs:
         mine, theirs = zip(*pairs, strict=True)
-        seen = run(_raw(subject, mine), _raw(baseline, theirs))
+        seen = run(subject.giving(tensor.Raw.of(mine)), baseline.giving(tensor.Raw.of(theirs)))
         for number, own in enumerate(mine):
             columns = ([row[number] for row in each.rows] for each in (seen.baseline, seen.candidate, seen.noisy))
             outputs.append(_compared(own, theirs[number], *columns))
     return Comparison(outputs, set(task.outputs) <= covered)
-
-
-def _raw(subject: Subject, outputs: Sequence[Output]) -> Variant:
-    """At the file's own batch size, because no other has been tried on the outputs that the task does not read."""
-    step = subject.feed.image.batch or 1
-    task = tensor.Raw.of(outputs)
-    return subject.untouched.with_program(task=task, subject=None, step=step, batch=step, gpu_batch=step)
 
 
 def _observe(batch: Batch) -> _Seen:

@@ -14,6 +14,7 @@ from dfonnx.tasks.predictions import Predictions
 @dataclass(frozen=True)
 class Binary(Thresholded):
     kind: ClassVar[str] = "binary"
+    looks: ClassVar[str] = "is one score for a yes or a no"
     exclusive: ClassVar[bool] = True
 
     @classmethod

@@ -22,6 +22,7 @@ IMAGENET_CLASSES = (1000, 1001)
 @dataclass(frozen=True)
 class Classification(Classifier):
     kind: ClassVar[str] = "classification"
+    looks: ClassVar[str] = "is one row of scores"
     exclusive: ClassVar[bool] = True
     options: ClassVar[tuple[str, ...]] = ("classes", "label_offset")
 

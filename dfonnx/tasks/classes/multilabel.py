@@ -20,6 +20,7 @@ from dfonnx.tasks.predictions import Predictions
 @dataclass(frozen=True)
 class Multilabel(Thresholded):
     kind: ClassVar[str] = "multilabel"
+    looks: ClassVar[str] = "is a row of sigmoids"
     several: ClassVar[bool] = True
 
     @classmethod

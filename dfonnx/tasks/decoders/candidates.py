@@ -4,6 +4,8 @@ import numpy as np
 
 from dfonnx.tasks.decoders.checking import check_corners, check_scores, misread
 from dfonnx.tasks.decoders.decoder import Arrays, Decoder, Found
+from dfonnx.tasks.detection.boxes import CORNERS
+from dfonnx.tasks.detection.shapes import polygon_overlaps, polygons
 
 _TO_CORNERS = np.array([[1, 0, 1, 0], [0, 1, 0, 1], [-0.5, 0, 0.5, 0], [0, -0.5, 0, 0.5]])
 
@@ -64,11 +66,25 @@ def detect(decoder: Decoder, outputs: Arrays, floor: float, nms_iou: float, most
     if not decoder.needs_nms:
         return boxes, scores, classes
 
+    if decoder.part == CORNERS:
+        kept = _suppress_rotated(boxes, classes, nms_iou, most)
+        return boxes[kept], scores[kept], classes[kept]
     from dfonnx_kernels.boxes import suppress  # Numba is slow to import, and choosing a decoder does not need it
 
     kept = np.empty(most, np.int64)
-    kept = kept[: suppress(boxes, classes, float(nms_iou), kept)]
+    kept = kept[: suppress(np.ascontiguousarray(boxes[:, :4]), classes, float(nms_iou), kept)]
     return boxes[kept], scores[kept], classes[kept]
+
+
+def _suppress_rotated(boxes: np.ndarray, classes: np.ndarray, limit: float, most: int) -> np.ndarray:
+    shapes, left, kept = polygons(boxes[:, 4:].reshape(-1, 4, 2)), np.arange(len(boxes)), list[int]()
+    while len(left) and len(kept) < most:
+        best, left = left[0], left[1:]
+        touches = ((boxes[left, :2] < boxes[best, 2:4]) & (boxes[left, 2:4] > boxes[best, :2])).all(axis=1)
+        rivals = np.flatnonzero(touches & (classes[left] == classes[best]))
+        left = np.delete(left, rivals[polygon_overlaps(shapes[left[rivals]], shapes[best]) > limit])
+        kept.append(best)
+    return np.array(kept, int)
 
 
 def _best_first(scores: np.ndarray) -> np.ndarray:

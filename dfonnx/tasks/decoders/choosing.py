@@ -30,7 +30,7 @@ def chosen(clues: Clues) -> Decoder:
             return decoder
         others = " or ".join(each.name for each in fitting(clues))
         remedy = f"Use --decoder {others}" if others else "Choose another"
-        raise SettingsError(f"--decoder {given} cannot read {outputs}{_kind(clues)}. {remedy}, or {WRITE_ONE}")
+        raise SettingsError(f"--decoder {given} cannot read {outputs}. {remedy}, or {WRITE_ONE}")
     if given is not None:
         return Own.of(given, clues)
     decoders = fitting(clues)
@@ -40,8 +40,7 @@ def chosen(clues: Clues) -> Decoder:
         flags = " or ".join(f"--decoder {each.name}" for each in decoders)
         raise SettingsError(f"More than one decoder fits {outputs}. Choose with {flags}, or {WRITE_ONE}")
     raise SettingsError(
-        f"No decoder recognises {outputs}{_kind(clues)}. Name one with --decoder ({', '.join(DECODERS)}), "
-        f"or {WRITE_ONE}"
+        f"No decoder recognises {outputs}. Name one with --decoder ({', '.join(DECODERS)}), or {WRITE_ONE}"
     )
 
 
@@ -68,8 +67,3 @@ def looks_like_a_detector(clues: Clues) -> bool:
 def _read(name: str, clues: Clues, named: bool) -> Decoder | None:
     with np.errstate(all="ignore"):  # a broken model gives NaN, which simply fits nothing
         return DECODERS[name].load().read(clues, named)
-
-
-def _kind(clues: Clues) -> str:
-    task = clues.metadata.get("task")
-    return f", which the metadata calls a '{task}' head" if task in ("pose", "obb") else ""

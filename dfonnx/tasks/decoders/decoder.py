@@ -38,8 +38,19 @@ class Decoder(Protocol):
     @property
     def needs_nms(self) -> bool: ...
 
+    @property
+    def part(self) -> str:
+        """What its objects carry: keypoints, corners, or masks, whose prototypes are then its last output."""
+
+    @property
+    def keypoint_count(self) -> int: ...
+
     def candidates(self, outputs: Arrays, floor: float) -> Found:
-        """The boxes that score over `floor`, each with its best class, in any order."""
+        """The boxes that score over `floor`, each with its best class, in any order.
+
+        A part follows in further columns: x, y and confidence of each keypoint, a mask's coefficients, or x and y of
+        four corners.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +63,9 @@ class Head:
     names: tuple[str, ...] = ()
     counts_gaps: bool = False
     normalised: bool = False  # its boxes run from 0 to 1
+
+    part: str = ""
+    keypoint_count: int = 0
 
     needs_nms: ClassVar[bool] = True
 

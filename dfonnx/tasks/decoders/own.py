@@ -2,60 +2,18 @@
 
 from __future__ import annotations
 
-import hashlib
-import sys
-import threading
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from dfonnx.errors import SettingsError, suggest, users_code
+from dfonnx.errors import SettingsError, users_code
 from dfonnx.graph.ultralytics import class_names
+from dfonnx.options.code import function_of, name_of
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.decoders import checking
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
-
-_LOADING = threading.RLock()
-
-
-@dataclass(frozen=True)
-class FileFunction:
-    """It is pickled as a file and a name, so a worker loads the function for itself."""
-
-    path: Path
-    name: str
-    digest: str  # of the file's path and contents, so that an edited file is loaded again
-
-    def load(self) -> Callable[..., Any]:
-        with _LOADING:
-            key = f"_dfonnx_decoder_{self.digest}"
-            module = sys.modules.get(key) or self._run_file(key)
-        function = getattr(module, self.name, None)
-        if not callable(function):
-            choices = [name for name, value in vars(module).items() if callable(value)]
-            remedy = suggest(self.name, choices) if choices else "Define it there."
-            raise SettingsError(f"--decoder: {self.path.name} has no function '{self.name}'. {remedy}")
-        return function
-
-    def __call__(self, *arguments: Any) -> Any:
-        return self.load()(*arguments)
-
-    def _run_file(self, key: str) -> ModuleType:
-        module = ModuleType(key)
-        module.__file__ = str(self.path)
-        source = _read(self.path)
-        sys.modules[key] = module  # a dataclass in the file looks its module up
-        try:
-            with users_code(f"{self.path.name}, which --decoder names"):
-                exec(compile(source, self.path, "exec", dont_inherit=True), vars(module))
-        except BaseException:
-            del sys.modules[key]
-            raise
-        return module
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,14 +24,8 @@ class Own(Head):
     @classmethod
     def of(cls, given: str | Callable[..., Any], clues: Clues) -> Own:
         outputs = tuple(clues.useful if clues.settings.output else clues.outputs)
-        if callable(given):
-            name = getattr(given, "__name__", type(given).__name__)
-            return cls(outputs=outputs, size=clues.size, names=class_names(clues.metadata), name=name, function=given)
-        file, _, name = given.rpartition(":")
-        path = Path(file).expanduser().resolve()
-        function = FileFunction(path, name, hashlib.sha256(bytes(path) + _read(path)).hexdigest()[:16])
-        function.load()  # so that a mistake shows before any image is read
-        return cls(outputs=outputs, size=clues.size, names=class_names(clues.metadata), name=given, function=function)
+        name, function = given if isinstance(given, str) else name_of(given), function_of("--decoder", given)
+        return cls(outputs=outputs, size=clues.size, names=class_names(clues.metadata), name=name, function=function)
 
     def candidates(self, outputs: Arrays, floor: float) -> Found:
         # Copies, because decoding code often works in place.
@@ -107,10 +59,3 @@ class Own(Head):
             f"--decoder: {self.name} returned {what}. "
             "Return boxes [n, 4] as left, top, right, bottom in the input's pixels, scores [n] and classes [n]."
         )
-
-
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as cause:
-        raise SettingsError(f"--decoder: cannot read {path}: {cause.strerror}. Check the path.") from None

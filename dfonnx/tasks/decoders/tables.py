@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from dfonnx.tasks.clues import Clues, Output
-from dfonnx.tasks.decoders import checking, grids, ultralytics
+from dfonnx.tasks.decoders import checking, grids
+from dfonnx.tasks.decoders.ultralytics import Extra
 
 QUIET = 0.02  # most candidates are background, where a class's own score stays under this
 ANCHORS_PER_CELL = 3
@@ -22,6 +23,7 @@ class Table:
     boxes: np.ndarray
     scores: np.ndarray
     size: tuple[int, int]
+    extra: Extra
 
     @property
     def anchor_free(self) -> bool:
@@ -62,19 +64,22 @@ class Table:
 def tables(clues: Clues, least_scores: int) -> list[Table]:
     """The ways to read the model's only matrix, the likeliest first."""
     matrices = [each for each in clues.useful if len(each.shape) == 2 and each.floating and not each.ragged]
-    if len(matrices) != 1 or clues.metadata.get("task") in ultralytics.OTHER_TASKS:
+    if len(matrices) != 1 or clues.metadata.get("task") == "classify":
         return []
-    output, masks, found = matrices[0], ultralytics.mask_columns(clues), []
+    output, found = matrices[0], []
     for transposed in (False, True):
         count, width = output.shape[::-1] if transposed else output.shape
-        if width - masks < 4 + least_scores:
+        extra = Extra.of(clues, width)
+        if width - extra.columns < 4 + least_scores:
             continue
         # Read sideways, a few finished boxes over rows of padding would pass for candidates with scores of 0.
-        if transposed and count - masks in range(4, LONGEST_FINAL_ROW + 1) and count < width:
+        if transposed and count - extra.columns in range(4, LONGEST_FINAL_ROW + 1) and count < width:
             continue
         images = [sample.T if transposed else sample for sample in clues.samples[output.name]]
         rows = np.concatenate(images).astype(np.float32)
-        found.append(Table(output, transposed, count, rows[:, :4], rows[:, 4 : width - masks], clues.size))
+        found.append(
+            Table(output, transposed, count, rows[:, :4], rows[:, 4 : width - extra.columns], clues.size, extra)
+        )
     found.sort(key=lambda table: (table.is_decoded, table.on_grid, table.count), reverse=True)
     return found
 

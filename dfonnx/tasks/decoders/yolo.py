@@ -11,6 +11,7 @@ from dfonnx.tasks.decoders.candidates import best_classes, best_objects, corners
 from dfonnx.tasks.decoders.checking import are_normalised
 from dfonnx.tasks.decoders.decoder import Arrays, Found, Head
 from dfonnx.tasks.decoders.tables import Table, has_objectness, tables
+from dfonnx.tasks.decoders.ultralytics import Extra
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,6 +19,7 @@ class Yolo(Head):
     """YOLOv8 and later, with a score for each class."""
 
     transposed: bool
+    extra: Extra
 
     name: ClassVar[str] = "yolo"
     objectness: ClassVar[bool] = False  # a column before the classes
@@ -32,12 +34,15 @@ class Yolo(Head):
         if not named and not (table.is_decoded and cls._is_plain(table, names, count)):
             return None
         return cls(
-            outputs=(table.output,),
+            outputs=(table.output, *table.extra.prototypes),
             size=clues.size,
             class_count=count,
             names=names if len(names) == count else (),
             normalised=are_normalised(table.boxes),
             transposed=table.transposed,
+            extra=table.extra,
+            part=table.extra.part,
+            keypoint_count=table.extra.keypoint_count,
         )
 
     @staticmethod
@@ -51,7 +56,8 @@ class Yolo(Head):
             rows, scores, classes = best_objects(self.name, table[:, 4], table[:, 5 : 5 + self.class_count], floor)
         else:
             rows, scores, classes = best_classes(self.name, table[:, 4 : 4 + self.class_count], floor)
-        return corners(self.in_pixels(table[rows, :4])), scores, classes
+        boxes = corners(self.in_pixels(table[rows, :4]))
+        return self.extra.joined(boxes, table[rows]) if self.part else boxes, scores, classes
 
 
 class Yolov5(Yolo):

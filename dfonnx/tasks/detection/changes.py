@@ -10,6 +10,7 @@ import numpy as np
 from scipy.special import logit
 
 from dfonnx.tasks.detection.boxes import Boxes, overlaps
+from dfonnx.tasks.detection.parts import likenesses
 
 MATCH = 0.5  # the IoU from which two boxes show the same object
 # A margin is in log-odds of the score. An IoU counts by this factor, so that a search can follow a box that drifts.
@@ -37,7 +38,7 @@ class Change:
     """The box that is nearest to breaking the answer, or furthest past it."""
 
     margin: float
-    kind: str  # lost, class or spurious
+    kind: str  # lost, class, spurious, or the part that changed
     box: Boxes  # the expected object, or the spurious box. Empty if the image has neither
     other_class: int | None = None  # what the object is taken for
 
@@ -45,9 +46,9 @@ class Change:
 def worst_change(found: Boxes, truth: Boxes, cuts: Cuts) -> Change:
     """Both are in the same pixels. Any box of `truth` excuses one on it, and those that are sure must be found."""
     required = np.flatnonzero(~truth.ignored & (truth.scores >= cuts.sure))
-    odds, overlap = _odds(found.scores), overlaps(found, truth)
-    closeness = IOU_WEIGHT * (overlap - MATCH)
-    backing = np.minimum(closeness[:, required], (odds - _odds(cuts.counts))[:, None])
+    odds, closeness = _odds(found.scores), IOU_WEIGHT * (overlaps(found, truth) - MATCH)
+    whole = IOU_WEIGHT * (likenesses(found, truth[required]) - MATCH) if found.part else closeness[:, required]
+    backing = np.minimum(whole, (odds - _odds(cuts.counts))[:, None])
     same_class = found.classes[:, None] == truth.classes[required]
     kept = np.where(same_class, backing, -WIDEST).max(axis=0, initial=-WIDEST)
     excused = np.maximum(_odds(cuts.sure) - odds, closeness.max(axis=1, initial=-WIDEST))
@@ -56,7 +57,9 @@ def worst_change(found: Boxes, truth: Boxes, cuts: Cuts) -> Change:
         others = np.where(same_class[:, worst], -WIDEST, backing[:, worst])
         if others.max(initial=-WIDEST) >= 0:
             return Change(float(kept[worst]), "class", truth[required[[worst]]], int(found.classes[others.argmax()]))
-        return Change(float(kept[worst]), "lost", truth[required[[worst]]])
+        is_there = np.minimum(closeness[:, required[worst]], odds - _odds(cuts.counts))[same_class[:, worst]] >= 0
+        kind = found.part if kept[worst] < 0 and is_there.any() else "lost"
+        return Change(float(kept[worst]), kind, truth[required[[worst]]])
     return Change(float(excused.min(initial=WIDEST)), "spurious", found[np.argsort(excused)[:1]])
 
 

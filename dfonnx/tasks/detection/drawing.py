@@ -1,5 +1,7 @@
 """Boxes drawn on the pixels that a model saw."""
 
+import itertools
+
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -8,6 +10,10 @@ from dfonnx.tasks.detection.boxes import Boxes
 SMALLEST_SIDE = 320  # a smaller image is enlarged, so that the captions can be read
 FOUND, CULPRIT = (0, 150, 255), (255, 30, 30)
 MOST_CAPTIONS = 8
+TINTS = ((0, 230, 120), (255, 220, 0), (230, 60, 230), (0, 220, 230), (255, 130, 0))
+SURE = 0.3  # the confidence from which a keypoint is drawn
+_LIMBS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (5, 11, 13, 15), (6, 12, 14, 16), (11, 12))
+BONES = np.array([ends for limb in _LIMBS for ends in itertools.pairwise(limb)])
 
 
 def draw_boxes(
@@ -22,10 +28,32 @@ def draw_boxes(
         # In a failure's picture, other captions would hide what it is about.
         captioned = rank < MOST_CAPTIONS and culprit is None
         caption = f"{class_name(int(boxes.classes[rank]), names)} {boxes.scores[rank]:.2f}"
-        _outline(pen, boxes.boxes[rank] * zoom, FOUND, 1, caption * captioned)
+        _part(image, boxes[rank : rank + 1], zoom)
+        _outline(pen, boxes.boxes[rank] * zoom, FOUND, int(boxes.corners is None), caption * captioned)
     for box in () if culprit is None else culprit.boxes:
         _outline(pen, box * zoom, CULPRIT, 2, words)
     return np.asarray(image)
+
+
+def _part(image: Image.Image, one: Boxes, zoom: float) -> None:
+    if one.corners is not None:
+        ImageDraw.Draw(image).polygon((one.corners[0] * zoom).ravel().tolist(), outline=FOUND)
+    if one.keypoints is not None:
+        draw_skeleton(image, one.keypoints[0] * (zoom, zoom, 1))
+    if one.masks is not None and one.masks[0]:
+        left, top, inside = one.masks[0].moved(np.diag([zoom, zoom, 1])).raster(*image.size)
+        if inside.size:
+            image.paste(TINTS[int(one.classes[0]) % len(TINTS)], (left, top), Image.fromarray(inside * np.uint8(120)))
+
+
+def draw_skeleton(image: Image.Image, points: np.ndarray) -> None:
+    """Rows of x, y and confidence. COCO's 17 are joined as a person's."""
+    pen, is_sure = ImageDraw.Draw(image), (points[:, 2] >= SURE) & np.isfinite(points).all(axis=1)
+    for ends in BONES if len(points) == BONES.max() + 1 else ():
+        if is_sure[ends].all():
+            pen.line(points[ends, :2].ravel().tolist(), TINTS[0], 2)
+    for x, y, _ in points[is_sure].tolist():
+        pen.ellipse((x - 2, y - 2, x + 2, y + 2), TINTS[1], "black")
 
 
 def class_name(number: int, names: list[str]) -> str:

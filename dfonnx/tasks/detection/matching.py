@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from dfonnx.data.labels.annotations import Objects
-from dfonnx.tasks.detection.boxes import Boxes, facing, overlaps
+from dfonnx.tasks.detection.boxes import KEYPOINTS, MASKS, Boxes, facing, overlaps
+from dfonnx.tasks.detection.parts import likenesses
 from dfonnx_kernels.matching import match_boxes
 
 MOST_OVERLAPS = 16  # a box's outcomes are the bits of a uint16
 
+PART_OFF = 0.75  # the likeness under which a well-placed object has other keypoints, or another mask
 ON = 0.5  # the IoU from which a box is on an object
 NEAR = 0.1  # and from which it is near one
 
@@ -33,22 +35,21 @@ class Matches:
         return int(right), int(self.false(step).sum()), int(self.missed[step].sum())
 
 
-def match(found: Boxes, truth: Boxes, overlaps: tuple[float, ...]) -> Matches:
-    """Match class by class, best box first. Both must be in the same pixels.
+def match(found: Boxes, truth: Boxes, steps: tuple[float, ...], ratios: np.ndarray | None = None) -> Matches:
+    """Match class by class, best box first. Both must be in the same pixels. `ratios` stand in for their overlaps.
 
     As in COCO, a crowd excuses any number of boxes, and another ignored object excuses one.
     """
-    if not 0 < len(overlaps) <= MOST_OVERLAPS or min(overlaps) <= 0:
-        raise ValueError(f"Expected 1 to {MOST_OVERLAPS} IoU thresholds above 0, but got {overlaps}.")
+    if not 0 < len(steps) <= MOST_OVERLAPS or min(steps) <= 0:
+        raise ValueError(f"Expected 1 to {MOST_OVERLAPS} IoU thresholds above 0, but got {steps}.")
     # Fixed types and layouts, so that the kernel is compiled only once.
     right, excused, taken = match_boxes(
-        np.ascontiguousarray(found.boxes, np.float64),
+        np.ascontiguousarray(overlaps(found, truth) if ratios is None else ratios, np.float64),
         np.ascontiguousarray(found.classes, np.int64),
-        np.ascontiguousarray(truth.boxes, np.float64),
         np.ascontiguousarray(truth.classes, np.int64),
         np.ascontiguousarray(truth.ignored, bool),
         np.ascontiguousarray(truth.crowd, bool),
-        np.array(overlaps, np.float64),
+        np.array(steps, np.float64),
     )
     return Matches(right, excused, ~(taken | truth.ignored))
 
@@ -75,6 +76,10 @@ def box_errors(found: Boxes, expected: Boxes | Objects | None, threshold: float)
         errors[label, kind] += 1
         if explained is not None:
             unexplained[explained] = False
+    if found.part in (KEYPOINTS, MASKS) and not isinstance(expected, Objects):
+        is_off = matches.missed[0] < match(found, truth, (PART_OFF,), likenesses(found, truth)).missed[0]
+        is_off &= ~match(found, truth, (PART_OFF,)).missed[0]
+        errors.update((label, f"other {found.part}") for label in truth.classes[is_off].tolist())
     errors.update((label, "missed") for label in truth.classes[unexplained].tolist())
     return errors
 

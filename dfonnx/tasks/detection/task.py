@@ -11,10 +11,10 @@ from dfonnx import notes
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.formats.exports import Exported, export_boxes
 from dfonnx.data.formats.picks import Pick
-from dfonnx.data.labels.annotations import Annotations, Objects
+from dfonnx.data.labels.annotations import Annotations, Details, Objects
 from dfonnx.data.labels.matching import Labels
-from dfonnx.errors import SettingsError
-from dfonnx.geometry import Geometry
+from dfonnx.errors import DataError, SettingsError
+from dfonnx.geometry import Geometry, Transform
 from dfonnx.notes import Note
 from dfonnx.runs.result import Answer
 from dfonnx.tasks.abilities import (
@@ -34,22 +34,39 @@ from dfonnx.tasks.abilities import (
     Settling,
     size_of,
 )
-from dfonnx.tasks.clues import Clues
+from dfonnx.tasks.clues import Clues, Output
 from dfonnx.tasks.decoders import choosing
 from dfonnx.tasks.decoders.candidates import detect
 from dfonnx.tasks.decoders.decoder import Decoder
-from dfonnx.tasks.decoders.ultralytics import MASK_COEFFICIENTS
+from dfonnx.tasks.decoders.rows import Rows
+from dfonnx.tasks.decoders.ultralytics import MASK_COEFFICIENTS, Extra
+from dfonnx.tasks.decoders.yolo import Yolo
 from dfonnx.tasks.detection import classes as box_classes
-from dfonnx.tasks.detection.boxes import Boxes, Detections, areas, facing, from_plain, overlaps, to_plain
+from dfonnx.tasks.detection.boxes import (
+    CORNERS,
+    KEYPOINTS,
+    MASKS,
+    Boxes,
+    Detections,
+    areas,
+    around,
+    facing,
+    from_plain,
+    is_rotated,
+    overlaps,
+    to_plain,
+)
 from dfonnx.tasks.detection.changes import MATCH, Change, Cuts, worst_change
 from dfonnx.tasks.detection.doubt import likely_mistakes
 from dfonnx.tasks.detection.drawing import class_name, draw_boxes
 from dfonnx.tasks.detection.matching import box_errors, mistakes, surest_false_box
+from dfonnx.tasks.detection.parts import likenesses
+from dfonnx.tasks.detection.shapes import Shape
 from dfonnx.tasks.misfit import finds_nothing_right
 from dfonnx.tasks.predictions import Predictions, as_rows, finite_rows
 from dfonnx.tasks.task import Task
 
-THRESHOLD, NMS_IOU = 0.25, 0.65
+THRESHOLD, NMS_IOU, ROTATED_NMS_IOU = 0.25, 0.65, 0.5
 FLOOR = 0.001  # AP needs the faint boxes too
 CLASS_SAMPLE = 16
 SORTING = ("rows", "nms")  # the decoders of outputs that are sorted by score
@@ -71,14 +88,16 @@ class Detection(Drawn, HasClasses, Matching, Counting, Settling, Fuzzable, Selec
     """An answer is a `Boxes`, and a label an `Objects`."""
 
     kind: ClassVar[str] = "detection"
+    looks: ClassVar[str] = "fits a detector's head"
     operators: ClassVar[str] = "basic"
     options: ClassVar[tuple[str, ...]] = ("classes", "label_offset", "class_map", "threshold", "decoder", "nms_iou")
     weak_mutants: ClassVar[tuple[int, float, bool]] = (4, 0.2, True)
     relative: ClassVar[bool] = False
     leading: ClassVar[str] = "ap"
     agrees_by: ClassVar[str] = "f1"
-    binding: ClassVar[tuple[str, ...]] = ("most_boxes",)
+    binding: ClassVar[tuple[str, ...]] = ("most_boxes", "labelled_part")
     sound_agreement: ClassVar[float] = 0.88  # boxes near the threshold come and go with any rounding
+    least_agreement: ClassVar[float] = 0.85
 
     decoder: Decoder
     cuts: Cuts
@@ -95,7 +114,8 @@ class Detection(Drawn, HasClasses, Matching, Counting, Settling, Fuzzable, Selec
         settings, decoder = clues.settings, choosing.chosen(clues)
         if len(settings.threshold or ()) > 1:
             raise SettingsError("--threshold: a detector has one threshold for all its classes. Give one value.")
-        nms_iou = NMS_IOU if settings.nms_iou is None else settings.nms_iou
+        usual = ROTATED_NMS_IOU if decoder.part == CORNERS else NMS_IOU
+        nms_iou = usual if settings.nms_iou is None else settings.nms_iou
         cuts = Cuts((settings.threshold or [THRESHOLD])[0])
         return cls(decoder.outputs, decoder, cuts, nms_iou, usual_fit=FITS.get(decoder.name, "stretch"))
 
@@ -103,9 +123,20 @@ class Detection(Drawn, HasClasses, Matching, Counting, Settling, Fuzzable, Selec
         objects = data.whole.labels.objects if isinstance(data.whole.labels, Annotations) else None
         crowd = max((len(each.classes) for each in objects or () if each), default=0)
         task = self if objects and crowd <= COCO_BOXES else replace(self, most_boxes=max(MANY_BOXES, 2 * crowd))
+        details = (each for label in objects or () if label for each in label.details)
+        task = replace(task, labelled_part=self._labelled_part(list(details)))
         if self.class_count or self.decoder.names:
             return task
         return replace(task, highest=max(int(row.classes.max(initial=0)) for row in sample(CLASS_SAMPLE).rows))
+
+    def _labelled_part(self, details: Sequence[Details]) -> str:
+        for each in details if self.decoder.part else ():
+            if each.flaw:
+                raise DataError(each.flaw)
+        if self.decoder.part == KEYPOINTS:
+            return KEYPOINTS * ({len(each.keypoints) // 3 for each in details} - {0} == {self.decoder.keypoint_count})
+        has_it = any(is_rotated(each) if self.decoder.part == CORNERS else each.outline for each in details)
+        return self.decoder.part * has_it
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -113,12 +144,16 @@ class Detection(Drawn, HasClasses, Matching, Counting, Settling, Fuzzable, Selec
             "threshold": [self.cuts.counts],
             "nms_iou": self.nms_iou,
             "most_boxes": self.most_boxes,
-        }
+        } | ({"part": self.decoder.part} if self.decoder.part else {})
 
     def compares_with(self, other: Task) -> bool:
         assert isinstance(other, Detection)
         counts = {self.class_count, other.class_count} - {0}
-        return len(counts) < 2 and self.decoder.counts_gaps == other.decoder.counts_gaps
+        return (
+            len(counts) < 2
+            and self.decoder.keypoint_count == other.decoder.keypoint_count
+            and self.decoder.counts_gaps == other.decoder.counts_gaps
+        )
 
     def decode(self, outputs: Mapping[str, np.ndarray], geometry: Geometry) -> Detections:
         finite, floor, rows = finite_rows(outputs.values()), min(FLOOR, self.cuts.faint), []
@@ -127,8 +162,27 @@ class Detection(Drawn, HasClasses, Matching, Counting, Settling, Fuzzable, Selec
             boxes, scores, classes = (
                 detect(self.decoder, own, floor, self.nms_iou, self.most_boxes) if finite[row] else _NOTHING
             )
-            rows.append(Boxes.found(boxes, scores, classes, frame).clipped(frame.region()))
+            found = Boxes.found(boxes[:, :4], scores, classes, frame).clipped(frame.region())
+            rows.append(self._with_part(found, boxes[:, 4:], own, frame) if self.decoder.part else found)
         return Detections(as_rows(rows), finite)
+
+    def _with_part(
+        self, found: Boxes, columns: np.ndarray, outputs: Mapping[str, np.ndarray], frame: Transform
+    ) -> Boxes:
+        if self.decoder.part == KEYPOINTS:
+            return replace(
+                found, keypoints=columns.reshape(len(found), self.decoder.keypoint_count, 3).astype(np.float32)
+            )
+        if self.decoder.part == CORNERS:
+            corners = columns.reshape(len(found), 4, 2)
+            return replace(found, boxes=around(corners), corners=corners)
+        planes = outputs[self.outputs[-1].name].astype(np.float32, copy=False)
+        planes = planes if len(planes) == MASK_COEFFICIENTS else np.moveaxis(planes, 2, 0)
+        logits = np.tensordot(columns.reshape(len(found), len(planes)).astype(np.float32), planes, 1)
+        return replace(
+            found,
+            masks=as_rows([Shape.of_logits(*each, frame.target) for each in zip(logits, found.boxes, strict=True)]),
+        )
 
     def answers(self, predictions: Predictions) -> np.ndarray:
         return as_rows([row.above(self.cuts.faint) for row in predictions.rows])
@@ -140,7 +194,7 @@ class Detection(Drawn, HasClasses, Matching, Counting, Settling, Fuzzable, Selec
             found, truth = facing(answers[row], labels.values[row] if labels else None)
             right = (overlaps(found, truth) >= MATCH) & (found.classes[:, None] == truth.classes) & ~truth.ignored
             optional = replace(truth, ignored=np.ones(len(truth), bool))
-            answers[row] = Boxes.joined([replace(found, ignored=~right.any(axis=1)), optional])
+            answers[row] = Boxes.joined(replace(found, ignored=~right.any(axis=1)), optional)
         return answers
 
     def margin(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
@@ -176,12 +230,25 @@ class Detection(Drawn, HasClasses, Matching, Counting, Settling, Fuzzable, Selec
         return Matched(np.concatenate(values, axis=1), BOX_FIELDS, unmatched)
 
     def field_classes(self, count: int) -> np.ndarray:
-        """A row holds a box and perhaps an objectness, the classes' scores, and then any mask coefficients."""
-        classes, first = np.full(count, NO_CLASS), (count - self.class_count) % MASK_COEFFICIENTS
+        """A row holds a box and perhaps an objectness, the classes' scores, and then any part."""
+        extra = self.decoder.extra.columns if isinstance(self.decoder, Yolo | Rows) else 0
+        classes, first = np.full(count, UNREAD if self.decoder.part else NO_CLASS), count - self.class_count - extra
+        classes[: max(first, 0)] = NO_CLASS if first in (4, 5) else classes[0]
         if 0 < self.class_count <= count and (first in (4, 5) or count == self.class_count):
             classes[first:] = UNREAD
             classes[first : first + self.class_count] = np.arange(self.class_count)
         return classes
+
+    def field_title(self, output: Output, count: int, number: int) -> str:
+        decoder = self.decoder
+        extra = decoder.extra if isinstance(decoder, Yolo | Rows) else Extra()
+        if output in extra.prototypes:
+            return "the masks"
+        if not extra.part or count not in output.shape or count < extra.columns + 5 or number < count - extra.columns:
+            return ""
+        if extra.part != KEYPOINTS:
+            return "the masks" if extra.part == MASKS else "the angles"
+        return f"the keypoints' {'confidences' if (number - count) % extra.each == 2 else 'places'}"
 
     def labelled_classes(self, truth: np.ndarray) -> set[int]:
         return {number for objects in truth for number in objects.classes.tolist()}
@@ -191,7 +258,7 @@ class Detection(Drawn, HasClasses, Matching, Counting, Settling, Fuzzable, Selec
         signal = noise = 0.0
         for own, wanted in zip(mine.rows[theirs.finite], theirs.rows[theirs.finite], strict=True):
             found, truth = facing(own.above(self.cuts.faint), wanted.above(self.cuts.faint))
-            likeness = overlaps(found, truth) * (found.classes[:, None] == truth.classes)
+            likeness = likenesses(found, truth) * (found.classes[:, None] == truth.classes)
             apart = np.abs(found.scores[:, None] - truth.scores) + (1 - likeness) * truth.scores
             for boxes, nearest in ((truth, apart.min(axis=0, initial=1)), (found, apart.min(axis=1, initial=1))):
                 noise += np.square(np.minimum(nearest, boxes.scores)[boxes.scores >= self.cuts.counts]).sum() / 2
@@ -321,13 +388,17 @@ class Detection(Drawn, HasClasses, Matching, Counting, Settling, Fuzzable, Selec
         truth = replace(truth, ignored=truth.ignored | (truth.scores < self.cuts.sure), region=found.frame.region())
         change, shown = worst_change(found, truth, self.cuts), found.above(self.cuts.counts)
         clean = failure.clean.without_labels().above(self.cuts.counts)
-        saved = to_plain(truth), to_plain(shown) if failure.predictions.finite[0] else None, to_plain(clean)
+        saved = (
+            to_plain(truth, with_masks=True),
+            to_plain(shown) if failure.predictions.finite[0] else None,
+            to_plain(clean),
+        )
         if not len(change.box) or not failure.predictions.finite[0]:
             return Breakage(*saved, "NaN", "lost")
         number = int(change.box.classes[0])
         name = class_name(number, names)
         words = (
-            f"{change.kind} {name}"
+            f"{change.kind} {'of ' * (change.kind == self.decoder.part)}{name}"
             if change.other_class is None
             else f"{name} → {class_name(change.other_class, names)}"
         )

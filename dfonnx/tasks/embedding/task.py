@@ -34,6 +34,7 @@ class Embedding(Labelled, Counting, Fuzzable, Selectable):
     """An answer is a vector of length 1, or zeros where the output is zero or not finite. A label is an identity."""
 
     kind: ClassVar[str] = "embedding"
+    looks: ClassVar[str] = "is named for an embedding, or has length 1"
     operators: ClassVar[str] = "basic"
     options: ClassVar[tuple[str, ...]] = ("threshold",)
     collective: ClassVar[bool] = True

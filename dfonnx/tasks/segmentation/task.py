@@ -93,11 +93,14 @@ class Segmentation(Drawn, HasClasses, Counting, Fuzzable, Selectable, Exportable
     """An answer is a `Segments`. What is expected may also be a label, or a saved `Mask`."""
 
     kind: ClassVar[str] = "segmentation"
+    looks: ClassVar[str] = "holds classes or their scores for each pixel"
     operators: ClassVar[str] = "basic"
     options: ClassVar[tuple[str, ...]] = ("classes", "label_offset", "threshold")
     bulky: ClassVar[bool] = True
     relative: ClassVar[bool] = False
     leading: ClassVar[str] = "miou"
+    sound_agreement: ClassVar[float] = 0.88  # a rare class counts as much as any
+    least_agreement: ClassVar[float] = 0.8
     agrees_by: ClassVar[str] = "miou"
 
     layout: Layout

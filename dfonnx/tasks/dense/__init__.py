@@ -1,0 +1,1 @@
+"""The tasks whose answer is a picture: an image, or a depth map."""
