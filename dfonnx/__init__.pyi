@@ -178,6 +178,7 @@ class _Gate(
     max_drop: Mapping[str, float] | None
     metric: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None | None
     regressions: PathLike | Sequence[PathLike] | None
+    diagnose: bool
     confident: bool
     checks: Sequence[GateCheck] | None
     allow_skipped: int

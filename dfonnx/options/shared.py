@@ -108,7 +108,11 @@ class ModelSettings(RunSettings):
         None, v.size, "HxW", "The input size, where the model leaves it open.", accepts="int | str | Sequence[int]"
     )
     channels: int | None = option(None, v.channels, "1|3", "The input's channels, where the model leaves them open.")
-    interpolation: str | None = one_of(None, ("bilinear", "bicubic", "nearest"), "The resize filter. Default bilinear.")
+    interpolation: str | None = one_of(
+        None,
+        ("bilinear", "bicubic", "nearest", "opencv-linear", "opencv-area"),
+        "The resize filter. Default Pillow's bilinear.",
+    )
     preprocess: Preprocess | None = python_only(
         "A function from a uint8 NHWC batch at the input's size, after mutation, to the model's input. "
         "It takes the place of --scale, --mean, --std and --bgr."

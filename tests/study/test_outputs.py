@@ -100,7 +100,7 @@ def test_a_doubtful_task_decides_no_verdict(model, data):
     """The largest of the three numbers stays, and the others move."""
     net = graphs.Net.extending(angles(model))
     sound = net.model(net.op("Add", net.end, np.float32([100, 0, 0])))
-    grid = np.float32(8), np.int8(0)
+    grid = np.float32(12), np.int8(0)
     coarse = then(then(sound, "QuantizeLinear", *grid), "DequantizeLinear", *grid)
     with pytest.raises(dfonnx.SettingsError, match="Set --task classification, or --task regression"):
         dfonnx.gate(coarse, data[0], baseline=sound, min_agreement=0.9, allow="constant")

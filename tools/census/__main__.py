@@ -90,7 +90,7 @@ def rows_of(subject: Subject, answer: str, folder: Path) -> Iterator[list[str]]:
     for kind, (words, loss) in copies_of(subject, answer, folder).items():
         path, check = folder / f"{subject.name} {kind}.onnx", ""
         try:
-            result = dfonnx.gate(path, subject.data, baseline=subject.model, **subject.options)
+            result = dfonnx.gate(path, subject.data, baseline=subject.model, diagnose=False, **subject.options)
             verdict = "right" if result.passed == COPIES[kind][1] else "WRONG"
             deciding = next((each for each in result.checks if not each.passed), result.checks[0])
             check = f"{deciding.name} {deciding.value:.3g}"

@@ -1,4 +1,4 @@
-"""The operator whose attribute, constant or type makes two float graphs differ, confirmed by undoing it."""
+"""The node that was added, dropped, replaced, pruned or changed, confirmed by undoing that."""
 
 import itertools
 from collections.abc import Sequence
@@ -8,54 +8,76 @@ import numpy as np
 from dfonnx.commands.compare.noise import decibels
 from dfonnx.commands.compare.result import Origin
 from dfonnx.errors import ModelError
-from dfonnx.graph.differences import Difference, find_differences, undo
-from dfonnx.graph.outline import Outline, outline
+from dfonnx.graph.edits.widening import all_in_float32
+from dfonnx.graph.structure.differences import Difference, Differences, Path, Setting, is_pruned
+from dfonnx.graph.structure.outline import Outline, Step, is_product, outline
+from dfonnx.graph.structure.undoing import undo
+from dfonnx.graph.structure.wording import describe, only_moves, steps_of
 from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime.subject import Subject
 from dfonnx.study.snapshots import predict_on, take_snapshot
 from dfonnx.study.study import Study
 from dfonnx.tasks.predictions import Predictions
 
-IMAGES = 16
 MOST_TRIALS = 48  # for each stage of the search; every trial opens a session
 EXPLAINS = 0.5  # the share of the squared difference that undoing must remove
 MATTERS = 0.01  # a suspect that accounts for a smaller share is harmless
 MOST_NAMED = 3
-MOST_VALUES = 8
+MOST_ALONE = 12  # suspects that are tried one by one, where they cannot all be undone
 
 
-def find_operator(study: Study[ModelSettings], baseline: Subject, min_sqnr: float) -> Origin | None:
-    """None unless both models are float graphs, and undoing a difference between their nodes brings them together."""
-    if not all(each.graph and not each.graph.quantized for each in (baseline, study.subject)):
+def find_operator(
+    study: Study[ModelSettings], baseline: Subject, min_sqnr: float, indices: np.ndarray
+) -> Origin | None:
+    """None unless undoing a difference between the two graphs' nodes brings them together on these images."""
+    if not (baseline.graph and study.subject.graph) or baseline.graph.quantized:
         return None
-    old, new = _outline(baseline), _outline(study.subject)
-    suspects = find_differences(old, new)
+    pair = Differences(_outline(baseline), _outline(study.subject))
+    suspects, is_quantized = pair.find(), study.subject.graph.quantized
+    if is_quantized:  # its weights and constants all differ, and so may its layers' operators
+        suspects = [each for each in suspects if not any(_is_integer(each, step) for step in steps_of(each))]
     if not suspects:
         return None
-    trials = _Trials(study, baseline, new)
+    trials = _Trials(study, baseline, pair, indices)
     if not trials.before > 0:
         return None
     if not trials.runs(suspects):
         suspects = _runnable(trials, suspects)
+    if trials.left(suspects) > trials.before:  # some of them only make up for others
+        suspects = min(([each] for each in suspects[:MOST_ALONE]), key=trials.left, default=[])
     # Two differently trained models also come closer when, say, their scales are made equal. So with other weights,
     # as after folding a batch normalisation, only outputs that then agree confirm anything.
-    if old.weights != new.weights and decibels(trials.signal, trials.left(suspects)) < min_sqnr:
+    unexplained = pair.baseline.weights ^ pair.candidate.weights
+    unexplained -= {step.weights for each in suspects if not isinstance(each, Setting) for step in steps_of(each)}
+    if unexplained and not is_quantized and decibels(trials.signal, trials.left(suspects)) < min_sqnr:
         return None
     if trials.removed(suspects) < EXPLAINS:
         return None
     undone, causes = _narrow(trials, suspects)
-    if not causes or trials.removed(undone) < EXPLAINS:
+    if not causes or trials.removed(undone) < EXPLAINS or _is_another_model(pair, causes):
         return None
-    return Origin("operator", causes[0].new.name, None, None, _explain(trials, undone, causes))
+    node = steps_of(causes[0])[0].name
+    layer = next((each.index for each in study.subject.all_layers if node == each.name), None)
+    return Origin("operator", node, layer, None, _explain(trials, undone, causes), trials.removed(undone))
+
+
+def _is_integer(difference: Difference, step: Step) -> bool:
+    return step.op.startswith(("QLinear", "QGemm", "Dynamic")) or (
+        not isinstance(difference, Setting) and bool(step.weights or is_product(step))
+    )
+
+
+def _is_another_model(pair: Differences, causes: Sequence[Difference]) -> bool:
+    """Putting back most of the baseline explains nothing."""
+    grafted = {step for each in causes if isinstance(each, Path) for step in each.dropped if step.weights}
+    return 2 * len(grafted) > sum(bool(step.weights) for step in pair.baseline.steps)
 
 
 class _Trials:
     """The squared difference in the output that differs most, on a few images, with some suspects undone."""
 
-    def __init__(self, study: Study[ModelSettings], baseline: Subject, candidate: Outline) -> None:
-        self.study, self.baseline, self.candidate = study, baseline, candidate
-        # Spread out, because data are often sorted by class.
-        indices = np.unique(np.linspace(0, len(study.data) - 1, IMAGES).astype(int))
+    def __init__(self, study: Study[ModelSettings], baseline: Subject, pair: Differences, indices: np.ndarray) -> None:
+        self.study, self.baseline, self.pair = study, baseline, pair
         self.wanted = take_snapshot(study, baseline, indices, counted=False).predictions
         self.own = take_snapshot(study, study.subject, indices, counted=False)
         signals, errors = self._gaps(self.own.predictions)
@@ -78,7 +100,7 @@ class _Trials:
         key = frozenset(undone)
         if key not in self.tried:
             try:
-                variant = self.study.subject.rewritten(undo(self.candidate, undone))
+                variant = self.study.subject.rewritten(undo(self.pair, undone))
                 predictions = predict_on(self.study, variant, self.own.images, counted=False)
                 self.tried[key] = float(self._gaps(predictions)[1, self.column])
             except ModelError:  # the baseline's value need not fit the candidate's shapes or opset
@@ -93,7 +115,7 @@ class _Trials:
 
 def _outline(subject: Subject) -> Outline:
     graph = subject.require_graph("comparing operators")
-    return outline(graph.flat, [output.name for output in subject.task.outputs], graph.model.folder)
+    return outline(all_in_float32(graph.flat), [output.tensor for output in subject.task.outputs], graph.model.folder)
 
 
 def _halves(group: list[Difference]) -> list[list[Difference]]:
@@ -137,7 +159,16 @@ def _narrow(trials: _Trials, suspects: list[Difference]) -> tuple[list[Differenc
         others = [each for each in undone if each not in pair]
         if len(others) == len(undone) - 2 and trials.left(others) <= allowed:
             undone = others
-    return undone, sorted((each for each in harm if each in undone), key=lambda each: -harm[each])
+    if any(is_pruned(each) for each in harm):  # its readers lose channels too, and none of them is the worse
+        harm = dict.fromkeys(harm, 0.0)
+    return undone, sorted(
+        (each for each in harm if each in undone), key=lambda each: (_is_gone(each), -harm[each], each.new.position)
+    )
+
+
+def _is_gone(difference: Difference) -> bool:
+    """A node that the candidate has is named before one that it lacks."""
+    return isinstance(difference, Path) and not difference.added
 
 
 def _explain(trials: _Trials, undone: Sequence[Difference], causes: Sequence[Difference]) -> str:
@@ -145,41 +176,15 @@ def _explain(trials: _Trials, undone: Sequence[Difference], causes: Sequence[Dif
     if trials.columns == len(outputs):
         outputs = [outputs[trials.column]]
     else:  # the task measures its outputs as one
-        outputs = trials.candidate.outputs_after(causes[0].new) or outputs
-    sentences = [_describe(each) for each in causes[:MOST_NAMED]]
+        outputs = trials.pair.candidate.outputs_after(causes[0].new) or outputs
+    sentences = [describe(each) for each in causes[:MOST_NAMED]]
     if more := len(undone) - len(sentences):
         sentences.append(f"The graphs differ in {more} more {'place' if more == 1 else 'places'}.")
+    if all(map(only_moves, causes)):
+        sentences.append("Such nodes only move values, so the channels or places come out in another order.")
     where = f"the output{'s' * (len(outputs) > 1)} " + " and ".join(f"'{name}'" for name in outputs)
     sentences.append(
         f"Undoing {'this' if len(undone) == 1 else 'these'} removes {trials.removed(undone):.0%} of the difference "
         f"in {where}, on {len(trials.own.index)} of the images."
     )
     return " ".join(sentences)
-
-
-def _describe(difference: Difference) -> str:
-    old, new, name = difference.old, difference.new, difference.setting
-    if name is None:
-        return f"Node '{new.name}' is {new.op} in the candidate, and {old.op} in the baseline."
-    if name in new.constants:
-        role = f" ({name})" if len(name) > 1 else ""  # a schema's A or B says nothing
-        what = f"the constant '{new.constants[name]}'{role}"
-    else:
-        what = f"the {'input' if name in new.slots else 'attribute'} {name}"
-    start = f"At node '{new.name}' ({new.op}), {what}"
-    before, after = old.settings.get(name), new.settings.get(name)
-    if before is not None and after is not None and before.shape == after.shape and before.size > MOST_VALUES:
-        changed = np.argwhere(before != after)
-        first = tuple(changed[0].tolist())
-        start += f" differs in {len(changed):,} of {before.size:,} values. The first, at {list(first)},"
-        before, after = np.asarray(before[first]), np.asarray(after[first])
-    return f"{start} is {_show(after)} in the candidate, and {_show(before)} in the baseline."
-
-
-def _show(values: np.ndarray | None) -> str:
-    if values is None:
-        return "not set"
-    if values.size > MOST_VALUES:
-        return f"a tensor of shape {list(values.shape)}"
-    words = ", ".join(f"'{each}'" if isinstance(each, str) else str(each) for each in values.flat)
-    return f"[{words}]" if values.ndim else words

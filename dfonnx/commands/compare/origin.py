@@ -11,6 +11,7 @@ from dfonnx.commands.compare.interventions import MOST, Laboratory
 from dfonnx.commands.compare.noise import Noise, decibels, measure_clipping, measure_noise, sample_size
 from dfonnx.commands.compare.operators import find_operator
 from dfonnx.commands.compare.options import CompareSettings
+from dfonnx.commands.compare.preprocessing import find_step
 from dfonnx.commands.compare.quantized import Cause, find_cause
 from dfonnx.commands.compare.result import Origin
 from dfonnx.errors import ModelError
@@ -22,11 +23,13 @@ from dfonnx.measures.tally import agreement_of
 from dfonnx.mutations import keyed
 from dfonnx.notes import Note
 from dfonnx.runtime.subject import Subject
+from dfonnx.study.health.exam import spread
 from dfonnx.study.outcomes import Outcomes
 from dfonnx.study.study import Study
 
 # By the coarser model's precision: the SQNR under which a map is damaged, and that from which outputs agree.
 LIMITS = {"float32": (40.0, 90.0), "float16": (40.0, 50.0), "quantized": (15.0, 22.0)}
+TRIAL_IMAGES = 12  # on which a node or a step of the preprocessing is undone
 STANDS_OUT = 8.0  # dB under the next worst map
 CARRIED = 6.0  # dB that an error may grow by in one layer
 # The same in float32 for layers that are no convolution. A branch's error is small beside the stream that it joins, and
@@ -47,14 +50,14 @@ class Divergence:
         assert seen.comparison
         self.study, self.baseline, self.index = study, baseline, seen.index
         self.min_agreement = least_agreement(study)
+        changed = spread(seen.index[~seen.comparison.agrees], TRIAL_IMAGES // 2)
+        self.trial_images = np.union1d(changed, spread(seen.index, TRIAL_IMAGES - len(changed)))
         agreement = agreement_of(study.task).estimate(seen.comparison.agreement[0], seen.digests)
         self.is_lost = agreement is not None and agreement.rate.high < self.min_agreement
         self.returned: dict[str, float] = {}  # by the quantizers that `origin` tried without
         self.precision, by_output = _precision(baseline, study.subject), decibels(*seen.comparison.gaps)
-        self.output_sqnr, self.worst_output = (
-            float(by_output.min()),
-            study.subject.task.outputs[int(by_output.argmin())].name,
-        )
+        self.output_sqnr, self.tells_outputs_apart = float(by_output.min()), len(by_output) > 1
+        self.worst_output = study.subject.task.outputs[int(by_output.argmin())].name
         self.limit, self.agreeing = LIMITS[self.precision]
         self.limit = study.recorder.resolved["min_sqnr"] = (
             self.limit if study.settings.min_sqnr is None else study.settings.min_sqnr
@@ -79,7 +82,11 @@ class Divergence:
 
     def origin(self, findings: Sequence[Note], lost: bool = False) -> Origin | None:
         """`lost` says that the loss is known to be too large."""
-        by_maps, lost = self._by_maps(findings), lost or self.is_lost
+        lost = lost or self.is_lost
+        is_apart = self.output_sqnr < self.limit
+        if (lost or is_apart) and (step := find_step(self.study, self.baseline, self.trial_images)):
+            return step
+        by_maps = self._by_maps(findings, lost)
         if self.precision == "float32" or (self.precision == "float16" and self.study.settings.min_sqnr is not None):
             return by_maps
         if by_maps and by_maps.kind == "operator":
@@ -121,7 +128,7 @@ class Divergence:
             self.study.warn(f"The cause comes from the maps alone, and could not be confirmed by undoing it. {cause}")
             return None
 
-    def _by_maps(self, findings: Sequence[Note]) -> Origin | None:
+    def _by_maps(self, findings: Sequence[Note], lost: bool) -> Origin | None:
         if self.output_sqnr >= max(self.agreeing, self.limit):
             return None
         for finding in findings:
@@ -130,7 +137,8 @@ class Divergence:
                 words = f"The difference starts at the {finding.model}'s node '{finding.node}' ({finding.kind})."
                 return Origin("operator", finding.node, None, None, words)
         is_damaged = min([self.output_sqnr, *map(self._worst, self.pairs)]) < self.limit
-        if is_damaged and (operator := find_operator(self.study, self.baseline, self.limit)):
+        is_damaged = lost or (is_damaged and self.precision != "quantized")
+        if is_damaged and (operator := find_operator(self.study, self.baseline, self.limit, self.trial_images)):
             return operator
         if not self.pairs:
             return None
@@ -140,7 +148,7 @@ class Divergence:
             first = self._amplified_at_end()
         if first is not None:
             found = self._trace(first)
-            if len(self.study.subject.task.outputs) > 1:
+            if self.tells_outputs_apart:
                 return replace(
                     found, explanation=f"{found.explanation} Of the outputs, '{self.worst_output}' differs most."
                 )

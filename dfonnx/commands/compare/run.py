@@ -23,7 +23,7 @@ from dfonnx.study.health.checking import examine
 from dfonnx.study.models import AnyModel
 from dfonnx.study.opening import open_study
 from dfonnx.study.outcomes import Outcomes
-from dfonnx.study.outputs.findings import Differences
+from dfonnx.study.outputs.findings import OutputJudge
 from dfonnx.study.outputs.invariance import FEW, SAMPLE, SCENES, under_any_recipe
 from dfonnx.study.outputs.measuring import compare_outputs
 from dfonnx.study.pictures import PICTURES, portraits
@@ -41,7 +41,7 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
         assert old and seen.baseline and seen.comparison
         findings = [finding for subject in study.subjects for finding in examine(study, subject, seen)]
         outputs = compare_outputs(study)
-        differences = Differences(study, outputs).findings() if seen.candidate.finite.all() else []
+        differences = OutputJudge(study, outputs).findings() if seen.candidate.finite.all() else []
         findings += differences
         if broken := int((~seen.baseline.finite).sum()):
             study.warn(f"The baseline gives NaN or infinity on {broken:,} inputs, which count as changed.")
@@ -108,7 +108,7 @@ def _is_sound_on_sample(study: Study[CompareSettings]) -> bool | None:
     """None where the baseline does not work."""
     few = study.sampled(FEW)
     outputs = compare_outputs(few)
-    if outputs.is_same or any(each.fails for each in Differences(few, outputs).findings()):
+    if outputs.is_same or any(each.fails for each in OutputJudge(few, outputs).findings()):
         return outputs.is_same
     sample = study.sampled(SCENES if study.task.draws else SAMPLE)
     try:

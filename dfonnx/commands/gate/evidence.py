@@ -15,7 +15,7 @@ from dfonnx.measures.tally import agreement_of
 from dfonnx.mutations.space import Space
 from dfonnx.notes import Note
 from dfonnx.study import outcomes
-from dfonnx.study.outputs.findings import Differences
+from dfonnx.study.outputs.findings import OutputJudge
 from dfonnx.study.outputs.measuring import compare_outputs
 from dfonnx.study.seeds import Seeds
 from dfonnx.study.study import Study
@@ -51,8 +51,8 @@ class Evidence:
         return data.final_labels or (data.audit is not None and not data.audit.all())
 
     @cached_property
-    def outputs(self) -> Differences | None:
-        return Differences(self.study, compare_outputs(self.study)) if self.baseline else None
+    def outputs(self) -> OutputJudge | None:
+        return OutputJudge(self.study, compare_outputs(self.study)) if self.baseline else None
 
     @cached_property
     def taken(self) -> dict[str, Taken]:

@@ -108,6 +108,7 @@ class GateSettings(_Limits, CompareSettings, ReferenceSettings):
     queries: int | None = option(
         None, v.count, "N", "For --max-fuzz-rate: mutants to try. Default 5 for each seed image."
     )
+    diagnose: bool = switch(True, "After a failure, look for its cause.")
     confident: bool = switch(False, "Require each whole 95% interval to pass.")
     checks: Sequence[GateCheck] | None = python_only(
         "Your own thresholds, each an object that fits `dfonnx.GateCheck`."

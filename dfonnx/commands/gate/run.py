@@ -25,7 +25,7 @@ from dfonnx.study.failures import load_failures
 from dfonnx.study.health.checking import examine
 from dfonnx.study.models import AnyModel
 from dfonnx.study.opening import open_study
-from dfonnx.study.outputs.findings import Differences
+from dfonnx.study.outputs.findings import OutputJudge
 from dfonnx.study.outputs.invariance import FEW, SAMPLE, SCENES, under_any_recipe
 from dfonnx.study.outputs.measuring import compare_outputs
 from dfonnx.study.study import Study
@@ -75,7 +75,7 @@ def _conclude(
     study, baseline = evidence.study, evidence.baseline
     broken = [limit for limit, check in zip(limits, checks, strict=True) if not check.passed]
     passed, origin = not (broken or faults), None
-    if baseline and not passed:
+    if baseline and not passed and study.settings.diagnose:
         lost = any(limit.needs_baseline for limit in broken)
         origin = Divergence(study, baseline, evidence.outcomes, sample_size(study.subject)).origin(findings, lost)
     breakdown = None if passed else break_down(study, evidence.outcomes)
@@ -119,7 +119,7 @@ def _on_sample(given: Sequence[Limit], study: Study[GateSettings]) -> bool | Non
     """Whether the limits hold on a few images. None where the baseline does not work."""
     if study.baseline:
         few = study.sampled(FEW)
-        outputs = Differences(few, compare_outputs(few))
+        outputs = OutputJudge(few, compare_outputs(few))
         measured = [each.name for each in study.subject.clues.outputs] if study.settings.metric else []
         findings = outputs.findings(labelled_classes(few, given), measured)
         if any(each.fails and each.kind not in (study.settings.allow or ()) for each in findings):

@@ -5,6 +5,7 @@ verdict, raise an error, which is exit 2. What only narrows the verdict is a cav
 """
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -155,7 +156,7 @@ def _faults(evidence: Evidence, subject: Subject, findings: Sequence[Note]) -> I
             "non_finite_outputs", clean or broken, 0, f"the outputs hold NaN or infinity on {where}", remedy
         )
     if not broken and (fault := finds_nothing(subject.task, responses.counts)):
-        yield fault
+        yield fault if is_baseline or not evidence.baseline else replace(fault, remedy="")
     for output in unread_outputs(subject):
         if not broken and not any(np.isfinite(sample).all() for sample in subject.clues.samples[output.name]):
             yield notes.fault("non_finite_outputs", 1, 0, f"the output '{output.name}' holds NaN or infinity", remedy)

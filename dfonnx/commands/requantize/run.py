@@ -16,11 +16,11 @@ from dfonnx.commands.compare.interventions import Laboratory
 from dfonnx.commands.compare.noise import decibels, sample_size
 from dfonnx.commands.compare.origin import Divergence
 from dfonnx.commands.requantize import advice
+from dfonnx.commands.requantize.halves import widen
 from dfonnx.commands.requantize.mends import Mender
 from dfonnx.commands.requantize.options import RequantizeSettings
 from dfonnx.commands.requantize.result import Change, Quality, RequantizeResult
 from dfonnx.errors import DataError, ModelError
-from dfonnx.graph.edits.widening import keep_in_float32
 from dfonnx.graph.integer_share import integer_multiplications
 from dfonnx.graph.model import ModelSource, load_model
 from dfonnx.graph.quantization.anatomy import Weight
@@ -146,11 +146,11 @@ def _split(study: Study[RequantizeSettings]) -> tuple[np.ndarray, np.ndarray]:
 def _mend(study: Study[RequantizeSettings], baseline: Subject, used: np.ndarray, is_short: bool) -> _Mended:
     graph = study.subject.require_graph("requantize")
     if not graph.quantized:
-        if tensors := overflowing_tensors(study, study.subject):
-            proto, nodes = keep_in_float32(graph.model.proto, tensors)
-            changes = [Change(node, "kept in float32") for node in nodes]
-            return _Mended(proto, changes, nodes, {"node_block_list": nodes}, portable=True)
-        return _Mended(obstacle=f"{study.subject.name} is not quantized, and nothing in it overflows float16.")
+        proto, actions = widen(study, baseline)
+        if not actions:
+            return _Mended(obstacle=f"{study.subject.name} is not quantized, and nothing in it overflows float16.")
+        changes = [Change(*each) for each in actions.items()]
+        return _Mended(proto, changes, list(actions), {"node_block_list": list(actions)}, portable=True)
     try:
         lab = Laboratory(study, baseline, used)
     except ModelError as cause:

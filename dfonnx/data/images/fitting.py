@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from PIL import Image
 
+from dfonnx.data.images import opencv
+
 MAX_PIXELS = 2 * 89_478_485  # where Pillow stops
 FILTERS = {
     "bilinear": Image.Resampling.BILINEAR,
@@ -40,7 +42,8 @@ def fit_image(image: Image.Image, frame: Frame) -> tuple[Image.Image, FitRow]:
     if frame.fit == "crop" and size[0] * size[1] > MAX_PIXELS:
         raise Image.DecompressionBombError
     row = (image.width, image.height, size[0] / image.width, size[1] / image.height, *corner)
-    resized = image.resize(size, FILTERS[frame.interpolation])
+    way = frame.interpolation
+    resized = image.resize(size, FILTERS[way]) if way in FILTERS else opencv.resize(image, size, way)
     if size == (frame.width, frame.height):
         return resized, row
     canvas = Image.new(mode, (frame.width, frame.height), (frame.pad_value,) * frame.channels)

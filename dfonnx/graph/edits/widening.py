@@ -8,7 +8,7 @@ import onnx_graphsurgeon as gs
 
 from dfonnx.errors import ModelError, suggest
 from dfonnx.graph.editor import Editor, node_name, stored_values, used_names
-from dfonnx.graph.passes.half import half_tensors
+from dfonnx.graph.passes.half import half_tensors, uses_half
 
 FLOAT, FLOAT16 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 
@@ -48,6 +48,10 @@ def keep_in_float32(proto: onnx.ModelProto, overflowing: Collection[str]) -> tup
         if tensor.name in still_read:
             editor.add("Cast", twins[tensor.name], to=FLOAT16, into=tensor)
     return editor.finish(), names
+
+
+def all_in_float32(proto: onnx.ModelProto) -> onnx.ModelProto:
+    return keep_in_float32(proto, half_tensors(Editor(proto)))[0] if uses_half(proto) else proto
 
 
 def _touches(node: gs.Node, names: set[str]) -> bool:

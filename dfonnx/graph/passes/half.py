@@ -11,8 +11,8 @@ from dfonnx.graph.model import all_tensors
 from dfonnx.graph.taps import Tap
 
 LARGEST = 65504.0
-# float32 ends at 2**128 and float16 at 2**16. So a trip up by this factor and back is exact, or else infinite.
-_HEADROOM = 2.0**112
+_INFINITE = 65520.0  # from here on, a value rounds to infinity
+_NORM = ("Pow", "ReduceMean", "Add", "Sqrt", "Div")
 _NOT_FLOAT = {"Shape", "Size", "ArgMax", "ArgMin", "NonZero", "NonMaxSuppression", "QuantizeLinear", "IsNaN", "IsInf"}
 _NOT_FLOAT |= {"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "DynamicQuantizeLinear"}
 
@@ -44,6 +44,7 @@ def with_true_overflow(proto: onnx.ModelProto, image: str, batch: int) -> Strict
     """None if nothing is computed in float16. The result runs only at this batch size."""
     editor = Editor(proto)
     varying, half, nodes, peaks = editor.varying(image), set[str](), [], []
+    fused = _inside_norms(editor)
     for node in list(editor.graph.nodes):
         result = node.outputs[0]
         if not _writes_half(node, half):
@@ -52,16 +53,34 @@ def with_true_overflow(proto: onnx.ModelProto, image: str, batch: int) -> Strict
         if result.name not in varying:
             continue
         nodes.append((node_name(node), node.op))
+        if result.name in fused:
+            peaks.append(_peak(editor, editor.add("Cast", result, to=onnx.TensorProto.FLOAT), batch))
+            continue
         node.outputs[0] = editor.variable("unbounded")
         wide = editor.add("Cast", node.outputs[0], to=onnx.TensorProto.FLOAT)
-        raised = editor.add("Mul", wide, np.array(_HEADROOM, np.float32))
-        lowered = editor.add("Mul", raised, np.array(1 / _HEADROOM, np.float32))
-        editor.add("Cast", lowered, to=onnx.TensorProto.FLOAT16, into=result)
+        # A division by 1 or 0. ONNX Runtime would fold any constant factor into the layers around it.
+        fits = editor.add("Less", editor.add("Abs", wide), np.array(_INFINITE, np.float32))
+        bounded = editor.add("Div", wide, editor.add("Cast", fits, to=onnx.TensorProto.FLOAT))
+        editor.add("Cast", bounded, to=onnx.TensorProto.FLOAT16, into=result)
         peaks.append(_peak(editor, wide, batch))
     if not peaks:
         return None
     tap = _tap_of(editor, peaks)
     return Strict(editor.finish(), nodes, tap)
+
+
+def _inside_norms(editor: Editor) -> set[str]:
+    """The squares and their mean in a layer norm or an RMS norm, which ONNX Runtime fuses and sums in float32."""
+    inside = set[str]()
+    for node in editor.graph.nodes:
+        chain = [node]
+        while (
+            len(chain) < len(_NORM) and chain[-1].op == _NORM[len(chain) - 1] and len(chain[-1].outputs[0].outputs) == 1
+        ):
+            chain += chain[-1].outputs[0].outputs
+        if tuple(each.op for each in chain) == _NORM:
+            inside.update(each.outputs[0].name for each in chain[:-1])
+    return inside
 
 
 def with_peaks(proto: onnx.ModelProto, image: str, batch: int) -> Measured | None:

@@ -59,7 +59,7 @@ class Exam:
 
 def spread(indices: np.ndarray, count: int) -> np.ndarray:
     """Up to `count` of the indices, evenly spaced, because data is often sorted by class."""
-    return indices[np.unique(np.linspace(0, len(indices) - 1, count).astype(int))]
+    return indices[np.unique(np.linspace(0, len(indices) - 1, min(count, len(indices))).astype(int))]
 
 
 def relative_gap(outputs: np.ndarray, others: np.ndarray) -> float:

@@ -95,7 +95,7 @@ def _source(study: Study[ModelSettings], subject: Subject, proto: onnx.ModelProt
 
 
 def _excess(batch: Batch) -> _Excess:
-    return _Excess(~(batch.model.observe().statistics[0, :, MEAN] <= half.LARGEST))
+    return _Excess(batch.model.observe().statistics[0, :, MEAN] > half.LARGEST)
 
 
 def _overflows(batch: Batch) -> _Overflows:

@@ -22,7 +22,7 @@ FOUND = 0.25  # the score from which a place holds an object
 _READERS = "Code that reads it would break."
 
 
-class Differences:
+class OutputJudge:
     def __init__(self, study: Study[ModelSettings], comparison: Comparison) -> None:
         assert study.baseline
         self.study, self.subject, self.baseline = study, study.subject, study.baseline

@@ -63,7 +63,9 @@ def test_origin_input(model, data):
     assert origin(model, model, data, baseline_options={"std": 0.5}) == ("input", 0, None)
 
 
-def test_origin_between_and_head():
+def test_origin_between_and_head(monkeypatch):
+    """The maps say this much where no node can be undone."""
+    monkeypatch.setattr("dfonnx.commands.compare.origin.find_operator", lambda *_: None)
     assert origin(residual(), residual(share=2.0), graphs.images()) == ("between", 3, None)
     assert origin(residual(), residual(order=(1, 0, 3, 2)), graphs.images()) == ("head", None, None)
 

@@ -4,8 +4,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import dfonnx
-from dfonnx.graph.differences import find_differences
-from dfonnx.graph.outline import outline
+from dfonnx.graph.structure.differences import Differences
+from dfonnx.graph.structure.outline import outline
 from tests import graphs
 
 
@@ -71,7 +71,7 @@ def test_the_node_and_both_values_are_named(old, new, words, again):
 def test_defaults_and_the_exporters_habits_are_no_difference():
     old = chain(pool(), step("LeakyRelu"), step("Mul", 2.0))
     new = chain(pool(ceil_mode=0, strides=[1, 1]), step("LeakyRelu", alpha=0.01), step("Mul", 2.0))
-    assert find_differences(outline(old, ["y"]), outline(exported_again(new), ["y"])) == []
+    assert Differences(outline(old, ["y"]), outline(exported_again(new), ["y"])).find() == []
 
 
 def test_an_attribute_is_compared_with_the_input_that_it_became():

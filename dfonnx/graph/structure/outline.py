@@ -13,12 +13,22 @@ from onnx import helper
 
 from dfonnx.graph.edits.weights import read_weight, weight_tensors
 from dfonnx.graph.external import read_tensor
+from dfonnx.graph.model import subgraphs
 from dfonnx.graph.operators import is_convolution
 
 _PRODUCTS = {"MatMul", "Gemm", "Einsum", "FusedGemm", "FusedMatMul", "LSTM", "GRU", "RNN"}
-_COMMUTATIVE = {"Add", "Mul", "Sum", "Mean", "Min", "Max", "And", "Or", "Equal"}
+COMMUTATIVE = {"Add", "Mul", "Sum", "Mean", "Min", "Max", "And", "Or", "Equal"}
 # The schemas give these defaults only in words, because their length depends on the input's rank.
 _NEUTRAL = {"strides": 1, "dilations": 1, "pads": 0, "output_padding": 0}
+# What an operator did before an opset gave it an attribute for that.
+_IMPLIED = {
+    "Resize": {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"},
+    "RoiAlign": {"coordinate_transformation_mode": "output_half_pixel"},
+}
+_PASSING = {"Identity", "QuantizeLinear", "DequantizeLinear"}  # they leave a tensor's meaning as it is
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)
+END = "End"  # the operator of a step that stands for an output
+TINY = 1e-6  # converters to float16 treat smaller values as they like
 
 
 @dataclass(eq=False)
@@ -32,7 +42,8 @@ class Step:
     operands: dict[str, str] = field(default_factory=dict)  # the tensors that are not settings, by slot
     settings: dict[str, np.ndarray] = field(default_factory=dict)  # attributes, and constants that are not learned
     constants: dict[str, str] = field(default_factory=dict)  # the tensor that holds each setting that is an input
-    weights: str = ""  # a digest of its learned weights, if it has any
+    learned: dict[str, np.ndarray] = field(default_factory=dict, repr=False)  # those of its operands that are stored
+    weights: str = ""  # a digest of them, if it has any
     sources: list[Step | None] = field(default_factory=list, repr=False)  # what makes each operand
     readers: list[Step] = field(default_factory=list, repr=False)
 
@@ -45,7 +56,7 @@ class Step:
         return str(self.node.name or self.node.output[0])
 
     def takes(self, setting: str) -> bool:
-        if self.schema is None:
+        if self.schema is None or setting in self.settings:
             return True
         return setting not in self.operands and (setting in self.schema.attributes or setting in self.slots)
 
@@ -54,7 +65,14 @@ class Step:
 class Outline:
     proto: onnx.ModelProto
     steps: list[Step]
-    ends: dict[str, Step]  # what makes each of the outputs that were asked for, in their order
+    ends: dict[str, Step]  # for each of the outputs that were asked for, in their order
+    makers: dict[str, Step]  # by tensor
+    passing: dict[str, onnx.NodeProto]  # the nodes that are no steps, by their outputs
+    fixed: set[str]  # the tensors that do not depend on any input
+    stored: Stored
+
+    def origin(self, tensor: str) -> str:
+        return _origin(self.passing, tensor)
 
     @property
     def weights(self) -> set[str]:
@@ -72,21 +90,40 @@ class Outline:
 
 def outline(proto: onnx.ModelProto, outputs: Sequence[str], folder: str | None = None) -> Outline:
     """Of the main graph, which is not changed. External weights are read from `folder`."""
-    stored = _Stored(proto, folder)
-    steps = [
-        blank_step(proto, position, node)
-        for position, node in enumerate(proto.graph.node)
-        if node.output and node.output[0] not in stored.origins
+    stored = Stored(proto, folder)
+    nodes = [
+        (at, node) for at, node in enumerate(proto.graph.node) if node.output and node.output[0] not in stored.origins
     ]
+    passing = {node.output[0]: node for _, node in nodes if _is_passing(node)}
+    steps = [blank_step(proto, position, node) for position, node in nodes if node.output[0] not in passing]
+    ends = {
+        name: Step(len(proto.graph.node), helper.make_node(END, [name], [""], name), None, ["X"]) for name in outputs
+    }
+    steps += ends.values()
     makers = {name: step for step in steps for name in step.node.output if name}
-    learned = _learned(steps, makers, stored)
+    fixed = set(stored.origins) | {""}
+    for _, node in nodes:
+        if fixed.issuperset(node.input) and not subgraphs(node):
+            fixed.update(node.output)
+    graph = Outline(proto, steps, ends, makers, passing, fixed, stored)
+    learned = _learned(graph)
     for step in steps:
         _read_attributes(step)
-        _read_inputs(step, stored, learned[step])
-        step.sources = [makers.get(name) for name in step.operands.values()]
+        _read_inputs(step, graph, learned[step])
+        step.sources = [makers.get(graph.origin(name)) for name in step.operands.values()]
         for source in filter(None, step.sources):
             source.readers.append(step)
-    return Outline(proto, steps, {name: makers[name] for name in outputs if name in makers})
+    return graph
+
+
+def _is_passing(node: onnx.NodeProto) -> bool:
+    return node.op_type in _PASSING or (node.op_type == "Cast" and helper.get_node_attr_value(node, "to") in _FLOATS)
+
+
+def _origin(passing: dict[str, onnx.NodeProto], tensor: str) -> str:
+    while tensor in passing:
+        tensor = passing[tensor].input[0]
+    return tensor
 
 
 def blank_step(proto: onnx.ModelProto, position: int, node: onnx.NodeProto) -> Step:
@@ -102,7 +139,7 @@ def blank_step(proto: onnx.ModelProto, position: int, node: onnx.NodeProto) -> S
     return Step(position, node, schema, slots)
 
 
-class _Stored:
+class Stored:
     """The initializers and Constant nodes, also under the names that Identity nodes give them."""
 
     def __init__(self, proto: onnx.ModelProto, folder: str | None) -> None:
@@ -120,30 +157,26 @@ class _Stored:
         return read_weight(self.proto, self.origins[name]) if tensor is None else read_tensor(tensor, self.folder)
 
 
-def _learned(steps: Sequence[Step], makers: dict[str, Step], stored: _Stored) -> dict[Step, set[str]]:
+def _learned(graph: Outline) -> dict[Step, set[str]]:
     """The inputs of each step that training sets."""
-    fixed = set(stored.origins) | {""}
-    for step in steps:
-        if fixed.issuperset(step.node.input):
-            fixed.update(step.node.output)
     learned: dict[Step, set[str]] = defaultdict(set)
-    for step in steps:
-        sources = [makers[name] for name in step.node.input if name in makers]
-        names = [name for name in step.node.input if name and name in fixed]
-        if step.op == "Add" and any(map(_is_product, sources)):  # a bias, unless it is a single number
-            names = [name for name in names if name not in stored.origins or stored.read(name).size > 1]
-        elif not (_is_product(step) or step.op == "PRelu" or step.op.endswith("Normalization")):
+    for step in graph.steps:
+        sources = filter(None, (graph.makers.get(graph.origin(name)) for name in step.node.input))
+        names = [name for name in step.node.input if name and name in graph.fixed]
+        if step.op == "Add" and any(map(is_product, sources)):  # a bias, unless it is a single number
+            names = [name for name in names if name not in graph.stored.origins or graph.stored.read(name).size > 1]
+        elif not (is_product(step) or step.op == "PRelu" or step.op.endswith("Normalization")):
             continue
         for name in names:
             holder = step
-            # A weight may be cast, transposed or reshaped on its way.
-            while name in makers and makers[name].node.input:
-                holder, name = makers[name], makers[name].node.input[0]
+            # A weight may be transposed or reshaped on its way.
+            while (maker := graph.makers.get(graph.origin(name))) and maker.node.input:
+                holder, name = maker, maker.node.input[0]
             learned[holder].add(name)
     return learned
 
 
-def _is_product(step: Step) -> bool:
+def is_product(step: Step) -> bool:
     return is_convolution(step.op) or step.op in _PRODUCTS
 
 
@@ -155,6 +188,8 @@ def _read_attributes(step: Step) -> None:
             continue
         if not (name in _NEUTRAL and np.all(values == _NEUTRAL[name])):
             step.settings[name] = values
+    for name, value in _IMPLIED.get(step.op, {}).items():
+        step.settings.setdefault(name, np.array(value))
 
 
 def _attribute_values(attribute: onnx.AttributeProto) -> np.ndarray | None:
@@ -170,22 +205,24 @@ def _attribute_values(attribute: onnx.AttributeProto) -> np.ndarray | None:
     return None
 
 
-def _read_inputs(step: Step, stored: _Stored, learned: set[str]) -> None:
-    names = list(step.node.input)
-    if step.op in _COMMUTATIVE:
-        names.sort(key=lambda name: name in stored.origins)
+def _read_inputs(step: Step, graph: Outline, learned: set[str]) -> None:
+    names, stored = list(step.node.input), graph.stored
+    if step.op in COMMUTATIVE:
+        names.sort(key=lambda name: name in graph.fixed)
     for slot, name in zip(step.slots, names, strict=False):
-        if name in stored.origins and name not in learned:
-            values = stored.read(name)
+        values = stored.read(graph.origin(name)) if graph.origin(name) in stored.origins else None
+        is_coded = name in graph.passing and graph.passing[name].op_type != "Cast"
+        if values is not None and name not in learned and not is_coded and step.op != END:
             if values.size or step.op not in ("Resize", "Upsample"):  # for these, empty is a way to say omitted
                 step.settings[slot], step.constants[slot] = values, name
         elif name:
             step.operands[slot] = name
-            if name in stored.origins:
-                step.weights += _digest(stored.read(name))
+            if values is not None and name in learned:
+                step.learned[slot], step.weights = values, step.weights + _digest(values)
 
 
 def _digest(values: np.ndarray) -> str:
     """The same for a float16 copy."""
     with np.errstate(over="ignore"):
-        return hashlib.sha256(values.astype(np.float16).tobytes()).hexdigest()[:16]
+        half = values.astype(np.float16)
+    return hashlib.sha256(np.where(np.abs(half) < TINY, 0, half).tobytes()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Where two graphs differ in their nodes, and undoing that."""
