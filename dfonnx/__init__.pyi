@@ -24,6 +24,7 @@ from dfonnx.commands.demo.result import DemoResult as DemoResult
 from dfonnx.commands.doctor import Diagnosis as Diagnosis
 from dfonnx.commands.doctor import doctor as doctor
 from dfonnx.commands.drift.result import DriftResult as DriftResult
+from dfonnx.commands.dump.result import DumpResult as DumpResult
 from dfonnx.commands.fuzz.result import Failure as Failure
 from dfonnx.commands.fuzz.result import FuzzResult as FuzzResult
 from dfonnx.commands.gate.result import Check as Check
@@ -63,7 +64,6 @@ class _Shared0(TypedDict, total=False):
     fit: str | None
     resize: int | None
     pad_value: int | None
-    size: int | str | Sequence[int] | None
     channels: int | None
     interpolation: str | None
     preprocess: Preprocess | None
@@ -78,11 +78,14 @@ class _Shared0(TypedDict, total=False):
     tolerance: float | Sequence[float] | None
 
 class _Shared1(TypedDict, total=False):
+    size: int | str | Sequence[int] | None
+
+class _Shared2(TypedDict, total=False):
     layers: str | Sequence[int | str] | None
     tap: str
     tap_tensor: Sequence[str] | None
 
-class _Shared2(TypedDict, total=False):
+class _Shared3(TypedDict, total=False):
     out: PathLike | None
     force: bool
     device: str
@@ -91,31 +94,37 @@ class _Shared2(TypedDict, total=False):
     max_memory: int | str | None
     progress: Progress | None
 
-class _Shared3(TypedDict, total=False):
+class _Shared4(TypedDict, total=False):
     baseline: ModelOrFunction | None
 
-class _Shared4(TypedDict, total=False):
+class _Shared5(TypedDict, total=False):
     queries: int | None
 
-class _Shared5(TypedDict, total=False):
-    min_agreement: float | None
-
 class _Shared6(TypedDict, total=False):
-    min_sqnr: float | None
+    min_agreement: float | None
+    other_sizes: Sequence[Sequence[int]] | None
+    outputs_layout: str | None
+    outputs_type: str | None
+    outputs_scale: float | Mapping[str, float] | None
+    outputs_zero_point: float | Mapping[str, float] | None
 
 class _Shared7(TypedDict, total=False):
-    baseline_options: Mapping[str, Any] | None
+    min_sqnr: float | None
+    size: int | str | Sequence[int] | Sequence[str] | Sequence[Sequence[int]] | None
 
 class _Shared8(TypedDict, total=False):
+    baseline_options: Mapping[str, Any] | None
+
+class _Shared9(TypedDict, total=False):
     nac_threshold: float
     kmnc_bins: int
     tknc_top: int
 
-class _Shared9(TypedDict, total=False):
+class _Shared10(TypedDict, total=False):
     reference: DataSource | None
     reference_labels: LabelSource | None
 
-class _Shared10(TypedDict, total=False):
+class _Shared11(TypedDict, total=False):
     labels: LabelSource | None
     file_column: str | None
     label_column: str | None
@@ -130,37 +139,36 @@ class _Shared10(TypedDict, total=False):
     seed: int
     scheduler: str | None
 
-class _Shared11(TypedDict, total=False):
+class _Shared12(TypedDict, total=False):
     bounds: str | None
     operators: Sequence[str | Operator] | None
     ranges: Mapping[str, Sequence[float]] | None
 
-class _Shared12(TypedDict, total=False):
+class _Shared13(TypedDict, total=False):
     to: PathLike | None
 
-class _Shared13(TypedDict, total=False):
+class _Shared14(TypedDict, total=False):
     holdout: float
 
-class _Shared14(TypedDict, total=False):
+class _Shared15(TypedDict, total=False):
     mutants: int
 
-class _Shared15(TypedDict, total=False):
+class _Shared16(TypedDict, total=False):
     rank: str
 
-class _Shared16(TypedDict, total=False):
+class _Shared17(TypedDict, total=False):
     top: int
 
-class _Shared17(TypedDict, total=False):
+class _Shared18(TypedDict, total=False):
     epsilon: float
 
-class _Inspect(_Shared0, _Shared1, _Shared2, total=False): ...
+class _Inspect(_Shared0, _Shared1, _Shared2, _Shared3, total=False): ...
 
 def inspect(model: ModelOrFunction, **options: Unpack[_Inspect]) -> InspectResult:
     """What input, task, layers and maps does it have?"""
 
 class _Gate(
     _Shared0,
-    _Shared1,
     _Shared2,
     _Shared3,
     _Shared4,
@@ -171,6 +179,7 @@ class _Gate(
     _Shared9,
     _Shared10,
     _Shared11,
+    _Shared12,
     total=False,
 ):
     min: Mapping[str, float] | None
@@ -206,14 +215,14 @@ class _Gate(
 def gate(model: ModelOrFunction, data: DataSource, **options: Unpack[_Gate]) -> GateResult:
     """May this model ship?"""
 
-class _Compare(_Shared0, _Shared1, _Shared2, _Shared5, _Shared6, _Shared7, _Shared10, _Shared11, total=False): ...
+class _Compare(_Shared0, _Shared2, _Shared3, _Shared6, _Shared7, _Shared8, _Shared11, _Shared12, total=False): ...
 
 def compare(
     baseline: ModelOrFunction, candidate: ModelOrFunction, data: DataSource, **options: Unpack[_Compare]
 ) -> CompareResult:
     """Where does a quantized or converted model diverge?"""
 
-class _Requantize(_Shared0, _Shared1, _Shared2, _Shared6, _Shared7, _Shared10, _Shared12, _Shared13, total=False):
+class _Requantize(_Shared0, _Shared2, _Shared3, _Shared7, _Shared8, _Shared11, _Shared13, _Shared14, total=False):
     min_agreement: float
 
 def requantize(
@@ -221,29 +230,36 @@ def requantize(
 ) -> RequantizeResult:
     """Can my quantized model get its accuracy back?"""
 
-class _Demo(_Shared2, total=False): ...
+class _Dump(_Shared0, _Shared1, _Shared3, _Shared11, _Shared13, total=False): ...
+
+def dump(model: ModelSource, data: DataSource, **options: Unpack[_Dump]) -> DumpResult:
+    """Which exact inputs should my device run?"""
+
+class _Demo(_Shared3, total=False): ...
 
 def demo(**options: Unpack[_Demo]) -> DemoResult:
     """What does this tool do? Try it on a bundled model."""
 
-class _Init(_Shared0, _Shared2, _Shared10, _Shared12, total=False): ...
+class _Init(_Shared0, _Shared1, _Shared3, _Shared11, _Shared13, total=False): ...
 
 def init(model: ModelOrFunction, data: DataSource, **options: Unpack[_Init]) -> InitResult:
     """Which preprocessing does my model need?"""
 
-class _Expose(_Shared0, _Shared1, _Shared2, _Shared12, total=False): ...
+class _Expose(_Shared0, _Shared1, _Shared2, _Shared3, _Shared13, total=False): ...
 
 def expose(model: ModelSource, **options: Unpack[_Expose]) -> InspectResult:
     """Write the model with its feature maps as outputs."""
 
-class _Scan(_Shared0, _Shared1, _Shared2, _Shared10, _Shared11, _Shared14, _Shared15, total=False):
+class _Scan(_Shared0, _Shared1, _Shared2, _Shared3, _Shared11, _Shared12, _Shared15, _Shared16, total=False):
     impact: int
     aligned: bool
 
 def scan(model: ModelOrFunction, data: DataSource, **options: Unpack[_Scan]) -> ScanResult:
     """Which feature maps are vulnerable, and to what?"""
 
-class _Select(_Shared0, _Shared1, _Shared2, _Shared8, _Shared9, _Shared10, _Shared11, _Shared16, total=False):
+class _Select(
+    _Shared0, _Shared1, _Shared2, _Shared3, _Shared9, _Shared10, _Shared11, _Shared12, _Shared17, total=False
+):
     method: str | Selector | None
     budget: int | str
     diverse: bool
@@ -256,20 +272,31 @@ class _Select(_Shared0, _Shared1, _Shared2, _Shared8, _Shared9, _Shared10, _Shar
 def select(model: ModelOrFunction, data: DataSource, **options: Unpack[_Select]) -> SelectResult:
     """Which inputs should I label first?"""
 
-class _Coverage(_Shared0, _Shared1, _Shared2, _Shared8, _Shared9, _Shared10, total=False):
+class _Coverage(_Shared0, _Shared1, _Shared2, _Shared3, _Shared9, _Shared10, _Shared11, total=False):
     criteria: Sequence[str] | None
 
 def coverage(model: ModelOrFunction, data: DataSource, **options: Unpack[_Coverage]) -> CoverageResult:
     """How much of the model does my test set exercise?"""
 
-class _Adequacy(_Shared0, _Shared1, _Shared2, _Shared9, _Shared10, _Shared14, total=False):
+class _Adequacy(_Shared0, _Shared1, _Shared2, _Shared3, _Shared10, _Shared11, _Shared15, total=False):
     model_operators: Sequence[str] | None
 
 def adequacy(model: ModelSource, data: DataSource, **options: Unpack[_Adequacy]) -> AdequacyResult:
     """Would my test set notice a damaged model?"""
 
 class _Fuzz(
-    _Shared0, _Shared1, _Shared2, _Shared3, _Shared4, _Shared7, _Shared10, _Shared11, _Shared16, _Shared17, total=False
+    _Shared0,
+    _Shared1,
+    _Shared2,
+    _Shared3,
+    _Shared4,
+    _Shared5,
+    _Shared8,
+    _Shared11,
+    _Shared12,
+    _Shared17,
+    _Shared18,
+    total=False,
 ):
     strategy: str
     time: float | None
@@ -280,13 +307,13 @@ class _Fuzz(
 def fuzz(model: ModelOrFunction, data: DataSource, **options: Unpack[_Fuzz]) -> FuzzResult:
     """Which small, harmless changes break it?"""
 
-class _Replay(_Shared0, _Shared2, total=False): ...
+class _Replay(_Shared0, _Shared1, _Shared3, total=False): ...
 
 def replay(model: ModelOrFunction, run: PathLike, **options: Unpack[_Replay]) -> ReplayResult:
     """Do a fuzz run's failures still fail?"""
 
 class _Attack(
-    _Shared0, _Shared1, _Shared2, _Shared3, _Shared7, _Shared10, _Shared11, _Shared16, _Shared17, total=False
+    _Shared0, _Shared1, _Shared2, _Shared3, _Shared4, _Shared8, _Shared11, _Shared12, _Shared17, _Shared18, total=False
 ):
     method: str
     maps: Sequence[str] | None
@@ -296,14 +323,24 @@ class _Attack(
 def attack(model: ModelOrFunction, data: DataSource, **options: Unpack[_Attack]) -> AttackResult:
     """Can one map be driven to break a prediction?"""
 
-class _Drift(_Shared0, _Shared1, _Shared2, _Shared9, _Shared10, _Shared11, total=False):
+class _Drift(_Shared0, _Shared1, _Shared2, _Shared3, _Shared10, _Shared11, _Shared12, total=False):
     save_profile: PathLike | None
 
 def drift(model: ModelSource, data: DataSource, **options: Unpack[_Drift]) -> DriftResult:
     """Has my data changed, and how well does the model do on it?"""
 
 class _Repair(
-    _Shared0, _Shared1, _Shared2, _Shared10, _Shared11, _Shared12, _Shared13, _Shared15, _Shared16, total=False
+    _Shared0,
+    _Shared1,
+    _Shared2,
+    _Shared3,
+    _Shared11,
+    _Shared12,
+    _Shared13,
+    _Shared14,
+    _Shared16,
+    _Shared17,
+    total=False,
 ):
     failures: PathLike | Sequence[PathLike] | None
     pick_failures: str | None
@@ -319,7 +356,7 @@ class _Repair(
 def repair(model: ModelSource, data: DataSource, **options: Unpack[_Repair]) -> RepairResult:
     """Write the same graph with more robust weights."""
 
-class _Adapt(_Shared0, _Shared1, _Shared2, _Shared9, _Shared10, _Shared11, _Shared12, total=False): ...
+class _Adapt(_Shared0, _Shared1, _Shared2, _Shared3, _Shared10, _Shared11, _Shared12, _Shared13, total=False): ...
 
 def adapt(model: ModelSource, data: DataSource, **options: Unpack[_Adapt]) -> AdaptResult:
     """Write the same graph, realigned to my data without labels."""

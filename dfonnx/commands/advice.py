@@ -10,7 +10,7 @@ from dfonnx.commands.config import read_config
 from dfonnx.commands.table import settings_of
 from dfonnx.feeding.recipe import GIVEN, IRRELEVANT, MODEL
 from dfonnx.options.declaring import pick
-from dfonnx.options.shared import USUAL_FILE, ModelSettings, PairSettings, Settings
+from dfonnx.options.shared import DEVICE, USUAL_FILE, DeviceSettings, ModelSettings, PairSettings, Settings
 from dfonnx.options.spelling import Unspeakable, as_flags
 from dfonnx.runs.result import NextStep
 from dfonnx.runtime.subject import Subject
@@ -56,6 +56,8 @@ class Advice:
         # Where no verdict depended on the preprocessing, neither does its cause. Anything else would rest on a guess.
         if command != "compare" and any(each.feed.recipe.source == IRRELEVANT for each in self.study.subjects):
             return NextStep(f"{why}, give the preprocessing and use the command {command}.")
+        if self.study.subject.is_recorded and command not in ("gate", "compare"):
+            return NextStep(f"{why}, give the model itself to the command {command}.")
         try:
             words = [*map(_argument, sources), *self._flags(command, options)]
         except Unspeakable:
@@ -74,6 +76,8 @@ class Advice:
         }
         if issubclass(kind, PairSettings) and study.baseline:
             options["baseline_options"] = getattr(study.settings, "baseline_options", None)
+        if issubclass(kind, DeviceSettings) and study.subject.is_recorded:
+            options |= {name: getattr(study.settings, name) for name in DEVICE}
         options = {name: value for name, value in (options | own).items() if value is not None}
         in_file = read_config(Path(config), command) if config else {}
         options = {name: value for name, value in options.items() if _differs(value, in_file.get(name))}

@@ -33,6 +33,7 @@ COMMANDS = {
     "gate": Command(EVERYDAY, "May this model ship?"),
     "compare": Command(EVERYDAY, "Where does a quantized or converted model diverge?"),
     "requantize": Command(EVERYDAY, "Can my quantized model get its accuracy back?"),
+    "dump": Command(EVERYDAY, "Which exact inputs should my device run?"),
     "demo": Command(PREPARE, "What does this tool do? Try it on a bundled model."),
     "init": Command(PREPARE, "Which preprocessing does my model need?"),
     "expose": Command(PREPARE, "Write the model with its feature maps as outputs.", result_of="inspect"),

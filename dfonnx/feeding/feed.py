@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,8 @@ class Feed:
     recipe: Recipe  # what is known of the two above. The rest of them is a guess
     fixed: tuple[tuple[Port, np.ndarray], ...] = ()
     declared: bool = True  # the model says which shape and type it takes, as a graph does and a function does not
+    # Some images on which the model runs, if it stops on others. They take the place of the made-up ones.
+    probes: np.ndarray | None = field(default=None, compare=False, repr=False)
 
     @property
     def preprocess(self) -> Preprocess | None:
@@ -216,6 +218,8 @@ def _value(port: Port, given: Any) -> np.ndarray:
 
 def sample_images(feed: Feed, count: int) -> np.ndarray:
     """Blocks and grain that span all levels, each image at another brightness."""
+    if feed.probes is not None:
+        return np.asarray(feed.probes[np.arange(count) % len(feed.probes)])
     height, width, channels = feed.frame.shape
     images = []
     for number in range(count):

@@ -39,6 +39,11 @@ class Model:
         return {entry.key: entry.value for entry in self.proto.metadata_props}
 
     @property
+    def size(self) -> int:
+        """In bytes, with any external weights."""
+        return sum(file.stat().st_size for file in self.own_files) or self.proto.ByteSize()
+
+    @property
     def own_files(self) -> tuple[Path, ...]:
         return (self.path, *self.weight_files) if self.path else ()
 

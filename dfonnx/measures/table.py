@@ -31,6 +31,7 @@ class Measure(Technique):
     needs_labels: bool = False  # as every METRIC does
     needs_baseline: bool = False
     reads_answers: bool = True  # it depends on what the task takes the outputs for
+    reads_images: bool = True  # without that it needs no evidence, and says nothing of the answers
     is_relative: bool = False  # no model comes near its best value, so a limit on it is no allowed loss
     # What a gate with no limits lets a model lose. It is a share of the baseline's value, unless that can come near 1.
     loss: float = 0.0
@@ -58,6 +59,15 @@ _VECTORS: dict[str, Any] = {"kind": LIKENESS, "tasks": ("embedding",), "flags": 
 _ERROR: dict[str, Any] = {"higher_is_better": False, "is_share": False, "most": None}
 _SCORES: dict[str, Any] = {"tasks": ("classification", "binary", "multilabel"), "only_when_named": True}
 _MAPS: dict[str, Any] = {"reads_answers": False, "is_relative": True}
+_COST: dict[str, Any] = {
+    "flags": (),
+    "is_share": False,
+    "most": None,
+    "reads_images": False,
+    **_PAIR,
+    **_MAPS,
+    "after": "cost",
+}
 
 MEASURES = {
     "accuracy": Measure("measures.accuracy:accuracy", meaning="Accuracy on the clean inputs.", loss=0.02, **_BOTH),
@@ -227,6 +237,10 @@ MEASURES = {
         **_PAIR,
         **_MAPS,
     ),
+    "latency_ratio": _gates(
+        "latency_ratio", "The time for one image, over the baseline's, on this machine.", "max", **_COST
+    ),
+    "size_ratio": _gates("size_ratio", "The file's size, over the baseline's.", "max", **_COST),
     "cosine": Measure(
         "measures.neighbours:low_cosine",
         meaning="The first percentile of each image's cosine with the baseline's.",

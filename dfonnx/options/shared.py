@@ -22,6 +22,7 @@ Progress = Callable[[str, int, int], None]
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 NORMALISATION = ("preset", "scale", "mean", "std", "bgr")
 PREPROCESSING = (*NORMALISATION, "fit", "resize", "pad_value", "size", "interpolation")
+DEVICE = ("outputs_layout", "outputs_type", "outputs_scale", "outputs_zero_point")
 MUTATIONS, MAPS = ("bounds", "operators", "ranges"), ("layers", "tap", "tap_tensor")
 BASELINE_KEYS = (
     *PREPROCESSING,
@@ -49,6 +50,7 @@ class RunSettings(Checked):
     usual: ClassVar[tuple[str, ...]] = ()  # the options that --help shows. --help-all shows the rest
     arguments: ClassVar[tuple[str, ...]] = ("model", "data")
     needs_graph: ClassVar[bool] = False  # a model that is only a function will not do
+    writes_folder: ClassVar[bool] = False  # -o names one, and not a file
     always_saved: ClassVar[bool] = True  # the command line makes a run folder even without --out
     decides: ClassVar[bool] = False  # it gives a verdict or writes a model, so --limit must spread over the data
 
@@ -271,6 +273,36 @@ def override(base: Mapping[str, Any], winning: Mapping[str, Any]) -> dict[str, A
 
 # The shared options, as the help and the docs group them. Each class also has those of the ones before it.
 TOPICS = {"Running": RunSettings, "Feeding and reading the model": ModelSettings, "Data and mutations": Settings}
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeviceSettings(Settings):
+    """How to read a folder of a device's outputs, given as the candidate."""
+
+    outputs_layout: str | None = one_of(
+        None,
+        ("channels-last", "channels-first"),
+        "Where a device's outputs have their channels, if not as the model's.",
+    )
+    outputs_type: str | None = one_of(
+        None, ("float32", "float16", "uint8", "int8", "uint16", "int16", "int32"), "What a device's .bin files hold."
+    )
+    outputs_scale: Mapping[str, float] | None = option(
+        None,
+        v.table(v.text, v.number(0, strictly=True), bare="all"),
+        "[OUTPUT=]X",
+        "A device's integer code stands for (code - zero point) times this.",
+        repeatable=True,
+        accepts="float | Mapping[str, float]",
+    )
+    outputs_zero_point: Mapping[str, float] | None = option(
+        None,
+        v.table(v.text, v.number(), bare="all"),
+        "[OUTPUT=]X",
+        "The code that stands for 0. Default 0.",
+        repeatable=True,
+        accepts="float | Mapping[str, float]",
+    )
 
 
 def written_file(metavar: str, help: str) -> Any:

@@ -27,8 +27,8 @@ def as_flags(options: Mapping[str, Any], kind: type) -> list[str]:
             texts = [_text(entry) if key == "all" else f"{key}={_text(entry)}" for key, entry in value.items()]
         elif option.parse is values.source and not isinstance(value, os.PathLike):
             raise Unspeakable(name)
-        elif option.parse is values.size:
-            texts = ["x".join(map(str, value))]
+        elif option.parse in (values.size, values.sizes):
+            texts = ["x".join(map(str, each)) for each in (value if isinstance(value[0], tuple) else [value])]
         else:
             texts = [_text(entry) for entry in value] if option.parse is values.paths else [_text(value)]
         words += [word for text in texts for word in (option.short or flag(name), text)]

@@ -109,6 +109,8 @@ HEALTH_CHECKS = {
     "double_softmax": Technique("study.health.double_softmax:check"),
     "constant": Technique("study.health.constancy:check", needs_data=True),
     "float16_overflow": Technique("study.health.overflow:check", needs_data=True),
+    "empty_input": Technique("study.health.blank:check"),
+    "size_baked": Technique("study.health.open_size:check"),
     "saturation": Technique("study.health.saturation:check"),
 }
 

@@ -176,6 +176,13 @@ def size(value: Any) -> tuple[int, int]:
     return sides[0], sides[-1]
 
 
+def sizes(value: Any) -> Any:
+    """One size, or a tuple of several."""
+    is_list = isinstance(value, list | tuple) and value and all(isinstance(each, str | list | tuple) for each in value)
+    found = tuple(dict.fromkeys(map(size, value if is_list else [value])))
+    return found if len(found) > 1 else found[0]
+
+
 def span(value: Any) -> tuple[float, float]:
     ends = several(number())(value)
     if len(ends) != 2 or ends[0] > ends[1]:

@@ -1,14 +1,16 @@
 """Finding out, once, how a model is fed and what it gives: from what it declares, and from made-up images."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import onnx
 
+from dfonnx.data.images.fitting import Frame
 from dfonnx.data.labels.matching import LabelKind
 from dfonnx.errors import ModelError, PlatformError, SettingsError
 from dfonnx.feeding.declared import declared_by, declared_size
@@ -19,23 +21,26 @@ from dfonnx.graph.conversion import conversion_advice
 from dfonnx.graph.editor import with_outputs
 from dfonnx.graph.flat_input import unflatten
 from dfonnx.graph.layers import find_layers, pick_layers
-from dfonnx.graph.model import Model
+from dfonnx.graph.model import Model, operator_names
 from dfonnx.graph.passes import rebatch
 from dfonnx.graph.passes.flatten import flatten
 from dfonnx.graph.quantizers import quantized_operators
 from dfonnx.options.shared import ModelSettings
 from dfonnx.protocols import ModelFunction
 from dfonnx.runs.result import ModelFile
+from dfonnx.runtime.dumps.describing import describe_dump
+from dfonnx.runtime.dumps.manifest import Dump
 from dfonnx.runtime.runners.function import INPUT, FunctionRunner, function_name, require_inference_mode
 from dfonnx.runtime.runners.onnx_runner import OnnxRunner
 from dfonnx.runtime.runners.providers import Placement, find_fallback
 from dfonnx.runtime.runners.runner import Runner
-from dfonnx.runtime.runners.sessions import running
+from dfonnx.runtime.runners.sessions import Session, running
 from dfonnx.runtime.subject import Graph, Subject, probe
 from dfonnx.tasks.clues import UNKNOWN_OPERATOR, Clues, Output
 from dfonnx.tasks.inference import infer_task
 
 DEFAULT_SIDE = 224
+_SHAPED_BY_VALUES = {"NonZero", "Compress", "NonMaxSuppression", "Unique", "If", "Loop"}
 FUNCTION_PROBES = 4  # with no graph to read, only the values tell logits from probabilities
 
 
@@ -45,11 +50,14 @@ class Hints:
 
     shape: Sequence[int] = ()  # the height, width and channels that all the data's images share
     labels: LabelKind = LabelKind()
+    images: Callable[[Frame], np.ndarray] | None = None  # a few of the data's, for a model that stops on made-up ones
     partner: Model | None = None  # the model that it is compared with, whose input it is meant to take
     recipe: Recipe = Recipe()
 
 
-def describe(model: Model | ModelFunction, settings: ModelSettings, hints: Hints = Hints()) -> Subject:
+def describe(model: Model | ModelFunction | Dump, settings: ModelSettings, hints: Hints = Hints()) -> Subject:
+    if isinstance(model, Dump):
+        return describe_dump(model, settings, hints.labels)
     return (
         _describe_graph(model, settings, hints)
         if isinstance(model, Model)
@@ -156,11 +164,34 @@ def _find_feed(
             feed, notes = _feed(model, image, shape, settings, hints, source)
             try:
                 with running(f"{model.name} at {shape[0]}x{shape[1]}", runner.advice or remedy):
-                    session.run(None, feed.sample_inputs())
-                return feed, notes
+                    return _with_probes(feed, session, hints, model), notes
             except ModelError as failure:
                 failures.append(failure)
     raise failures[0]
+
+
+def _with_probes(feed: Feed, session: Session, hints: Hints, model: Model) -> Feed:
+    """A graph whose shapes depend on what it finds may stop where it finds nothing. It is then probed with others."""
+    if not _SHAPED_BY_VALUES & operator_names(model.proto):
+        session.run(None, feed.sample_inputs())
+        return feed
+    stops: list[Exception] = []
+
+    def runs(image: np.ndarray) -> bool:
+        try:
+            return bool(session.run(None, feed.inputs(feed.alone(image))))
+        except Exception as cause:  # ONNX Runtime's errors share no base class
+            stops.append(cause)
+            return False
+
+    made_up = sample_images(feed, 3)
+    probes = [each for each in made_up if runs(each)]
+    if not stops and runs(np.zeros_like(made_up[0])):
+        return feed
+    probes += islice(filter(runs, hints.images(feed.frame) if hints.images and not probes else ()), len(made_up))
+    if not probes:
+        raise stops[0]
+    return replace(feed, probes=np.stack(probes))
 
 
 def _sizes(

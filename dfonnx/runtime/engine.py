@@ -137,7 +137,14 @@ class HostEngine(Engine):
     def _run(self, pixels: np.ndarray, slot: int, feeds: Mapping[str, np.ndarray]) -> list[np.ndarray]:
         size = self.program.step or len(pixels)
         padded = {name: np.resize(rows, (size, *rows.shape[1:])) for name, rows in feeds.items()}
-        return real_rows(self.program.task, self.binding.run(pixels, size, slot, padded), size, len(pixels))
+        try:
+            values = self.binding.run(pixels, size, slot, padded)
+        except ModelError:
+            if self.program.feed.probes is None or size > 1 or self.program.taps:
+                raise
+            # It is known to stop on some images. Such a one counts as one that gives NaN.
+            values = [np.full(each.shape, np.nan, np.float32) for each in self.program.task.outputs]
+        return real_rows(self.program.task, values, size, len(pixels))
 
 
 def real_rows(task: Task, values: Sequence[np.ndarray], size: int, count: int) -> list[np.ndarray]:

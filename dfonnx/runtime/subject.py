@@ -17,16 +17,19 @@ from dfonnx.feeding.feed import Feed
 from dfonnx.feeding.recipe import Recipe
 from dfonnx.graph.editor import with_outputs
 from dfonnx.graph.edits.weights import with_weights
+from dfonnx.graph.edits.widening import all_in_float32
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.layers import feature_layers
 from dfonnx.graph.model import Model
 from dfonnx.graph.passes.expose import expose
 from dfonnx.graph.passes.rebatch import rebatch
 from dfonnx.graph.quantizers import quantized_operators
+from dfonnx.graph.structure.outline import Outline, outline
 from dfonnx.graph.taps import Tap
 from dfonnx.graph.ultralytics import class_names
 from dfonnx.options.shared import ModelSettings
 from dfonnx.runs.result import ModelFile
+from dfonnx.runtime.dumps.runner import DumpRunner
 from dfonnx.runtime.program import MapOutput, Program
 from dfonnx.runtime.runners.onnx_runner import OnnxRunner
 from dfonnx.runtime.runners.providers import Fallback, Placement
@@ -99,6 +102,11 @@ class Subject:
     _runners: list[Runner] = field(default_factory=list, repr=False)  # the untouched model's, which its copies share
 
     @property
+    def is_recorded(self) -> bool:
+        """It is a device's outputs, so it can be asked of no image but those that were dumped."""
+        return isinstance(self.function, DumpRunner)
+
+    @property
     def feature_layers(self) -> list[Layer]:
         """The layer whose maps describe an input, if there is one."""
         return feature_layers(self.layers)
@@ -169,6 +177,11 @@ class Subject:
     def with_weights(self, weights: Mapping[str, np.ndarray]) -> Variant:
         """The untouched model but for these weights."""
         return Variant(self._program(None, ()), self._runner(with_weights(self._batchable, weights)))
+
+    def outline(self) -> Outline:
+        """In float32, so that any value can be put into it."""
+        graph = self.require_graph("comparing nodes")
+        return outline(all_in_float32(graph.flat), [each.tensor for each in self.task.outputs], graph.model.folder)
 
     def as_saved(self) -> Runner:
         """On the CPU, with the batch axis as the file has it."""

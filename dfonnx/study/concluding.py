@@ -89,7 +89,7 @@ def _settings(study: Study[ModelSettings]) -> dict[str, Any]:
     values |= {"threads": executor.threads or None, "batch_size": executor.batch or None}
     if isinstance(study.settings, Settings):
         values |= {"bounds": space.bounds, "operators": space.operators, "ranges": space.ranges}
-    if study.subject.function:
+    if study.subject.function and not study.subject.is_recorded:
         values["model_function"] = study.subject.name
     if baseline := study.baseline:
         values["baseline_preprocessing"] = feeding_of(baseline)

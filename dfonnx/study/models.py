@@ -15,17 +15,20 @@ from dfonnx.options.declaring import pick
 from dfonnx.options.shared import BASELINE_KEYS, ModelSettings, override
 from dfonnx.protocols import ModelFunction
 from dfonnx.runtime.describing import Hints, describe
+from dfonnx.runtime.dumps.manifest import Dump, is_dump
 from dfonnx.runtime.subject import Subject
 from dfonnx.study import pairing
 from dfonnx.tasks.inference import infer_task, is_unknown
 from dfonnx.tasks.task import for_baseline
 
-AnyModel = ModelSource | Model | ModelFunction
-Loaded = Model | ModelFunction
+AnyModel = ModelSource | Model | ModelFunction | Dump
+Loaded = Model | ModelFunction | Dump
 
 
 def open_model(model: AnyModel) -> Loaded:
-    return model if isinstance(model, Model) or callable(model) else load_model(model)
+    if is_dump(model):
+        return Dump.open(Path(str(model)))
+    return model if isinstance(model, Model | Dump) or callable(model) else load_model(model)
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,10 @@ class Models:
 
     def _baseline(self, model: Loaded, candidate: Subject) -> Subject:
         """Judged as the candidate is."""
+        if isinstance(model, Dump):
+            raise ModelError(
+                f"{model.folder} holds a device's outputs. Give it as the candidate, and a model as the baseline."
+            )
         own = getattr(self.settings, "baseline_options", None) or {}
         if unknown := set(own) - set(BASELINE_KEYS):
             raise DataError(f"baseline_options: {some(unknown)} cannot differ. Choose from: {some(BASELINE_KEYS, 20)}.")

@@ -4,12 +4,15 @@ import os
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dfonnx.data.dataset import Dataset
+from dfonnx.data.images.decode import decode
+from dfonnx.data.images.fitting import Frame
 from dfonnx.data.labels.matching import LabelKind, find_names
 from dfonnx.data.loading import load_data
 from dfonnx.data.tables.columns import Columns
@@ -18,11 +21,15 @@ from dfonnx.feeding.recipe import FIT, ORDER
 from dfonnx.feeding.usual import unknown_preprocessing
 from dfonnx.graph.model import Model
 from dfonnx.graph.signature import zipmap_names
+from dfonnx.mutations import keyed
 from dfonnx.mutations.space import Space
 from dfonnx.options.declaring import pick
 from dfonnx.options.shared import KnownSettings, ModelSettings, Settings
-from dfonnx.runtime.batches import MODEL
+from dfonnx.runtime.batches import MODEL, Batch
 from dfonnx.runtime.describing import Hints
+from dfonnx.runtime.dumps.describing import shared_recipe
+from dfonnx.runtime.dumps.manifest import Dump, digest_of
+from dfonnx.runtime.dumps.runner import DumpRunner
 from dfonnx.runtime.executor import Executor, Source
 from dfonnx.runtime.subject import Subject
 from dfonnx.study import saved
@@ -38,6 +45,7 @@ from dfonnx.tasks.predictions import Predictions
 
 __all__ = ["AnyModel", "open_more_data", "open_study", "require_known"]
 
+PROBES = 16  # images, among which some should hold an object
 S = TypeVar("S", bound=ModelSettings)
 
 
@@ -66,7 +74,8 @@ def open_study(
     shared = _shared(settings)
     dataset, reference = _open_data(data, shared), _open_reference(settings)
     labelled = reference if reference and dataset.labels is None else dataset
-    hints = Hints(dataset.shape, LabelKind.of(labelled.whole), recipe=saved.of_failures(dataset))
+    recipe = shared_recipe(loaded) if isinstance(loaded, Dump) else saved.of_failures(dataset)
+    hints = Hints(dataset.shape, LabelKind.of(labelled.whole), partial(_first_images, dataset), recipe=recipe)
     models = Models(loaded, None if baseline is None else open_model(baseline), settings, hints)
     recorder = Recorder(
         inputs=[*models.files, *dataset.files, *(reference.files if reference else filter(None, [profile]))]
@@ -87,7 +96,7 @@ def open_study(
             command, settings, shared, subject, dataset, names, None, space, executor, recorder, models, old, reference
         )
         if len(dataset):
-            study = _with_recipe(study, rereads_labels)
+            study = _admitted(_with_recipe(_admitted(study), rereads_labels))  # that may describe the model again
             recorder.search_passes = executor.passes
             if not may_stay_open:
                 require_known(study)
@@ -111,6 +120,23 @@ def require_known(study: Study[ModelSettings], why: str = "") -> None:
             raise unknown_preprocessing(
                 subject.name, subject.feed, why or f"{study.data.name} has {lacks}", study.settings
             )
+
+
+def _first_images(data: Dataset, frame: Frame) -> np.ndarray:
+    return decode(data.take(keyed.sample(0, "probes", np.arange(len(data)), PROBES)), frame)[0].pixels
+
+
+def _admitted(study: Study[S]) -> Study[S]:
+    """A device's outputs must be those of this data."""
+    runner = study.subject.function
+    if isinstance(runner, DumpRunner) and not runner.files:
+        seen = study.executor.run(_digests, study.sources(), counted=False)
+        runner.admit([study.data.id(index) for index in seen["index"].tolist()], seen["pixels"].tolist())
+    return study
+
+
+def _digests(batch: Batch) -> dict[str, np.ndarray]:
+    return {"index": batch.indices, "pixels": np.array([digest_of(each) for each in batch.model.pixels])}
 
 
 def _shared(settings: ModelSettings) -> Settings:

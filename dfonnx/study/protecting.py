@@ -23,7 +23,7 @@ def protect(settings: ModelSettings, inputs: Iterable[Path], names: Sequence[str
         [folders.RESULT, folders.REPORT, *names],
     )
     for option, is_ours in _TARGETS.items():
-        if target := getattr(settings, option, None):
+        if (target := getattr(settings, option, None)) and not settings.writes_folder:
             check_output(target, inputs, may_replace=settings.force or is_ours(target))
             if settings.out and target.resolve() in {Path(settings.out, name).resolve() for name in names}:
                 raise SettingsError(f"{target} is one of the run's own files. Choose another name.")
@@ -33,7 +33,7 @@ def protect(settings: ModelSettings, inputs: Iterable[Path], names: Sequence[str
 
 def protect_weights(settings: ModelSettings, inputs: Iterable[Path]) -> None:
     """For a model with external weights, which a written one has too."""
-    if (target := getattr(settings, "to", None)) and target.suffix != ".toml":
+    if (target := getattr(settings, "to", None)) and target.suffix != ".toml" and not settings.writes_folder:
         check_output(weights_path(target), inputs, may_replace=settings.force or was_written(target))
 
 

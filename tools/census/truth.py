@@ -31,7 +31,7 @@ FAINT = 0.25
 
 def outputs_of(path: Path | str, inputs: Inputs) -> Outputs:
     """In a process of its own, because ONNX Runtime crashes on some files that its converters write."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_run, path, inputs).result()
 
 

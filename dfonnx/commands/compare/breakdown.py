@@ -17,8 +17,15 @@ Errors = Counter[tuple[int, str]]
 
 def break_down(study: Study[Settings], seen: Outcomes) -> Breakdown | None:
     """None for a task whose images are simply right or wrong."""
-    if not (study.task.draws and isinstance(study.task, HasClasses) and seen.baseline and seen.comparison):
+    if not (seen.baseline and seen.comparison):
         return None
+    if not (study.task.draws and isinstance(study.task, HasClasses)):
+        has_more = study.labels and study.task.leading != "accuracy"
+        return (
+            Breakdown(_metrics(study, seen, study.labels.counted[seen.index])[0], [], [], "")
+            if study.labels and has_more
+            else None
+        )
     old, new = (seen.baseline.errors, seen.candidate.errors) if study.labels else (Errors(), seen.comparison.errors)
     changes, by_class = _metrics(study, seen, study.labels.counted[seen.index]) if study.labels else ([], {})
     numbers = {number for number, _ in (*old, *new)} | by_class.keys()

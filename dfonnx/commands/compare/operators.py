@@ -8,9 +8,8 @@ import numpy as np
 from dfonnx.commands.compare.noise import decibels
 from dfonnx.commands.compare.result import Origin
 from dfonnx.errors import ModelError
-from dfonnx.graph.edits.widening import all_in_float32
 from dfonnx.graph.structure.differences import Difference, Differences, Path, Setting, is_pruned
-from dfonnx.graph.structure.outline import Outline, Step, is_product, outline
+from dfonnx.graph.structure.outline import Step, is_product
 from dfonnx.graph.structure.undoing import undo
 from dfonnx.graph.structure.wording import describe, only_moves, steps_of
 from dfonnx.options.shared import ModelSettings
@@ -32,7 +31,7 @@ def find_operator(
     """None unless undoing a difference between the two graphs' nodes brings them together on these images."""
     if not (baseline.graph and study.subject.graph) or baseline.graph.quantized:
         return None
-    pair = Differences(_outline(baseline), _outline(study.subject))
+    pair = Differences(baseline.outline(), study.subject.outline())
     suspects, is_quantized = pair.find(), study.subject.graph.quantized
     if is_quantized:  # its weights and constants all differ, and so may its layers' operators
         suspects = [each for each in suspects if not any(_is_integer(each, step) for step in steps_of(each))]
@@ -111,11 +110,6 @@ class _Trials:
         with np.errstate(all="ignore"):
             gaps = self.study.task.gaps(predictions, self.baseline.task, self.wanted)
         return np.where(np.isnan(gaps), np.inf, gaps)
-
-
-def _outline(subject: Subject) -> Outline:
-    graph = subject.require_graph("comparing operators")
-    return outline(all_in_float32(graph.flat), [output.tensor for output in subject.task.outputs], graph.model.folder)
 
 
 def _halves(group: list[Difference]) -> list[list[Difference]]:

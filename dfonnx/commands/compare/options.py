@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
 from dfonnx.options import values as v
-from dfonnx.options.declaring import option
-from dfonnx.options.shared import PairSettings
+from dfonnx.options.declaring import option, python_only
+from dfonnx.options.shared import DeviceSettings, PairSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareSettings(PairSettings):
+class CompareSettings(PairSettings, DeviceSettings):
     example = "model.onnx int8.onnx photos/"
     usual: ClassVar[tuple[str, ...]] = (
         "labels",
@@ -39,3 +40,18 @@ class CompareSettings(PairSettings):
         "X",
         "A quantized candidate that clearly agrees less is damaged. Default 0.96, and for boxes 0.88.",
     )
+    size: Sequence[int] | None = option(
+        None,
+        v.sizes,
+        "HxW",
+        "The input size, where the model leaves it open. Give it again to test more sizes.",
+        repeatable=True,
+        accepts="int | str | Sequence[int] | Sequence[str] | Sequence[Sequence[int]]",
+    )
+    other_sizes: Sequence[Sequence[int]] | None = python_only("The same as the sizes after the first.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.size and isinstance(self.size[0], tuple):
+            object.__setattr__(self, "other_sizes", self.size[1:])
+            object.__setattr__(self, "size", self.size[0])

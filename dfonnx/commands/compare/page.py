@@ -1,10 +1,11 @@
 """What compare says and shows."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from dfonnx.commands.compare.result import Breakdown, Changed, CompareResult, ErrorCount, MetricChange, Pair
 from dfonnx.errors import some
-from dfonnx.measures.table import title_of
+from dfonnx.measures.table import format_of, title_of
 from dfonnx.report.formats import ARROW, PERCENT, formatted, percent
 from dfonnx.report.heat import Scored, heat
 from dfonnx.report.kinds import Axis, Card, Cards, Facts, Figure, Heat, Picture, Plot, Words, finite_line, ticks, titled
@@ -24,10 +25,15 @@ def summary(result: CompareResult) -> Summary:
     if not result.origin and (faults := [each for each in result.findings if each.fails]):
         finding = f"But the {faults[0].model} has a fault ({faults[0].kind}), at '{faults[0].node}'."
     details = [
-        f"On mutants their agreement is {percent(result.mutated_agreement)}. "
-        f"The outputs' SQNR is {result.output_sqnr_db:.1f} dB."
+        *(
+            []
+            if result.mutated_agreement is None
+            else [f"On mutants their agreement is {percent(result.mutated_agreement)}."]
+        ),
+        f"The outputs' SQNR is {result.output_sqnr_db:.1f} dB.",
+        *noise_ratios(result.outputs),
+        *cost(result),
     ]
-    details += noise_ratios(result.outputs)
     if likeness := result.likeness:
         overlap = likeness.get("neighbour_overlap")
         details.append(
@@ -35,10 +41,8 @@ def summary(result: CompareResult) -> Summary:
             + ("" if overlap is None else f" Their nearest neighbours overlap by {percent(overlap)}.")
         )
     if result.accuracy:
-        details.append(
-            f"Accuracy, baseline to candidate: {_change(result.accuracy)} clean, "
-            f"{_change(result.mutated_accuracy)} on mutants."
-        )
+        mutated = f", {_change(result.mutated_accuracy)} on mutants" * bool(result.mutated_accuracy)
+        details.append(f"Accuracy, baseline to candidate: {_change(result.accuracy)} clean{mutated}.")
     if breakdown := result.breakdown:
         details += [*map(_metric_change, breakdown.changes), breakdown.explanation]
     details += baseline_difference(result)
@@ -56,6 +60,20 @@ def summary(result: CompareResult) -> Summary:
         ],
         result.findings,
     )
+
+
+def cost(result: Any) -> list[str]:
+    if not (speed := result.speed):
+        return []
+    times, sizes = speed.milliseconds, [each / 1e6 for each in speed.bytes]
+    where = result.settings.get("provider") or (
+        "CUDA" if "cuda" in result.device else f"one thread of {result.runtime.processor}"
+    )
+    return [
+        f"One image takes {times[1]:.3g} ms against the baseline's {times[0]:.3g}, on {where}: "
+        f"{speed.latency_ratio:.2f} times ({formatted(speed.interval, '.2f', ' to ')}). "
+        f"The file has {sizes[1]:.3g} MB against {sizes[0]:.3g}."
+    ]
 
 
 def noise_ratios(outputs: Sequence[OutputNoise]) -> list[str]:
@@ -85,15 +103,14 @@ def _agreement(result: CompareResult) -> str:
 
 
 def _metric_change(change: MetricChange) -> str:
-    low, high = (f"{100 * end:.1f}" for end in (change.drop.low, change.drop.high))
-    return (
-        f"{title_of(change.name)} goes from {percent(change.baseline)} to {percent(change.candidate)}: "
-        f"the 95% interval of the drop is {low} to {high} points."
-    )
+    is_share, ends = format_of(change.name) == PERCENT, (change.drop.low, change.drop.high)
+    span = " to ".join(f"{100 * end:.1f}" if is_share else f"{end:.3g}" for end in ends) + " points" * is_share
+    values = formatted((change.baseline, change.candidate), format_of(change.name), " to ")
+    return f"{title_of(change.name)} goes from {values}: the 95% interval of the drop is {span}."
 
 
 def losses(result: Result, breakdown: Breakdown | None) -> list[Table]:
-    if breakdown is None:
+    if breakdown is None or not breakdown.classes:
         return []
     labelled = bool(breakdown.changes)
     note = ARROW_NOTE * labelled

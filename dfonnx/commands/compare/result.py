@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from dfonnx.runs.result import Answer, Finding, ModelFile, OutputNoise, Rate, Result
+from dfonnx.study.speed import Speed
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class ClassComparison:
     index: int
     count: int
     agreement: float
-    mutated_agreement: float
+    mutated_agreement: float | None
     accuracy: Pair | None
     mutated_accuracy: Pair | None
 
@@ -115,7 +116,7 @@ class CompareResult(Result):
     baseline: ModelFile
     agreement: float
     accuracy: Pair | None
-    mutated_agreement: float
+    mutated_agreement: float | None
     mutated_accuracy: Pair | None
     classes: list[ClassComparison]
     changed: list[Changed]
@@ -132,3 +133,4 @@ class CompareResult(Result):
     likeness: dict[str, float] | None = None  # for embeddings: `cosine` and `neighbour_overlap`, as a gate reads them
     examples: list[MapDifference] = field(default_factory=list)  # each layer's worst map, if the run is saved
     outputs: list[OutputNoise] = field(default_factory=list)
+    speed: Speed | None = None

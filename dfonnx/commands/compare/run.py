@@ -27,6 +27,7 @@ from dfonnx.study.outputs.findings import OutputJudge
 from dfonnx.study.outputs.invariance import FEW, SAMPLE, SCENES, under_any_recipe
 from dfonnx.study.outputs.measuring import compare_outputs
 from dfonnx.study.pictures import PICTURES, portraits
+from dfonnx.study.speed import measure_speed, ratios, slowness
 from dfonnx.study.study import Study
 from dfonnx.tasks.abilities import finds_nothing
 
@@ -37,12 +38,14 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
     with open_study("compare", candidate, data, settings, baseline=baseline, may_stay_open=True) as opened:
         invariance = under_any_recipe(opened, _is_sound_on_sample)
         study, old = invariance.study, invariance.study.baseline
-        seen = outcomes.measure(study, old, [study.space])
+        mutates = not study.subject.is_recorded
+        seen = outcomes.measure(study, old, [study.space] * mutates)
         assert old and seen.baseline and seen.comparison
         findings = [finding for subject in study.subjects for finding in examine(study, subject, seen)]
         outputs = compare_outputs(study)
         differences = OutputJudge(study, outputs).findings() if seen.candidate.finite.all() else []
-        findings += differences
+        speed = measure_speed(study)
+        findings += [*differences, *slowness(study, speed)]
         if broken := int((~seen.baseline.finite).sum()):
             study.warn(f"The baseline gives NaN or infinity on {broken:,} inputs, which count as changed.")
         for subject, responses in ((old, seen.baseline), (study.subject, seen.candidate)):
@@ -52,9 +55,9 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
         invariance.require(not divergence.is_lost and not any(each.fails for each in differences))
         maps, layers = [], []
         for index, (layer, partner) in sorted(divergence.pairs.items()):
-            ratios = divergence.noise[index].sqnr
-            maps += [MapNoise(layer.name, index, channel, ratio) for channel, ratio in enumerate(ratios.tolist())]
-            worst, median = float(ratios.min()), float(np.median(ratios))
+            sqnr = divergence.noise[index].sqnr
+            maps += [MapNoise(layer.name, index, channel, ratio) for channel, ratio in enumerate(sqnr.tolist())]
+            worst, median = float(sqnr.min()), float(np.median(sqnr))
             layers.append(LayerNoise(layer.name, index, partner.name, worst, median, layer.kind))
         everyone = np.ones(len(seen.index), bool)
         classes = [
@@ -62,7 +65,7 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
                 number,
                 int(rows.sum()),
                 _agreement(study, seen, rows, CLEAN),
-                _agreement(study, seen, rows, MUTATED),
+                _agreement(study, seen, rows, MUTATED) if mutates else None,
                 _accuracy(study, seen, rows, CLEAN),
                 _accuracy(study, seen, rows, MUTATED),
             )
@@ -90,7 +93,7 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
             changed=_changed(study, seen, old),
             baseline=old.file,
             agreement=_agreement(study, seen, everyone, CLEAN),
-            mutated_agreement=_agreement(study, seen, everyone, MUTATED),
+            mutated_agreement=_agreement(study, seen, everyone, MUTATED) if mutates else None,
             accuracy=_accuracy(study, seen, everyone, CLEAN),
             mutated_accuracy=_accuracy(study, seen, everyone, MUTATED),
             classes=classes,
@@ -99,7 +102,9 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
             layers=layers,
             examples=draw_differences(divergence, seen.comparison.agrees),
             outputs=outputs.table(),
+            speed=speed,
             measures={"agreement": agreement.rate.value if agreement else None, "noise_ratio": outputs.ratio}
+            | ratios(speed)
             | {name: estimate.rate.value for name, estimate in alike.items() if estimate},
         )
 
@@ -128,7 +133,7 @@ def _agreement(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, 
 
 def _accuracy(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, view: int) -> Pair | None:
     name = "accuracy"
-    if not study.labels or name not in metrics_of(study.task):
+    if not study.labels or name not in metrics_of(study.task) or view >= len(seen.candidate.flipped):
         return None
     rows, metric = rows & study.labels.counted[seen.index], metric_of(study.task, name)
     old, new = (metric.compute(seen.of(baseline).measured[name][view][rows]) for baseline in (True, False))

@@ -18,6 +18,7 @@ from dfonnx.study import outcomes
 from dfonnx.study.outputs.findings import OutputJudge
 from dfonnx.study.outputs.measuring import compare_outputs
 from dfonnx.study.seeds import Seeds
+from dfonnx.study.speed import CAREFUL_SECONDS, SECONDS, Speed, measure_speed
 from dfonnx.study.study import Study
 from dfonnx.tasks.abilities import HasClasses
 from dfonnx.tasks.classes.classifier import Classifier, as_classifier
@@ -53,6 +54,11 @@ class Evidence:
     @cached_property
     def outputs(self) -> OutputJudge | None:
         return OutputJudge(self.study, compare_outputs(self.study)) if self.baseline else None
+
+    @cached_property
+    def speed(self) -> Speed | None:
+        is_asked = any(each.of == "latency_ratio" for each in self.limits)
+        return measure_speed(self.study, CAREFUL_SECONDS if is_asked else SECONDS)
 
     @cached_property
     def taken(self) -> dict[str, Taken]:

@@ -72,6 +72,8 @@ class Limit:
                 return advice.on_data("To see the changes that break it", "fuzz")
             case "replay":
                 return advice.replay("To see them", self.subject.folder)
+            case "cost":
+                return NextStep("Make the model smaller or faster, or raise the limit.")
             case "images":
                 return NextStep(f"Add test images that are unlike those in {study.data.name}.")
         return NextStep("That is a check of your own.")

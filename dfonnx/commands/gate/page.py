@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from xml.etree import ElementTree
 
-from dfonnx.commands.compare.page import losses, noise_ratios
+from dfonnx.commands.compare.page import cost, losses, noise_ratios
 from dfonnx.commands.gate.result import Check, GateResult
 from dfonnx.errors import printable
 from dfonnx.report.formats import FIGURE, figure, formatted
@@ -45,6 +45,7 @@ def summary(result: GateResult) -> Summary:
         f"Task: {task_text(result)}. {feeding(result)}",
         *_chosen(result),
         *noise_ratios(result.outputs),
+        *cost(result),
         *baseline_difference(result),
     ]
     failed = {check.name for check in result.checks if not check.passed}
@@ -61,8 +62,8 @@ def summary(result: GateResult) -> Summary:
 
 
 def _chosen(result: GateResult) -> list[str]:
-    limits = [f"{each.name} {each.limit:g}" for each in result.checks if each.name.startswith(("min_", "max_"))]
-    return [f"No limit was given, so it is held to {' and '.join(limits)}."] * result.default_limits
+    limits = [f"{each.name} {each.limit:g}" for each in result.checks if each.is_default]
+    return [f"No limit on its answers was given, so it is held to {' and '.join(limits)}."] * bool(limits)
 
 
 def _failure_title(result: GateResult) -> str:

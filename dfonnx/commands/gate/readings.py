@@ -31,6 +31,7 @@ from dfonnx.protocols import Answers
 from dfonnx.runs.result import Rate
 from dfonnx.study.outcomes import likeness
 from dfonnx.study.profile import Profile
+from dfonnx.study.speed import Speed
 from dfonnx.study.study import Study
 from dfonnx.tasks.misfit import class_title
 
@@ -71,6 +72,24 @@ def distance(evidence: Evidence, limit: Limit) -> Reading:
     assert evidence.outputs
     value = evidence.outputs.distance
     return Reading(value, f"the outputs differ from the baseline's by {value:.2g} of their spread between images")
+
+
+def latency_ratio(evidence: Evidence, limit: Limit) -> Reading:
+    speed = _speed(evidence, limit)
+    rate = Rate(speed.latency_ratio, speed.interval[0], speed.interval[1], speed.rounds)
+    about = f"{speed.milliseconds[1]:.3g} ms against {speed.milliseconds[0]:.3g}"
+    return Reading(rate.value, f"it takes {rate.value:.3g} times the baseline's time", about, rate)
+
+
+def size_ratio(evidence: Evidence, limit: Limit) -> Reading:
+    ratio = _speed(evidence, limit).size_ratio
+    return Reading(ratio, f"its size is {ratio:.3g} times the baseline's")
+
+
+def _speed(evidence: Evidence, limit: Limit) -> Speed:
+    if evidence.speed is None:
+        raise SettingsError(f"{limit.option} needs two ONNX files. Drop it, or give the model itself.")
+    return evidence.speed
 
 
 def regressions(evidence: Evidence, limit: Limit) -> Reading:

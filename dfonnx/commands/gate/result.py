@@ -7,6 +7,7 @@ from typing import Any
 
 from dfonnx.commands.compare.result import Breakdown, Origin
 from dfonnx.runs.result import Finding, ModelFile, OutputNoise, Result
+from dfonnx.study.speed import Speed
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Check:
     detail: str
     sentence: str = ""  # the value and the limit in plain words
     remedy: str = ""  # what to do next, if it failed
+    is_default: bool = False  # dfonnx chose the limit
 
 
 @dataclass(kw_only=True)
@@ -35,7 +37,7 @@ class GateResult(Result):
     findings: list[Finding] = field(default_factory=list)
     breakdown: Breakdown | None = None
     outputs: list[OutputNoise] = field(default_factory=list)
-    default_limits: bool = False  # none was given, so dfonnx chose those of `checks`
+    speed: Speed | None = None
     no_verdict: bool = False  # a later gate in this folder stopped with an error, which `reason` gives
 
     @property
@@ -45,5 +47,5 @@ class GateResult(Result):
     def retracted(self, reason: str) -> GateResult:
         """With nothing left that could be read as a verdict."""
         emptied: dict[str, Any] = {name: [] for name in ("checks", "findings", "outputs", "warnings", "next_steps")}
-        emptied |= dict.fromkeys(("origin", "breakdown", "clean_accuracy", "metrics"))
+        emptied |= dict.fromkeys(("origin", "breakdown", "clean_accuracy", "metrics", "speed"))
         return replace(self, passed=False, no_verdict=True, reason=reason, **emptied)

@@ -1,6 +1,7 @@
 """May this model ship?"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -28,12 +29,27 @@ from dfonnx.study.opening import open_study
 from dfonnx.study.outputs.findings import OutputJudge
 from dfonnx.study.outputs.invariance import FEW, SAMPLE, SCENES, under_any_recipe
 from dfonnx.study.outputs.measuring import compare_outputs
+from dfonnx.study.speed import ratios, slowness
 from dfonnx.study.study import Study
 
 _WHATEVER_THE_INPUT = ("training_mode", "random", "batch", "output_order")  # findings
 
 
 def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
+    result = _at_one_size(model, data, settings)
+    for size in settings.other_sizes or () if result.passed else ():
+        other = _at_one_size(model, data, replace(settings, size=size, other_sizes=[], diagnose=False))
+        at = f"{size[0]}x{size[1]}"
+        result.checks += [
+            replace(each, name=f"{each.name} at {at}", sentence=f"at {at} {each.sentence}") for each in other.checks
+        ]
+        if not other.passed:
+            return replace(result, passed=False, reason=f"at {at} {other.reason}", next_steps=other.next_steps)
+        result.reason = f"{result.reason.removesuffix('.')}, and at {at} too."
+    return result
+
+
+def _at_one_size(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
     saved = [load_failures(run) for run in settings.regressions or ()]
     given = limits_of(settings, saved)
     validity.require_limits(settings, given)
@@ -46,12 +62,13 @@ def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
         invariance = under_any_recipe(study, partial(_on_sample, given))
         study = invariance.study
         evidence = Evidence(study, given)
-        limits = given or defaults.default_limits(evidence)
+        chosen = _chosen(evidence)
+        limits = [*given, *chosen]
         for caveat in validity.caveats(evidence, limits):
             study.narrow(caveat)
         findings = [each for subject in study.subjects for each in examine(study, subject, evidence.outcomes)]
         validity.require_sound_baseline(evidence, findings, limits)
-        findings += evidence.output_findings(limits)
+        findings += [*evidence.output_findings(limits), *slowness(study, evidence.speed)]
         readings = [(limit, read(evidence, limit)) for limit in limits]
         checks = [judge(evidence, limit, reading) for limit, reading in readings]
         faults = [validity.as_check(each) for each in validity.candidate_faults(evidence, findings, limits)]
@@ -64,9 +81,14 @@ def gate(model: AnyModel, data: Any, settings: GateSettings) -> GateResult:
             )
         if passed:
             verdict.require_evidence(evidence, readings)
-        elif not (given or faults):
-            defaults.require_clear(evidence, limits)
+        elif chosen and not faults and all(check.passed for check in checks[: len(given)]):
+            defaults.require_clear(evidence, chosen)
         return _conclude(evidence, limits, checks, faults, findings)
+
+
+def _chosen(evidence: Evidence) -> list[Limit]:
+    """Limits on speed and size alone say nothing of the answers, so they get the default ones too."""
+    return [] if any(each.measure.reads_images for each in evidence.limits) else defaults.default_limits(evidence)
 
 
 def _conclude(
@@ -75,8 +97,9 @@ def _conclude(
     study, baseline = evidence.study, evidence.baseline
     broken = [limit for limit, check in zip(limits, checks, strict=True) if not check.passed]
     passed, origin = not (broken or faults), None
-    if baseline and not passed and study.settings.diagnose:
-        lost = any(limit.needs_baseline for limit in broken)
+    on_answers = [limit for limit in broken if limit.measure.reads_images]
+    if baseline and (faults or on_answers) and study.settings.diagnose:
+        lost = any(limit.needs_baseline for limit in on_answers)
         origin = Divergence(study, baseline, evidence.outcomes, sample_size(study.subject)).origin(findings, lost)
     breakdown = None if passed else break_down(study, evidence.outcomes)
     causes = [each.explanation for each in (breakdown, origin) if each and each.explanation]
@@ -88,7 +111,7 @@ def _conclude(
         study,
         GateResult,
         passed=passed,
-        default_limits=not evidence.limits,
+        speed=evidence.speed,
         reason=reason(checks, faults, study.recorder.said(Weight.CAVEAT), causes),
         checks=[*checks, *faults],
         baseline=baseline.file if baseline else None,
@@ -97,6 +120,7 @@ def _conclude(
         breakdown=breakdown,
         outputs=evidence.outputs.comparison.table() if evidence.outputs else [],
         measures=evidence.measures
+        | ratios(evidence.speed)
         | {
             each.title.removeprefix("min_").removeprefix("max_"): check.value
             for each, check in zip(limits, checks, strict=True)
@@ -128,7 +152,7 @@ def _on_sample(given: Sequence[Limit], study: Study[GateSettings]) -> bool | Non
             return True
     try:
         evidence = Evidence(study.sampled(SCENES if study.task.draws else SAMPLE), given)
-        limits = given or defaults.default_limits(evidence)
+        limits = [*(each for each in given if each.measure.reads_images), *_chosen(evidence)]
         validity.require_sound_baseline(evidence, [], limits)
         hold = [limit.holds(read(evidence, limit).value) for limit in limits]
     except ModelError:  # fed so wrongly, the outputs may make no sense to the task

@@ -149,7 +149,9 @@ def _faults(evidence: Evidence, subject: Subject, findings: Sequence[Note]) -> I
     is_baseline = subject is evidence.baseline
     responses = evidence.outcomes.of(is_baseline)
     remedy = "Look in the model for weights that are NaN, a division by zero or the log of zero."
-    if broken := evidence.study.executor.non_finite[subject.key] or _non_finite_mutants(evidence, subject):
+    broken = evidence.study.executor.non_finite[subject.key] or _non_finite_mutants(evidence, subject)
+    stops = subject.feed.probes is not None and any(each.kind == "empty_input" for each in findings)  # and says why
+    if broken and not (stops and "empty_input" not in (evidence.settings.allow or ()) and not is_baseline):
         clean = int((~responses.finite).sum())
         where = f"{clean:,} of {len(evidence.digests):,} clean images" if clean else f"{broken:,} mutants"
         yield notes.fault(
@@ -176,6 +178,8 @@ def _faults(evidence: Evidence, subject: Subject, findings: Sequence[Note]) -> I
 
 def _non_finite_mutants(evidence: Evidence, subject: Subject) -> int:
     """A few mutants, for a model that no check has given any. Like the health checks' probes, they are not counted."""
+    if subject.is_recorded or subject.feed.probes is not None:
+        return 0
     study, indices = evidence.study, spread(evidence.outcomes.index, MUTANT_SAMPLE)
     sources = {MODEL: Source(subject.untouched, study.data)}
     return int((~study.executor.run(partial(_finite_mutants, study.space), sources, indices, counted=False)).sum())

@@ -32,7 +32,17 @@ def judge(evidence: Evidence, limit: Limit, reading: Reading) -> Check:
         passed, remedy = False, _how_many_more(reading, limit.value, len(evidence.digests))
     ends, count = ([rate.low, rate.high], rate.count) if rate else (None, None)
     return Check(
-        limit.title, reading.value, limit.value, passed, limit.at_least, ends, count, reading.detail, sentence, remedy
+        limit.title,
+        reading.value,
+        limit.value,
+        passed,
+        limit.at_least,
+        ends,
+        count,
+        reading.detail,
+        sentence,
+        remedy,
+        limit.clear is not None,
     )
 
 
@@ -66,7 +76,7 @@ def require_evidence(evidence: Evidence, readings: Sequence[tuple[Limit, Reading
     lacking = []
     for limit, reading in readings:
         _require_room(evidence, limit)
-        if limit.needs_baseline and is_same:
+        if (limit.needs_baseline and is_same) or not limit.measure.reads_images:
             continue
         _require_variety(evidence, limit)
         if limit.value == (limit.measure.most if limit.at_least else 0):  # it allows no loss, so the count decides

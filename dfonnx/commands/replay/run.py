@@ -17,13 +17,12 @@ from dfonnx.options.declaring import pick
 from dfonnx.options.shared import ModelSettings
 from dfonnx.options.spelling import as_flags
 from dfonnx.options.techniques import DECODERS
-from dfonnx.protocols import ModelFunction
 from dfonnx.runs.result import NextStep
 from dfonnx.runtime.batches import Batch
 from dfonnx.runtime.executor import Source
 from dfonnx.study.concluding import conclude
 from dfonnx.study.failures import Saved, load_failures
-from dfonnx.study.models import AnyModel, open_model
+from dfonnx.study.models import AnyModel, Loaded, open_model
 from dfonnx.study.opening import open_study
 from dfonnx.study.pictures import PICTURES, portraits
 from dfonnx.study.saved import recipe_in, with_saved
@@ -89,7 +88,7 @@ def _judge(batch: Batch) -> Replays:
     return Replays(~task.correct(seen, expected), as_rows([task.plain(answer) for answer in task.answers(seen)]))
 
 
-def _inherited(saved: Saved, model: Model | ModelFunction, settings: ModelSettings) -> dict[str, Any]:
+def _inherited(saved: Saved, model: Loaded, settings: ModelSettings) -> dict[str, Any]:
     """The run's settings, where this model can take them. Integer and float inputs are normalised differently."""
     old, normalises = saved.result["settings"], settings.preset or settings.scale or settings.mean or settings.std
     if old.get("preprocess") and not (settings.preprocess or normalises):
@@ -121,7 +120,7 @@ def _inherited(saved: Saved, model: Model | ModelFunction, settings: ModelSettin
     }
 
 
-def _recipe(saved: Saved, model: Model | ModelFunction, settings: ModelSettings) -> Recipe:
+def _recipe(saved: Saved, model: Loaded, settings: ModelSettings) -> Recipe:
     """The run's normalisation, unless this model takes integers and that one did not, or it declares another."""
     old, result = recipe_in(saved.result["settings"]).only(NUMBERS, ORDER), saved.result
     if not isinstance(model, Model):

@@ -183,7 +183,7 @@ def _quality(study: Study[RequantizeSettings], subject: Subject, seen: outcomes.
         accuracy=values.get("accuracy"),
         metrics={name: value for name, value in values.items() if value is not None},
         sqnr_db=float(decibels(*seen.comparison.gaps).min()),
-        bytes=sum(file.stat().st_size for file in model.own_files) or model.proto.ByteSize(),
+        bytes=model.size,
         milliseconds=_milliseconds(model.proto, model.folder, inputs),
         integer_multiplications=integer_multiplications(model.proto, model.folder, inputs)[0],
     )

@@ -40,6 +40,12 @@ def read_npz(path: Path, bit_depth: int | None = None) -> Draft:
     return dataset
 
 
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    """All those of an .npz file."""
+    with reading(path), zipfile.ZipFile(path) as archive:
+        return {name[:-4]: _member(archive, name, path) for name in archive.namelist() if name.endswith(".npy")}
+
+
 def read_npy(path: Path) -> np.ndarray:
     """Mapped, not loaded, so its size has no limit."""
     with reading(path):

@@ -66,14 +66,18 @@ class Differences:
             for theirs, own in zip(old.node.output, new.node.output, strict=False)
         } | dict(zip(_inputs(baseline), _inputs(candidate), strict=False))  # the candidate's tensor for the baseline's
 
-    def find(self) -> list[Difference]:
-        """In the order of the candidate's nodes. Weights that were trained, folded or quantized are left out."""
+    def find(self, *, with_folded: bool = False) -> list[Difference]:
+        """In the order of the candidate's nodes. Weights that were trained, folded or quantized are left out.
+
+        So are constants in the place of what the baseline computes, unless `with_folded`.
+        """
         found: list[Difference] = []
         paths: dict[tuple[str, str], Path] = {}
         alike = sum(old.weights == new.weights for new, old in self.partners.items() if new.weights)
         is_copy = 2 * alike >= sum(bool(each.weights) for each in self.candidate.steps)
         for new, old in sorted(self.partners.items(), key=lambda pair: pair[0].position):
-            for wanted, read in self._strays(old, new):
+            folded = [(old.operands[slot], new.constants[slot]) for slot in new.constants.keys() & old.operands.keys()]
+            for wanted, read in [*self._strays(old, new), *folded * with_folded]:
                 if (key := (self.baseline.origin(wanted), self.candidate.origin(read))) not in paths:
                     paths[key] = Path(key[0], *self._between(*key))
                     found += [paths[key]] * self._is_unfolded(paths[key])

@@ -99,6 +99,12 @@ def open_session(
     return session
 
 
+def stopped_at(error: ModelError) -> str | None:
+    """The node at which ONNX Runtime stopped, if it says."""
+    named = re.search(r"Name:'([^']+)'", str(error.__cause__))
+    return named[1] if named else None
+
+
 def lacks_memory(cause: BaseException) -> bool:
     if isinstance(cause, DfonnxError):
         return isinstance(cause, OutOfMemory)

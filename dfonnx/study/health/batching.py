@@ -1,6 +1,5 @@
 """A model that declares a batch, and does not give in one what it gives for each image alone."""
 
-import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,7 +10,7 @@ from dfonnx.graph.editor import Editor, node_name, with_outputs
 from dfonnx.graph.passes.rebatch import BATCH_WIDE
 from dfonnx.graph.tracing import name_of
 from dfonnx.notes import Note, finding
-from dfonnx.runtime.runners.sessions import open_session
+from dfonnx.runtime.runners.sessions import open_session, stopped_at
 from dfonnx.study.health.exam import Exam, relative_gap
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.task import changed
@@ -34,8 +33,7 @@ def check(exam: Exam) -> Iterator[Note]:
     try:
         together = exam.outputs(images.pixels)
     except ModelError as cause:
-        named = re.search(r"Name:'([^']+)'", str(cause.__cause__))
-        node = named[1] if named else image.name
+        node = stopped_at(cause) or image.name
         yield finding(
             "batch",
             node,

@@ -20,7 +20,7 @@ def examine(
 ) -> list[Note]:
     """The findings of these health checks or, without `outcomes`, of those that need no data."""
     exam = Exam(study, subject, outcomes)
-    for check in (HEALTH_CHECKS[kind] for kind in kinds):
+    for check in (HEALTH_CHECKS[kind] for kind in kinds if not subject.is_recorded):  # each gives it new images
         if outcomes is not None or not check.needs_data:
             exam.findings += check.load()(exam)
     role = "baseline" if exam.is_baseline else "candidate"

@@ -1,0 +1,1 @@
+"""Which exact inputs should my device run?"""
