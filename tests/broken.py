@@ -70,18 +70,45 @@ class SceneSubject:
         net = graphs.Net(("N", 3, scenes.SIDE, scenes.SIDE))
         logits = scenes.logits(net)
         logits = SCENE_FAULTS[fault](net, logits) if fault else logits
-        return net.model(*scenes.box_head(net, logits)) if self.options["task"] == "detection" else net.model(logits)
+        return net.model(*SCENE_HEADS[self.options["task"]](net, logits))
 
     def data(self, folder):
         pixels, masks = scenes.scenes(24)
         pixels[:, :2, -2:], pixels[:, 0, -1] = 0, 200
         images, labels = scenes.write(folder, pixels, masks)
-        return {"data": images, "labels": scenes.coco(folder, masks) if self.options["task"] == "detection" else labels}
+        labelled = {"detection": scenes.coco(folder, masks), "segmentation": labels}
+        return {"data": images, "labels": labelled.get(self.options["task"])}
+
+
+def _blurred(net, logits):
+    """It peaks in the middle of each patch."""
+    chances = net.op("Sigmoid", net.op("Slice", logits, [1], [3], [1]))
+    for _ in range(2):
+        chances = net.op("AveragePool", chances, kernel_shape=[7, 7], pads=[3] * 4, count_include_pad=1)
+    return chances
+
+
+def _steps(net, logits):
+    """Sixteen along the image, each of which says whether it is blank, or holds red or green."""
+    pooled = net.op("AveragePool", net.op("Sigmoid", logits), kernel_shape=[scenes.SIDE, 2], strides=[1, 2])
+    scores = net.op("Mul", net.op("Reshape", pooled, [0, 3, -1]), np.float32([[5], [60], [30]]))
+    return net.op("Transpose", scores, perm=[0, 2, 1])
+
+
+SCENE_HEADS = {
+    "detection": scenes.box_head,
+    "segmentation": lambda net, logits: [logits],
+    "image": lambda net, logits: [net.op("Sigmoid", net.op("Mul", logits, np.float32(0.3)))],
+    "depth": lambda net, logits: [net.op("Conv", _blurred(net, logits), np.float32([1, 3]).reshape(1, 2, 1, 1))],
+    "keypoints": lambda net, logits: [_blurred(net, logits)],
+    "text": lambda net, logits: [_steps(net, logits)],
+}
 
 
 SUBJECTS = {
     "detection": SceneSubject({"task": "detection", "decoder": "boxes-scores", "classes": scenes.NAMES[1:]}),
     "segmentation": SceneSubject({"task": "segmentation"}),
+    **{task: SceneSubject({"task": task}) for task in ("image", "depth", "keypoints", "text")},
     "classification": Subject(4, {"task": "classification"}),
     "binary": Subject(1, {"task": "binary"}),
     "multilabel": Subject(3, {"task": "multilabel"}),

@@ -119,7 +119,7 @@ def _queued(launcher):
 class PretendSession:
     def __init__(self, device, session, stream):
         self.device, self.session = device, session
-        self.get_inputs, self.get_outputs = session.get_inputs, session.get_outputs
+        self.get_inputs, self.get_outputs, self.run = session.get_inputs, session.get_outputs, session.run
         self.stream = None if stream is None else device.streams[int(stream)]
 
     def get_provider_graph_assignment_info(self):

@@ -18,7 +18,7 @@ from dfonnx.runtime.describing import Hints, describe
 from dfonnx.runtime.dumps.manifest import Dump, is_dump
 from dfonnx.runtime.subject import Subject
 from dfonnx.study import pairing
-from dfonnx.tasks.inference import infer_task, is_unknown
+from dfonnx.tasks.inference import other_kind
 from dfonnx.tasks.task import for_baseline
 
 AnyModel = ModelSource | Model | ModelFunction | Dump
@@ -57,11 +57,10 @@ class Models:
         baseline = self._baseline(self.baseline, subject)
         # A broken candidate may no longer look like what it is, so the baseline is asked.
         with suppress(ModelError, SettingsError):
-            known, doubt = infer_task(replace(baseline.clues, settings=self.settings))
-            if known.kind != subject.task.kind and baseline.graph and not (doubt or is_unknown(known)):
-                decoder = self.settings.decoder or known.settings().get("decoder")
-                alike = replace(self.settings, task=known.kind, decoder=decoder)
-                again = describe(self.model, alike, self._beside(self.baseline))
+            if baseline.graph and (
+                options := other_kind(subject.task, replace(baseline.clues, settings=self.settings))
+            ):
+                again = describe(self.model, replace(self.settings, **options), self._beside(self.baseline))
                 return again, self._baseline(self.baseline, again)
         return subject, baseline
 

@@ -27,6 +27,14 @@ def infer_task(clues: Clues) -> tuple[Task, str]:
     return task, doubt.strip()
 
 
+def other_kind(task: Task, clues: Clues) -> dict[str, Any]:
+    """The options that name the task which these clues show beyond doubt, unless that is of this one's kind."""
+    known, doubt = infer_task(clues)
+    if known.kind == task.kind or doubt or is_unknown(known):
+        return {}
+    return {"task": known.kind, "decoder": clues.settings.decoder or known.settings().get("decoder")}
+
+
 def answer_name(answer: Answer, task: str, names: list[str]) -> str:
     return _kind(task).name(answer, names)
 

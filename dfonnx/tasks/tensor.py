@@ -120,6 +120,11 @@ class Raw(Tensor):
         return super().decode({each.name: _thinned(outputs[each.name], each) for each in self.outputs}, geometry)
 
 
+def whole(outputs: Sequence[Output]) -> Tensor:
+    """For the outputs as they are."""
+    return Tensor(tuple(outputs), (1.0,), given=True)
+
+
 def by_field(values: np.ndarray, output: Output) -> list[np.ndarray]:
     """Some images' raw values as [image, position, field], for each axis along which the fields may lie."""
     axes = field_axes(output, 0)[1]

@@ -57,7 +57,7 @@ def test_help_groups_the_commands_by_their_question(run):
     for paragraph in run("--help").stdout.split("\n\n"):
         title, *rows = paragraph.splitlines()
         sections[title] = [row.split()[0] for row in rows]
-    assert list(sections.values())[3] == ["inspect", "gate", "compare", "requantize"]
+    assert list(sections.values())[3] == ["inspect", "gate", "compare", "requantize", "dump"]
     for title in {command.group for command in COMMANDS.values()}:
         assert sections[title] == [name for name, command in COMMANDS.items() if command.group == title]
     assert sections["Other commands:"] == ["report", "doctor"]

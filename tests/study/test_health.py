@@ -61,6 +61,13 @@ def large_int8_weights():
     return net.model(net.head(net.op("DequantizeLinear", codes, *grid), 4))
 
 
+def stops_on_black(net, maps):
+    """It takes the brightest of the pixels over a tenth, of which a black frame has none."""
+    pixels = net.op("Reshape", "x", [-1])
+    lit = net.op("Compress", pixels, net.op("Greater", pixels, np.float32(0.1)))
+    return net.op("Mul", maps, net.op("Gather", lit, net.op("ArgMax", lit, into="brightest")))
+
+
 def found(result):
     return [(finding.kind, finding.node, finding.fails) for finding in result.findings]
 
@@ -79,6 +86,11 @@ CASES = {
     "softmax twice": (squashed("Softmax", "Identity", "Softmax"), ("double_softmax", "squash2", False)),
     "a constant": (CLASSIFIER.build("constant"), ("constant", CLASSIFIER.build("constant").graph.output[0].name, True)),
     "large float16 maps": (half(1.5e4), ("float16_overflow", "second", True)),
+    "nothing to choose from": (between_layers(stops_on_black, (1, 1, 8, 8)), ("empty_input", "brightest", True)),
+    "a grid of one size": (
+        between_layers(lambda net, maps: net.op("Add", maps, np.ones((8, 8)), into="grid"), ("N", 1, "H", "W")),
+        ("size_baked", "grid", True),
+    ),
     "large int8 weights": (large_int8_weights(), ("saturation", "stem", False)),
 }
 
@@ -92,15 +104,14 @@ def test_every_kind_has_a_case():
 def test_a_broken_export_is_named_and_can_be_allowed(case):
     (model, wanted), pixels = CASES[case], graphs.images(40)
     kind, node, fails = wanted
-    assert found(dfonnx.inspect(model)) == [wanted] * (not HEALTH_CHECKS[kind].needs_data)
+    assert found(dfonnx.inspect(model, size=8)) == [wanted] * (not HEALTH_CHECKS[kind].needs_data)
     options = {"max_relative_fvs": 1e6}
     result = dfonnx.gate(model, pixels, **options)
     assert (found(result), result.passed, f"'{node}'" in result.findings[0].message) == ([wanted], not fails, True)
     assert dfonnx.gate(model, pixels, allow=kind, **options).passed
-    assert [each.model for each in dfonnx.compare(model, model, pixels).findings if each.kind == kind] == [
-        "candidate",
-        "baseline",
-    ]
+    # A baseline need not be fit to deploy, and shows which sizes a model of its kind can take.
+    roles = {"empty_input": ["candidate"], "size_baked": []}.get(kind, ["candidate", "baseline"])
+    assert [each.model for each in dfonnx.compare(model, model, pixels).findings if each.kind == kind] == roles
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import dfonnx
-from tests import graphs, scenes
+from tests import graphs, reference, scenes
 from tests.variations import halved, then
 
 MINE = b"mine"
@@ -81,7 +81,7 @@ def test_a_yolo_export_keeps_out_of_the_users_labels(tmp_path):
     assert Path("out/labels/000.txt").read_text().startswith("0 ")
 
 
-def test_a_float16_file_that_stays_broken_is_not_written(model, data):
+def test_a_float16_file_is_written_only_once_it_is_mended(model, data):
     """An epsilon of 1e-12 is 0 in float16, so a black image gives 0 / 0."""
     net = graphs.Net.extending(model)
     ink = net.op("Reshape", net.op("ReduceMean", net.inputs[0].name, axes=[1, 2, 3]), [-1, 1])
@@ -92,8 +92,10 @@ def test_a_float16_file_that_stays_broken_is_not_written(model, data):
     (tiny,) = (each for each in half.graph.initializer if not each.dims)
     tiny.CopyFrom(onnx.numpy_helper.from_array(np.zeros_like(onnx.numpy_helper.to_array(tiny)), tiny.name))
     pixels[::10] = 0
-    result = dfonnx.requantize("float.onnx", half, pixels, to="out.onnx")
+    result = dfonnx.requantize(half, half, pixels, to="out.onnx")  # only the float model knows the epsilon
     assert (result.failed, Path("out.onnx").exists()) == (True, False)
+    assert dfonnx.requantize("float.onnx", half, pixels, to="out.onnx").after.agreement == 1
+    assert np.isfinite(reference.run("out.onnx", pixels)).all()
 
 
 def test_an_earlier_pass_does_not_outlive_a_refusal(model, npz, run):

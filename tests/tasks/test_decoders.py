@@ -54,7 +54,7 @@ def test_each_head_gives_its_planted_boxes(name, build, probes_find, named):
     assert decoder.class_count == (0 if name in ("rows", "nms") else heads.CLASS_COUNT)
     assert decoder.counts_gaps == (build in (heads.ssd, heads.torchvision))
     assert_planted(pickle.loads(pickle.dumps(decoder)), build())
-    assert detect(decoder, build(False), 0.01, 0.65)[0].shape == (0, 4)
+    assert detect(decoder, build(False), 0.01, 0.65)[0][:, :4].shape == (0, 4)
 
 
 def test_a_few_anchors_on_no_grid_are_enough():

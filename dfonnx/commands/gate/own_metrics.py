@@ -19,12 +19,10 @@ from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime.batches import BASELINE, MODEL, Batch
 from dfonnx.runtime.executor import Source
 from dfonnx.runtime.merging import total
-from dfonnx.runtime.subject import Subject
-from dfonnx.runtime.variants import Variant
 from dfonnx.study import pairing
 from dfonnx.study.study import Study
+from dfonnx.tasks import tensor
 from dfonnx.tasks.predictions import as_rows
-from dfonnx.tasks.tensor import Tensor
 
 LABEL_NAMES = ("label", "labels", "truth", "target")  # of a second argument that asks for the label
 
@@ -57,10 +55,10 @@ class OwnMetric:
 
     def take(self, study: Study[ModelSettings], indices: np.ndarray) -> Taken:
         subject, baseline = study.subject, study.baseline if self.is_drop or not self.takes_label else None
-        sources = {MODEL: Source(_whole(subject), study.data)}
+        sources = {MODEL: Source(subject.giving(tensor.whole(subject.clues.outputs)), study.data)}
         names = [each.name for each in subject.clues.outputs]
         if baseline:  # its outputs go by the names of their partners
-            sources[BASELINE] = Source(_whole(baseline), study.data)
+            sources[BASELINE] = Source(baseline.giving(tensor.whole(baseline.clues.outputs)), study.data)
             partners = {other: own.name for own, other in pairing.paired_outputs(subject, baseline)}
         theirs = [partners.get(each, each.name) for each in baseline.clues.outputs] if baseline else []
         given = {"label": self._labels(study)[indices]} if self.takes_label else None
@@ -120,7 +118,3 @@ class _Outputs(Mapping[str, np.ndarray]):
 
     def __len__(self) -> int:
         return len(self._values)
-
-
-def _whole(subject: Subject) -> Variant:
-    return subject.giving(Tensor(tuple(subject.clues.outputs), (1.0,), given=True))

@@ -17,7 +17,7 @@ from dfonnx.commands.gate.readings import read
 from dfonnx.commands.gate.result import Check, GateResult
 from dfonnx.commands.gate.validity import on_audit
 from dfonnx.commands.gate.verdict import judge, reason
-from dfonnx.errors import ModelError
+from dfonnx.errors import ModelError, PlatformError
 from dfonnx.notes import Note, Weight
 from dfonnx.runs import folders
 from dfonnx.runs.result import Finding, NextStep
@@ -100,7 +100,10 @@ def _conclude(
     on_answers = [limit for limit in broken if limit.measure.reads_images]
     if baseline and (faults or on_answers) and study.settings.diagnose:
         lost = any(limit.needs_baseline for limit in on_answers)
-        origin = Divergence(study, baseline, evidence.outcomes, sample_size(study.subject)).origin(findings, lost)
+        try:
+            origin = Divergence(study, baseline, evidence.outcomes, sample_size(study.subject)).origin(findings, lost)
+        except (ModelError, PlatformError, MemoryError) as cause:  # the verdict stands without it
+            study.warn(f"The cause could not be looked for. {cause}")
     breakdown = None if passed else break_down(study, evidence.outcomes)
     causes = [each.explanation for each in (breakdown, origin) if each and each.explanation]
     if study.settings.queries and not any(limit.of == "fuzz_rate" for limit in limits):

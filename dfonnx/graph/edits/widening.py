@@ -29,10 +29,11 @@ def keep_in_float32(proto: onnx.ModelProto, overflowing: Collection[str]) -> tup
     half = half_tensors(editor) | wanted
     nodes = [node for node in editor.graph.nodes if _touches(node, wanted) and not _is_container(node)]
     names = [node_name(node) for node in nodes]
+    taken = {node.name for node in editor.graph.nodes}
     twins: dict[str, gs.Tensor] = {}  # the float32 tensor that stands for each float16 one
     made: list[gs.Tensor] = []
     for node, name in zip(nodes, names, strict=True):
-        node.name = name
+        node.name = name if name not in taken else node.name
         for position, tensor in enumerate(node.inputs):
             if tensor.name in half:
                 if tensor.name not in twins:

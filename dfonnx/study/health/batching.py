@@ -76,7 +76,8 @@ def _effect(exam: Exam, images: Fitted, together: list[np.ndarray], count: int, 
     ]
     alone = type(batched).join(singles)
     signal, noise = task.gaps(batched, task, alone)
-    gap = float(np.sqrt(np.max(np.nan_to_num(noise / np.maximum(signal, 1e-60), nan=np.inf))))
+    with np.errstate(invalid="ignore"):
+        gap = float(np.sqrt(np.max(np.nan_to_num(noise / np.maximum(signal, 1e-60), nan=np.inf))))
     flips = int((changed(task, batched, alone) & alone.finite).sum())
     coarse = (subject.graph and subject.graph.quantized) or subject.feed.image.dtype == "float16"
     large = LARGE_IF_DYNAMIC if dynamic else LARGE

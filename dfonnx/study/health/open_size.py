@@ -56,7 +56,7 @@ def _other_sizes(subject: Subject) -> list[Size]:
 def _alone(exam: Exam, sizes: list[Size], *, is_asked: bool) -> Note | None:
     stops = []
     for size in sizes:
-        if not isinstance(stop := _run(exam, exam.subject, exam.subject.untouched.runner, size), ModelError):
+        if not isinstance(stop := _run(exam, exam.subject, exam.as_saved, size), ModelError):
             return None
         stops.append(stop)
     # Exporters declare a transformer's size open, and its table of positions then fixes it.
@@ -66,16 +66,17 @@ def _alone(exam: Exam, sizes: list[Size], *, is_asked: bool) -> Note | None:
 
 def _against(exam: Exam, baseline: Subject, sizes: list[Size]) -> Note | None:
     subject, usual = exam.subject, exam.subject.feed.frame.shape[:2]
-    runs = ((size, _run(exam, baseline, baseline.untouched.runner, size)) for size in sizes)
+    theirs = baseline.as_saved()
+    runs = ((size, _run(exam, baseline, theirs, size)) for size in sizes)
     size, wanted = next(((size, each) for size, each in runs if not isinstance(each, ModelError)), (usual, None))
     if wanted is None:
         return None
-    if isinstance(own := _run(exam, subject, subject.untouched.runner, size), ModelError):
+    if isinstance(own := _run(exam, subject, exam.as_saved, size), ModelError):
         return _stopped(exam, size, own)
     is_sorted = isinstance(exam.task, Matching) and not exam.task.lines_up(baseline.task)
     if is_sorted or (error := _error(own, wanted)) <= SLIGHT:
         return None
-    allowed = SLIGHT + WORSE * _error(*(_run(exam, each, each.untouched.runner, usual) for each in (subject, baseline)))
+    allowed = SLIGHT + WORSE * _error(_run(exam, subject, exam.as_saved, usual), _run(exam, baseline, theirs, usual))
     if error <= allowed or not math.isfinite(allowed):
         return None
     node = _baked_node(exam, baseline, size, wanted, allowed)

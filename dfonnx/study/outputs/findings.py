@@ -110,6 +110,8 @@ class OutputJudge:
             return False
         if isinstance(task, Tolerant) and task.given:
             return True
+        if task.collective:  # labels judge which images lie together, and any values may do that
+            return False
         if labelled is None or not compared.worst:
             return labelled is not None
         classes = self._classes(compared, compared.worst)[compared.worst.differing]

@@ -47,7 +47,7 @@ class Picture(Dense):
         outputs, layout, tolerance = cls.parts(clues, (1, 3))
         low, middle, high = np.quantile(np.nan_to_num(clues.values(layout.output)), (0.02, 0.5, 0.98))
         black, white = (0, 255) if high > 8 else (-1, 1) if low < -0.3 and middle < 0.2 else (0, 1)
-        is_reversed = _likeness(layout, clues, flipped=True) > _likeness(layout, clues) + 0.1
+        is_reversed = _likeness(layout, clues, flipped=True) > max(_likeness(layout, clues) + 0.1, FOLLOWS)
         return cls(outputs, layout, tolerance, black, white, is_reversed)
 
     def in_units(self, values: np.ndarray) -> np.ndarray:

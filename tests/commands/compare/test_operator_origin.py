@@ -165,3 +165,52 @@ def test_yolos_shifted_anchors_are_named(shared):
     found = dfonnx.compare(path, model, shared / "data/coco/images", limit=4).origin
     assert found.kind == "operator"
     assert all(words in found.explanation for words in (anchors[0].name, "100%"))
+
+
+@pytest.mark.parametrize("again", [False, True])
+@pytest.mark.parametrize(
+    ("old", "new", "node", "words"),
+    [
+        ([step("Relu")], [], "step0", "lacks the baseline's 'step0' (Relu)"),
+        ([step("Relu")], [step("Relu"), step("Tanh")], "step1", "(Tanh), which the baseline lacks"),
+        ([step("Neg"), step("Relu")], [step("Mul", 3.0)], "step0", "Mul"),
+        ([step("Transpose", perm=[0, 1, 3, 2])], [], "step0", "another order"),
+    ],
+)
+def test_a_node_that_was_added_dropped_or_replaced_is_named(old, new, node, words, again):
+    found = origin(chain(*old), exported_again(chain(*new)) if again else chain(*new))
+    assert (found.kind, found.node.removeprefix("new/"), words in found.explanation) == ("operator", node, True)
+    assert found.returned == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize("opsets", [(13, 12), (12, 13)])
+@pytest.mark.parametrize("kind", ["Softmax", "LogSoftmax"])
+def test_a_softmax_that_its_opset_changes_is_named(kind, opsets):
+    found = origin(*(chain(step(kind, axis=1), opset=each) for each in opsets))
+    assert (found.node, "opset" in found.explanation, found.returned) == ("step0", True, pytest.approx(1, abs=1e-3))
+
+
+def test_a_node_that_was_dropped_before_the_output_is_named():
+    found = origin(graphs.classifier(last="Tanh"), graphs.classifier(), task="tensor")
+    assert (found.kind, "(Tanh)" in found.explanation) == ("operator", True)
+
+
+def test_a_pruned_layer_is_named_before_its_reader():
+    whole, pruned = chain(step("Relu")), chain(step("Relu"))
+    for tensor, kept in zip(pruned.graph.initializer, (np.s_[:2], np.s_[:2], np.s_[:, :2]), strict=False):
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor)[kept], tensor.name))
+    found = origin(whole, pruned)
+    assert (found.layer_index, "has 2 of its 4 channels" in found.explanation) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "step"),
+    [
+        ({"fit": "letterbox", "interpolation": "bicubic"}, "fit"),
+        ({"interpolation": "opencv-linear", "scale": 1 / 256}, "resize"),
+    ],
+)
+def test_the_costliest_step_of_the_preprocessing_is_named(options, step):
+    model = chain()
+    found = dfonnx.compare(model, model, graphs.images(12, (40, 20, 1)), baseline_options=options).origin
+    assert (found.kind, f"most of all the {step}" in found.explanation) == ("input", True)

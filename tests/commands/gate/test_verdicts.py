@@ -19,6 +19,7 @@ from dfonnx.runtime.describing import describe
 from tests import broken, graphs, reference
 
 pytestmark = pytest.mark.slow
+UNLABELLED = ("tensor", "image", "depth", "keypoints", "text")
 
 
 @functools.cache
@@ -79,7 +80,7 @@ def test_no_broken_model_passes(task, name, tmp_path, verdicts_only):
             return error.exit_code
 
     metrics = {"detection": ("ap", "ap50"), "segmentation": ("miou",)}.get(task, ("accuracy",))
-    has_classes, has_labels = task in ("classification", "binary", "multilabel"), task != "tensor"
+    has_classes, has_labels = task in ("classification", "binary", "multilabel"), task not in UNLABELLED
     lacks = (rule.measure.needs_classes and not has_classes) or (rule.measure.needs_labels and not has_labels)
     lacks |= rule.measure.needs_reference and task not in ("classification", "binary")
     if (
@@ -103,6 +104,18 @@ def test_permuted_outputs_disagree_without_labels(task, tmp_path):
     options = broken.SUBJECTS[task].options | broken.SUBJECTS[task].data(tmp_path) | {"labels": None}
     result = dfonnx.gate(built(task, "permuted"), baseline=built(task), min_agreement=0.5, unlabelled=True, **options)
     assert result.checks[0].value < 0.5
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize("task", TASKS)
+def test_no_broken_model_passes_without_a_limit(task, labelled, tmp_path):
+    options = broken.SUBJECTS[task].options | broken.SUBJECTS[task].data(tmp_path) | {"diagnose": False}
+    options |= {} if labelled else {"labels": None, "unlabelled": True}
+    passed = {
+        fault: dfonnx.gate(built(task, fault), baseline=built(task), **options).passed
+        for fault in (None, *broken.FAULTS)
+    }
+    assert passed == {None: True} | dict.fromkeys(broken.FAULTS, False)
 
 
 def saturated(model):
