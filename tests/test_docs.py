@@ -3,12 +3,14 @@
 import csv
 import importlib.util
 import json
+import os
 import re
 import runpy
 import shlex
 import shutil
 import subprocess
 import sys
+import textwrap
 import tomllib
 from pathlib import Path
 from types import SimpleNamespace
@@ -91,6 +93,30 @@ def test_the_settings(project, run, page, command):
         0,
         {name: own[name] for name in own if name != "operators"},
     )
+
+
+def commands(page):
+    return [shlex.split(line)[1:] for block in blocks(page, "sh") for line in block.splitlines() if line.strip()]
+
+
+@pytest.mark.slow
+def test_the_guide_to_other_kinds(project, run):
+    Path("own.py").write_text(blocks("kinds.md", "python")[0])
+    assert [run(*words).returncode for words in commands("kinds.md")] == [0, 0, 0]
+
+
+@pytest.mark.slow
+def test_the_trip_to_openvino_and_back(project, run):
+    if not importlib.util.find_spec("openvino"):
+        pytest.skip("OpenVINO is not installed")
+    dump, *judging = commands("devices.md")
+    assert run(*dump).returncode == 0
+    # Its telemetry is on unless it finds itself in CI.
+    script = textwrap.dedent(blocks("devices.md", "python")[0])
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"CI": "true"})
+    assert [run(*words).returncode for words in judging] == [0, 0]
+    Path("dfonnx.toml").write_text(blocks("devices.md", "toml")[0])
+    assert run("compare", "model.onnx", "model.onnx", "test").returncode == 0
 
 
 def test_the_github_job(project, run):

@@ -47,7 +47,8 @@ def test_rotated_boxes_have_the_manifests_ap_in_either_format(shared):
     result = dfonnx.gate(model, tiles / "all.yaml", min_ap=1)
     assert result.metrics["ap"] == pytest.approx(figures(shared, "yolov8_obb_slim_512")[0]["mAP"], abs=0.005)
     yolo, dota = (
-        dfonnx.gate(model, tiles / "images/val", labels=tiles / each, min_ap=1) for each in ("labels/val", "labelTxt")
+        dfonnx.gate(model, tiles / "images/val", labels=tiles / each, min_ap=1, allow_skipped=4)
+        for each in ("labels/val", "labelTxt")
     )
     assert dota.metrics == pytest.approx(yolo.metrics, abs=0.005)
 

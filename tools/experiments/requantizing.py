@@ -43,7 +43,10 @@ def inputs_of(subject: Subject, data: Data | str) -> tuple[Inputs, Data]:
     """Each image as the model's input, and the fitted images with their labels."""
     with open_study("scan", subject.model, data, Settings(**subject.options)) as study:
         pixels = take_snapshot(study, study.subject, np.arange(len(study.data))).images.pixels
-        return [study.subject.feed.inputs(image[None]) for image in pixels], (pixels, study.labels.values)
+        return [study.subject.feed.inputs(image[None]) for image in pixels], (
+            pixels,
+            study.labels and study.labels.values,
+        )
 
 
 def quantize(source: str, target: str, inputs: Inputs, **settings: object) -> None:

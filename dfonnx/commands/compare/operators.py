@@ -26,13 +26,13 @@ MOST_ALONE = 12  # suspects that are tried one by one, where they cannot all be 
 
 
 def find_operator(
-    study: Study[ModelSettings], baseline: Subject, min_sqnr: float, indices: np.ndarray
+    study: Study[ModelSettings], baseline: Subject, min_sqnr: float, indices: np.ndarray, with_layers: bool = False
 ) -> Origin | None:
     """None unless undoing a difference between the two graphs' nodes brings them together on these images."""
     if not (baseline.graph and study.subject.graph) or baseline.graph.quantized:
         return None
     pair = Differences(baseline.outline(), study.subject.outline())
-    suspects, is_quantized = pair.find(), study.subject.graph.quantized
+    suspects, is_quantized = pair.find(with_layers=with_layers), study.subject.graph.quantized
     if is_quantized:  # its weights and constants all differ, and so may its layers' operators
         suspects = [each for each in suspects if not any(_is_integer(each, step) for step in steps_of(each))]
     if not suspects:

@@ -155,10 +155,12 @@ class Divergence:
             return found
         if self.output_sqnr >= self.limit or len(self.pairs) < len(self.baseline.all_layers):
             return None
-        node = self.worst_output
-        return Origin(
-            "head", node, None, None, f"Every map agrees, and '{node}' does not: the damage is after the last layer."
-        )
+        words = f"Every map agrees, and '{self.worst_output}' does not: the damage is after the last layer."
+        if self.precision != "quantized" and (
+            weights := find_operator(self.study, self.baseline, self.limit, self.trial_images, True)
+        ):
+            return replace(weights, kind="head", explanation=f"{words} {weights.explanation}")
+        return Origin("head", self.worst_output, None, None, words)
 
     def _worst(self, index: int) -> float:
         return float(self.noise[index].sqnr.min())
@@ -198,12 +200,16 @@ class Divergence:
             return Origin("between", old.name, index, None, words)
         if outlier := self._outlier(index, np.inf):
             return outlier
-        words = f"The damage starts in layer {index} ({old.name}), across its maps (worst {ratios[0]:.1f} dB)."
-        return Origin("layer", old.name, index, None, words)
+        words = f"The damage starts in layer {index} ({self._name(index)}), across its maps (worst {ratios[0]:.1f} dB)."
+        return Origin("layer", self._name(index), index, None, words)
+
+    def _name(self, index: int) -> str:
+        """As the file to mend has it. A quantizer renames its nodes after the float ones."""
+        return self.pairs[index][self.precision != "quantized"].name
 
     def _outlier(self, index: int, limit: float | None = None) -> Origin | None:
         """The layer's worst map, if it is under the limit and far under the others."""
-        sqnr, name = self.noise[index].sqnr, self.pairs[index][0].name
+        sqnr, name = self.noise[index].sqnr, self._name(index)
         worst, *others = np.sort(sqnr)
         if worst >= (limit or self.limit) or (others and others[0] - worst < STANDS_OUT):
             return None

@@ -66,10 +66,11 @@ class Differences:
             for theirs, own in zip(old.node.output, new.node.output, strict=False)
         } | dict(zip(_inputs(baseline), _inputs(candidate), strict=False))  # the candidate's tensor for the baseline's
 
-    def find(self, *, with_folded: bool = False) -> list[Difference]:
+    def find(self, *, with_folded: bool = False, with_layers: bool = False) -> list[Difference]:
         """In the order of the candidate's nodes. Weights that were trained, folded or quantized are left out.
 
-        So are constants in the place of what the baseline computes, unless `with_folded`.
+        So are constants in the place of what the baseline computes, unless `with_folded`, and other values of a layer's
+        weights, of which the maps say more, unless `with_layers`.
         """
         found: list[Difference] = []
         paths: dict[tuple[str, str], Path] = {}
@@ -90,7 +91,7 @@ class Differences:
                 for name in old.settings | new.settings
                 if old.takes(name) and new.takes(name) and not _same(old.settings.get(name), new.settings.get(name))
             ]
-            if slots := tuple(slot for slot in old.learned if _is_suspect(old, new, slot, is_copy)):
+            if slots := tuple(slot for slot in old.learned if _is_suspect(old, new, slot, is_copy, with_layers)):
                 found.append(Weights(old, new, slots))
         return found
 
@@ -142,13 +143,13 @@ def is_cut_off(old: np.ndarray, new: np.ndarray) -> bool:
     return bool((is_large | ((size < 10 * TINY) & (np.abs(new[lost]) < 10 * TINY))).all())
 
 
-def _is_suspect(old: Step, new: Step, slot: str, is_copy: bool) -> bool:
+def _is_suspect(old: Step, new: Step, slot: str, is_copy: bool, with_layers: bool) -> bool:
     before, after = old.learned[slot], new.learned.get(slot)
     if after is None or after.dtype.kind != "f" or before.ndim != after.ndim:
         return False
     if before.shape != after.shape:  # pruned
         return after.size < before.size and bool(np.isin(after.astype(np.float16), before.astype(np.float16)).all())
-    if is_product(old) or old.op == "Add":  # the maps say more of a layer's weights
+    if (is_product(old) or old.op == "Add") and not with_layers:
         return is_cut_off(before, after) and np.abs(before - after).max() > 1
     return is_cut_off(before, after) or (is_copy and not np.allclose(after, before, ROUNDED, TINY))
 

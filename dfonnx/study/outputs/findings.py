@@ -17,7 +17,7 @@ from dfonnx.tasks.abilities import NO_CLASS, UNREAD, Matching
 from dfonnx.tasks.tolerant import Tolerant
 
 # Differences as shares of the spread between images. docs/methods.md, "The noise ratio", says how they were chosen.
-CLOSE, RUINED = 0.2, 0.5
+CLOSE, RUINED = 0.15, 0.5
 FOUND = 0.25  # the score from which a place holds an object
 _READERS = "Code that reads it would break."
 
