@@ -11,6 +11,7 @@ from dfonnx.measures.metric import Metric
 from dfonnx.runs.result import Rate
 from dfonnx.tasks.embedding.vectors import cosines, matches, nearest
 from dfonnx.tasks.predictions import Predictions, as_rows
+from dfonnx.tasks.task import Task
 
 NEIGHBOURS = 10
 FEWEST_FOR_OVERLAP = 2 * NEIGHBOURS  # among fewer images, any two models share many neighbours
@@ -40,7 +41,7 @@ class NeighbourAccuracy(Metric):
         return drop_of(old[scored], new[scored], digests[scored]) if scored.any() else None
 
 
-def low_cosine(mine: np.ndarray, theirs: np.ndarray, digests: np.ndarray) -> Estimate:
+def low_cosine(task: Task, mine: np.ndarray, theirs: np.ndarray, digests: np.ndarray) -> Estimate:
     """The first percentile of each image's cosine between two models. Order statistics give its interval."""
     values = cosines(mine, theirs)
     value = float(np.quantile(values, PERCENTILE))
@@ -57,7 +58,7 @@ def low_cosine(mine: np.ndarray, theirs: np.ndarray, digests: np.ndarray) -> Est
     return Estimate(Rate(value, *interval_at(len(distinct)), len(distinct)), interval_at)
 
 
-def neighbour_overlap(mine: np.ndarray, theirs: np.ndarray, digests: np.ndarray) -> Estimate | None:
+def neighbour_overlap(task: Task, mine: np.ndarray, theirs: np.ndarray, digests: np.ndarray) -> Estimate | None:
     """The mean share of an image's nearest neighbours that two models have in common."""
     # Copies are each other's neighbours under any model.
     rows = np.sort(np.unique(digests, return_index=True)[1])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from dfonnx.measures.intervals import Weighted
+from dfonnx.measures.intervals import Estimate, Weighted, bootstrap
 from dfonnx.measures.metric import Metric
 from dfonnx.tasks.detection.boxes import KEYPOINTS, MASKS, Boxes, areas, facing, overlaps
 from dfonnx.tasks.detection.matching import match
@@ -21,6 +21,7 @@ _CLASS = np.dtype(np.int16)
 _BOX = np.dtype([("score", np.float32), ("class", _CLASS), ("right", np.uint16), ("excused", np.uint16)])
 
 # At 0.5 alone, boxes that are all off by a few pixels would still agree.
+SLIP = 0.8  # of the threshold, down to which a box still counts as kept
 OVERLAPS = (0.5, 0.75)
 LEAST_AREA = 1e-6
 
@@ -157,6 +158,18 @@ class BoxAgreement(Metric):
     def _counted(self, boxes: Boxes) -> Boxes:
         # A box without area overlaps nothing, not even its own copy, so it would make a model disagree with itself.
         return boxes[(boxes.scores >= self.threshold) & (areas(boxes.boxes) > LEAST_AREA)]
+
+
+def boxes_kept(task: Detection, mine: np.ndarray, theirs: np.ndarray, digests: np.ndarray) -> Estimate | None:
+    """Unlike the F1, it forgives a score that only slips under the threshold, which any rounding makes many do."""
+    rows, counts = np.zeros((len(mine), 2)), task.cuts.counts
+    for row, pair in zip(rows, zip(mine, theirs, strict=True), strict=True):
+        found, truth = (each[areas(each.boxes) > LEAST_AREA] for each in facing(*pair))
+        alike = (likenesses(found, truth) >= OVERLAPS[0]) & (found.classes[:, None] == truth.classes)
+        for own, other, partners in ((found, truth, alike), (truth, found, alike.T)):
+            is_kept = (partners & (other.scores >= SLIP * counts)).any(axis=1)[own.scores >= counts]
+            row += is_kept.sum(), len(is_kept)
+    return bootstrap(lambda weights: float(weights @ rows[:, 0]) / max(float(weights @ rows[:, 1]), 1), digests)
 
 
 def f1(task: Detection) -> Metric:

@@ -3,7 +3,7 @@
 A line's `target` names what takes the measure:
 
     METRIC     a function of the task that returns a `Metric`, which gives each image a row against its label
-    LIKENESS   a function of all the answers of two models, and the images' digests, that returns an `Estimate`
+    LIKENESS   a function of the task, all the answers of two models and the images' digests that returns an `Estimate`
     READING    a function of a gate's evidence and the limit that returns a `Reading`, for what only a gate measures
 """
 
@@ -215,6 +215,15 @@ MEASURES = {
         "agreement",
         "The share of answers equal to the baseline's. For boxes their F1, and for masks their mIoU.",
         "min",
+        **_PAIR,
+    ),
+    "boxes_kept": Measure(
+        "measures.precision:boxes_kept",
+        meaning="The share of either model's boxes that the other has too, at four fifths of the threshold or more.",
+        title="the share of boxes that both models find",
+        kind=LIKENESS,
+        tasks=("detection",),
+        only_when_named=True,
         **_PAIR,
     ),
     "noise_ratio": _gates(

@@ -93,7 +93,7 @@ def likeness(study: Study[Settings], outcomes: Outcomes, name: str) -> Estimate 
     """A LIKENESS of the two models on the clean images."""
     mine, theirs = (outcomes.of(baseline).answers for baseline in (False, True))
     assert mine is not None and theirs is not None
-    estimate: Estimate | None = MEASURES[name].load()(mine, theirs, outcomes.digests)
+    estimate: Estimate | None = MEASURES[name].load()(study.task, mine, theirs, outcomes.digests)
     return estimate
 
 

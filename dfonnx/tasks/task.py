@@ -42,7 +42,8 @@ class Task(ABC):
     agrees_by: ClassVar[str] = "same_answers"  # the measure that takes a baseline's answers in the place of labels
     binding: ClassVar[tuple[str, ...]] = ()  # its fields that a baseline's task must share
     sound_agreement: ClassVar[float] = 0.96  # what a healthy quantized copy reaches
-    least_agreement: ClassVar[float] = 0.9  # a gate's default limit
+    # A gate's default limits against a baseline's answers. Each measure has its least value, and a healthy copy's.
+    usual_limits: ClassVar[Mapping[str, tuple[float, float]]] = {"agreement": (0.9, 0.96)}
 
     outputs: tuple[Output, ...]  # those that it reads
     labelled_part: str = field(default="", kw_only=True)  # of its objects, such as masks, where the labels have it too

@@ -15,7 +15,7 @@ from dfonnx.tasks.predictions import Predictions, Values, as_rows, finite_rows
 from dfonnx.tasks.task import Task
 from dfonnx.tasks.tolerant import Tolerant, tolerance_for
 
-MOST_FIELDS = 256
+MOST_FIELDS, FEWEST_PLACES = 256, 16
 
 MOST_VALUES = 1 << 20  # that are kept of one output for one image
 
@@ -128,6 +128,8 @@ def whole(outputs: Sequence[Output]) -> Tensor:
 def by_field(values: np.ndarray, output: Output) -> list[np.ndarray]:
     """Some images' raw values as [image, position, field], for each axis along which the fields may lie."""
     axes = field_axes(output, 0)[1]
+    if len(output.shape) == 2 and output.shape[1] == 1 and output.size > FEWEST_PLACES:  # one value for each anchor
+        return [values.reshape(len(values), -1, 1)]
     # Each of a row's values is a field, such as a class's score.
     axes = [0] if values.ndim == 2 else axes[:1] if values.ndim > 3 else axes
     moved = (values[..., None] if axis is None else np.moveaxis(values, axis + 1, -1) for axis in axes)

@@ -44,7 +44,7 @@ class Text(Labelled, Settling, Fuzzable, Selectable):
     relative: ClassVar[bool] = False
     may_crop: ClassVar[bool] = False
     sound_agreement: ClassVar[float] = 0.88
-    least_agreement: ClassVar[float] = 0.8
+    usual_limits: ClassVar = {"agreement": (0.8, sound_agreement)}
 
     steps: int
     transposed: bool  # the classes come before the steps

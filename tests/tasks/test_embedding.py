@@ -78,7 +78,7 @@ def test_the_checks_against_a_baseline_measure_rightly():
 def test_the_cosines_interval_is_that_of_order_statistics(count):
     angles = np.random.default_rng(0).uniform(0, 1, count)
     mine, theirs = np.stack([np.cos(angles), np.sin(angles)], axis=1), np.tile([1.0, 0], (count, 1))
-    rate = neighbours.low_cosine(mine, theirs, np.arange(count)).rate
+    rate = neighbours.low_cosine(None, mine, theirs, np.arange(count)).rate
     low, high = quantile_test(np.cos(angles), p=0.01).confidence_interval()
     assert [rate.low, rate.high] == pytest.approx([np.nan_to_num(low, nan=-1), high])
 

@@ -69,12 +69,12 @@ def require_clear(evidence: Evidence, limits: Sequence[Limit]) -> None:
 def _offers(evidence: Evidence) -> Iterator[list[Limit]]:
     """By the labels, by the baseline's answers, and by its values."""
     study, task = evidence.study, evidence.study.task
-    agreement = _limit("min", "agreement", task.least_agreement, task.sound_agreement)
+    agreement = [_limit("min", name, *values) for name, values in task.usual_limits.items()]
     if drops := list(_drops(evidence)):
         has_unlabelled_part = task.settings().get("part", "") != task.labelled_part
-        yield drops + [agreement] * has_unlabelled_part
+        yield drops + agreement * has_unlabelled_part
     if not study.doubt:
-        yield [agreement]
+        yield agreement
     yield [_limit("max", "distance", CLOSE, RUINED)]
 
 

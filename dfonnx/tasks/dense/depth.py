@@ -22,7 +22,7 @@ class Depth(Dense):
     leading: ClassVar[str] = "abs_rel"
     agrees_by: ClassVar[str] = "same_depth"
     sound_agreement: ClassVar[float] = 0.9
-    least_agreement: ClassVar[float] = 0.87
+    usual_limits: ClassVar = {"agreement": (0.87, sound_agreement)}
     usual_tolerance: ClassVar[float] = 0.5  # of the map's own mean deviation
     is_sparse: ClassVar[bool] = True
 

@@ -24,6 +24,7 @@ class Picture(Dense):
     leading: ClassVar[str] = "psnr"
     agrees_by: ClassVar[str] = "same_image"
     sound_agreement: ClassVar[float] = 0.92
+    usual_limits: ClassVar = {"agreement": (0.9, sound_agreement)}
     usual_tolerance: ClassVar[float] = 0.1  # of the range, as a root mean square. That is 20 dB
 
     black: float

@@ -97,7 +97,7 @@ class Detection(Drawn, HasClasses, Matching, Counting, Settling, Fuzzable, Selec
     agrees_by: ClassVar[str] = "f1"
     binding: ClassVar[tuple[str, ...]] = ("most_boxes", "labelled_part")
     sound_agreement: ClassVar[float] = 0.88  # boxes near the threshold come and go with any rounding
-    least_agreement: ClassVar[float] = 0.85
+    usual_limits: ClassVar = {"agreement": (0.75, 0.8), "boxes_kept": (0.92, 0.95)}
 
     decoder: Decoder
     cuts: Cuts

@@ -100,7 +100,7 @@ class Segmentation(Drawn, HasClasses, Counting, Fuzzable, Selectable, Exportable
     relative: ClassVar[bool] = False
     leading: ClassVar[str] = "miou"
     sound_agreement: ClassVar[float] = 0.88  # a rare class counts as much as any
-    least_agreement: ClassVar[float] = 0.8
+    usual_limits: ClassVar = {"agreement": (0.8, sound_agreement)}
     agrees_by: ClassVar[str] = "miou"
 
     layout: Layout
