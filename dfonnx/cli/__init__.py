@@ -9,7 +9,7 @@ import click
 
 from dfonnx.cli.commands import group
 from dfonnx.cli.streams import forgiving_streams
-from dfonnx.errors import DfonnxError, printable
+from dfonnx.errors import DfonnxError, is_users, printable
 from dfonnx.interrupts import sigterm_as_ctrl_c
 
 
@@ -31,6 +31,8 @@ def _run() -> NoReturn:
     except MemoryError:
         _fail("Error: out of memory. Lower --threads or --limit, or set --max-memory.", 3)
     except Exception as error:
+        if is_users(error):
+            _fail(f"Error: {type(error).__name__}: {error}. {error.__notes__[-1]} --debug shows the line.", 2)
         _fail(f"Error: dfonnx failed: {type(error).__name__}: {error}. Run it again with --debug, and report that.", 3)
 
 

@@ -1,13 +1,15 @@
 """Mean errors of texts, keypoints and numbers."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
+from dfonnx.measures.intervals import Estimate, bootstrap
 from dfonnx.measures.metric import Mean, Metric
 from dfonnx.tasks.keypoints import Keypoints
-from dfonnx.tasks.predictions import Predictions
+from dfonnx.tasks.predictions import Predictions, Values
 from dfonnx.tasks.task import Task
 from dfonnx.tasks.text import edits
 
@@ -29,6 +31,31 @@ def same_points(task: Keypoints) -> Metric:
 
 def mae(task: Task) -> Metric:
     return Mean(_absolute_errors, OPEN)
+
+
+@dataclass(frozen=True)
+class RelativeErrors(Metric):
+    """For each number, a row has its absolute error, 1, the label and its square."""
+
+    task: Task
+    span: tuple[float, float] = OPEN
+
+    def update(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
+        truth = np.nan_to_num(expected.astype(float))
+        return np.stack([np.abs(np.nan_to_num(predictions.rows) - truth), np.ones_like(truth), truth, truth**2], axis=1)
+
+    def compute(self, rows: np.ndarray) -> float | None:
+        errors, count, first, second = rows.sum(axis=0)
+        varies = (spread := np.sqrt(np.maximum(count * second - first**2, 0))) > 1e-6 * np.abs(first)
+        return float(np.mean(errors[varies] / spread[varies])) if varies.any() else None
+
+
+def worst_point(task: Keypoints, mine: np.ndarray, theirs: np.ndarray, digests: np.ndarray) -> Estimate | None:
+    pairs = task.distances(Values(mine, np.ones(len(mine), bool)), theirs)
+    near, weights = np.stack([(np.exp(-np.square(gaps / NEAR) / 2) * each, each) for gaps, each in pairs], axis=1)
+    # A point that the baseline hardly ever sees may lie anywhere.
+    seen = weights.sum(axis=0) >= weights.sum(axis=0).mean() / 2
+    return bootstrap(lambda drawn: float(np.min((drawn @ near[:, seen]) / (drawn @ weights[:, seen] + 1e-30))), digests)
 
 
 def _edits(task: Task, predictions: Predictions, expected: np.ndarray) -> Iterator[tuple[float, float]]:

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from dfonnx.measures.metric import Mean, Metric
-from dfonnx.tasks.dense.depth import as_depth
+from dfonnx.tasks.dense.depth import Depth
 from dfonnx.tasks.dense.planes import Dense
 from dfonnx.tasks.predictions import Predictions
 
@@ -48,8 +48,8 @@ def _psnr(task: Dense, found: np.ndarray, wanted: np.ndarray) -> float:
     return float(min(-20 * np.log10(max(task.error(found, wanted), 1e-30)), MOST_DB))
 
 
-def _abs_rel(task: Dense, found: np.ndarray, wanted: np.ndarray) -> float:
-    return float(np.mean(np.abs(as_depth(found, wanted) - wanted) / wanted))
+def _abs_rel(task: Depth, found: np.ndarray, wanted: np.ndarray) -> float:
+    return float(np.mean(np.abs(task.as_depth(found, wanted) - wanted) / wanted))
 
 
 def _explained(task: Dense, found: np.ndarray, wanted: np.ndarray) -> float:

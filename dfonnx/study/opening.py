@@ -42,6 +42,7 @@ from dfonnx.study.snapshots import predict
 from dfonnx.study.study import Recorder, Study
 from dfonnx.tasks.abilities import Settling
 from dfonnx.tasks.predictions import Predictions
+from dfonnx.tasks.task import Task
 
 __all__ = ["AnyModel", "open_more_data", "open_study", "require_known"]
 
@@ -212,17 +213,21 @@ def _require_flat_order(study: Study[ModelSettings], subject: Subject) -> None:
 
 
 def _with_settled_task(study: Study[S]) -> Study[S]:
-    subject, data = study.subject, study.data
+    task, baseline = _settled(study, study.subject), study.baseline
+    if baseline:
+        theirs = _settled(study, baseline) if task.guessed else baseline.task
+        if study.subject.feed.normalisation.bgr == baseline.feed.normalisation.bgr:
+            task = replace(task, **{name: getattr(theirs, name) for name in task.guessed})
+        baseline = replace(baseline, task=replace(theirs, **{name: getattr(task, name) for name in task.binding}))
+    return replace(study, subject=replace(study.subject, task=task), baseline=baseline)
 
+
+def _settled(study: Study[ModelSettings], subject: Subject) -> Task:
     def sample(count: int) -> Predictions:
-        return study.executor.run(predict, {MODEL: Source(subject.untouched, data)}, np.arange(len(data))[:count])
+        sources = {MODEL: Source(subject.untouched, study.data)}
+        return study.executor.run(predict, sources, np.arange(len(study.data))[:count])
 
-    task = subject.task.settled(sample, data) if isinstance(subject.task, Settling) else subject.task
-    if task is subject.task:
-        return study
-    shared = {name: getattr(task, name) for name in task.binding}
-    baseline = study.baseline and replace(study.baseline, task=replace(study.baseline.task, **shared))
-    return replace(study, subject=replace(subject, task=task), baseline=baseline)
+    return subject.task.settled(sample, study.data) if isinstance(subject.task, Settling) else subject.task
 
 
 def _with_labels(study: Study[S], rereads: bool) -> Study[S]:

@@ -44,7 +44,7 @@ class Keypoints(Drawn, Labelled, Fuzzable, Selectable):
     by_position: ClassVar[bool] = True
     relative: ClassVar[bool] = False
     sound_agreement: ClassVar[float] = 0.9
-    usual_limits: ClassVar = {"agreement": (0.85, sound_agreement)}
+    usual_limits: ClassVar = {"agreement": (0.85, sound_agreement), "worst_point": (0.5, 0.6)}
 
     form: str  # heat, offsets (heat maps, then offsets in y and in x), bins (along x and along y), shares or pixels
     count: int

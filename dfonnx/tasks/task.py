@@ -41,6 +41,8 @@ class Task(ABC):
     leading: ClassVar[str] = "accuracy"  # its main measure against labels, by its name in measures/table.py
     agrees_by: ClassVar[str] = "same_answers"  # the measure that takes a baseline's answers in the place of labels
     binding: ClassVar[tuple[str, ...]] = ()  # its fields that a baseline's task must share
+    # Its fields that are read off the outputs. A candidate gets the baseline's, or its fault would excuse itself.
+    guessed: ClassVar[tuple[str, ...]] = ()
     sound_agreement: ClassVar[float] = 0.96  # what a healthy quantized copy reaches
     # A gate's default limits against a baseline's answers. Each measure has its least value, and a healthy copy's.
     usual_limits: ClassVar[Mapping[str, tuple[float, float]]] = {"agreement": (0.9, 0.96)}

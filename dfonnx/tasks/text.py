@@ -39,7 +39,7 @@ class Text(Labelled, Settling, Fuzzable, Selectable):
     kind: ClassVar[str] = "text"
     looks: ClassVar[str] = "has class scores for each step along a line"
     options: ClassVar[tuple[str, ...]] = ("classes",)
-    binding: ClassVar[tuple[str, ...]] = ("blank",)
+    guessed: ClassVar[tuple[str, ...]] = ("blank",)
     leading: ClassVar[str] = "exact_match"
     relative: ClassVar[bool] = False
     may_crop: ClassVar[bool] = False

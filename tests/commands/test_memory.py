@@ -9,7 +9,7 @@ from scipy.special import entr, softmax
 
 import dfonnx
 from dfonnx.study.probabilities import condense
-from tests import graphs
+from tests import broken, graphs, scenes
 
 pytestmark = pytest.mark.slow
 
@@ -33,6 +33,17 @@ def test_compare_stays_within_max_memory(model, fashion, threads):
     assert peak < 8 << 20
     assert (bounded.origin.node, bounded.agreement) == (free.origin.node, free.agreement)
     assert [each.sqnr_db for each in bounded.maps] == pytest.approx([each.sqnr_db for each in free.maps])
+
+
+@pytest.mark.parametrize("task", ["image", "depth", "keypoints"])
+def test_a_gate_keeps_no_outputs_of_the_images_behind_it(task):
+    model, pixels = broken.SUBJECTS[task].build(), scenes.scenes(1500)[0]
+
+    def peak(count):
+        return traced(lambda: dfonnx.gate(model, pixels[:count], baseline=model, task=task, threads=1, batch_size=8))[1]
+
+    peak(20)
+    assert (peak(1500) - peak(1100)) / 400 < 6000  # one image's outputs from both models take 8,000 or more
 
 
 @pytest.mark.parametrize("method", ["gini", "ensemble"])

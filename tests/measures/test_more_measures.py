@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
 from PIL import Image
 from scipy.special import softmax
@@ -11,7 +12,7 @@ from skimage.metrics import peak_signal_noise_ratio, structural_similarity
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import dfonnx
-from tests import broken, reference, scenes
+from tests import broken, graphs, reference, scenes
 
 PIXELS, MASKS = scenes.scenes(24)
 
@@ -107,3 +108,48 @@ def test_text_is_read_by_ctc(photos, alphabet, name, header, separator):
 def test_answers_move_with_the_image(photos, task):
     """These models look at a few pixels around each place, so a shift changes nothing but the place."""
     assert gate(task, photos, max_flip_rate=0.9, operators="shift", bounds="paper").checks[0].value <= 0.15
+
+
+def ending_in(task, kind, *constants, **attributes):
+    """As a function, which no finding about copies can fail."""
+    net = graphs.Net.extending(broken.SUBJECTS[task].build())
+    model = net.model(net.op(kind, net.end, *constants, **attributes))
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return lambda images: session.run(None, {"x": images})[0]
+
+
+def test_a_picture_is_read_as_the_baselines_is(photos):
+    net = graphs.Net(("N", 3, 32, 32))
+    plain = net.model(net.op("Mul", "x", np.float32(0.9)))
+    swapped = net.model(net.op("Gather", net.nodes[-1].output[0], [2, 1, 0], axis=1))
+    assert dfonnx.gate(swapped, photos, baseline=plain, diagnose=False).metrics["agreement"] < 0.9
+
+
+def test_labels_do_not_excuse_a_depth_that_is_upside_down(photos):
+    Path("depths").mkdir()
+    for number, (each,) in enumerate(outputs("depth")):
+        np.save(f"depths/{number:03d}.npy", (each + 2) * np.random.default_rng(number).uniform(0.98, 1.02, each.shape))
+    net = graphs.Net.extending(sound := broken.SUBJECTS["depth"].build())
+    inverse = net.model(net.op("Reciprocal", net.op("Add", net.end, np.float32(2))))
+    result = dfonnx.gate(inverse, photos, labels="depths", baseline=sound, task="depth", diagnose=False)
+    assert (result.checks[0].name, result.checks[0].passed) == ("max_abs_rel_drop", False)
+
+
+def test_a_text_model_whose_blank_moved_fails_and_its_baseline_does_not(photos):
+    moved, options = ending_in("text", "Gather", [1, 2, 0], axis=2), {"size": 32, "scale": 1 / 255, "task": "text"}
+    result = dfonnx.gate(moved, photos, baseline=broken.SUBJECTS["text"].build(), **options)
+    assert (result.passed, result.metrics["agreement"] < 0.2) == (False, True)
+
+
+def test_one_keypoint_of_many_cannot_go_wrong_unseen(photos):
+    sound, swapped = (ending_in("keypoints", "Gather", [0] * 15 + [last], axis=1) for last in (1, 0))
+    result = dfonnx.gate(swapped, photos, baseline=sound, task="keypoints", size=32, scale=1 / 255)
+    assert [(each.name, each.passed) for each in result.checks] == [("min_agreement", True), ("min_worst_point", False)]
+
+
+@pytest.mark.parametrize("labelled", [False, True])
+def test_a_small_number_is_not_hidden_by_large_ones(labelled):
+    sound, flipped = (ending_in("regression", "Mul", np.float32([1000, sign])) for sign in (1, -1))
+    values = sound(broken.PIXELS.transpose(0, 3, 1, 2).astype("f4") / 255)
+    data = (broken.PIXELS, values + np.random.default_rng(0).normal(0, values.std(axis=0) / 10, values.shape))
+    assert dfonnx.gate(flipped, data if labelled else data[0], baseline=sound, task="regression", scale=1 / 255).failed

@@ -142,7 +142,12 @@ def _accuracy(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, v
 
 def _changed(study: Study[CompareSettings], seen: Outcomes, baseline: Subject) -> list[Changed]:
     assert seen.baseline and seen.comparison
-    rows, labels, plain = np.flatnonzero(~seen.comparison.agrees), study.labels, study.task.plain
+    is_changed, metric = ~seen.comparison.agrees, agreement_of(study.task)
+    if "difference" in study.task.panels:  # a picture may be within the tolerance, and still look different
+        is_changed |= [
+            (metric.compute(row[None]) or 0) < least_agreement(study) for row in seen.comparison.agreement[CLEAN]
+        ]
+    rows, labels, plain = np.flatnonzero(is_changed), study.labels, study.task.plain
     indices, old, new = seen.index[rows].tolist(), seen.baseline.answers, seen.candidate.answers
     pictures = portraits(study, indices, PICTURES, baseline)
     return [

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections import Counter, UserDict
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -101,20 +101,15 @@ class OwnMetric:
         return float(value.item())
 
 
-class _Outputs(Mapping[str, np.ndarray]):
-    """One image's, each as a batch of one. It counts what is looked at."""
+class _Outputs(UserDict[str, np.ndarray]):
+    """Copies of one image's, each as a batch of one. It counts what is looked at."""
 
     def __init__(self, names: list[str], values: tuple[np.ndarray, ...], read: Counter[str]) -> None:
-        self._values, self._read = dict(zip(names, values, strict=True)), read
+        super().__init__({name: np.array(each)[None] for name, each in zip(names, values, strict=True)})
+        self._read = read
 
     def __getitem__(self, name: str) -> np.ndarray:
-        if name not in self._values:
-            raise KeyError(f"{name} is no output. {suggest(str(name), list(self._values))}")
+        if name not in self.data:
+            raise KeyError(f"{name} is no output. {suggest(str(name), list(self.data))}")
         self._read[name] += 1
-        return np.array(self._values[name])[None]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
+        return self.data[name]

@@ -37,6 +37,11 @@ def describe_dump(dump: Dump, settings: ModelSettings, labels: LabelKind) -> Sub
     manifest, name = dump.manifest, dump.folder.name or str(dump.folder)
     if not isinstance(settings, DeviceSettings) or settings.needs_graph:
         raise ModelError(f"{dump.folder} holds a device's outputs, which serve as the candidate of gate or compare.")
+    if {tuple(each) for each in (settings.size, *(getattr(settings, "other_sizes", None) or ())) if each} - {
+        manifest.frame[:2]
+    }:
+        size = "x".join(map(str, manifest.frame[:2]))
+        raise SettingsError(f"--size: {dump.folder} was dumped at {size}. Drop --size, or make a dump for each size.")
     recipe = recipe_of(dump).merged(Recipe.of({"scale": 1.0}, GIVEN))
     feed = make_feed(None, replace(manifest.input, batch=1), manifest.frame, settings, recipe)
     arrays = read_arrays(dump.folder / SAMPLES)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from dfonnx.errors import ModelError
 from dfonnx.graph.finders import convolutions
-from dfonnx.graph.structure.differences import Differences
+from dfonnx.graph.structure.differences import Differences, Path
 from dfonnx.graph.structure.undoing import undo
 from dfonnx.notes import Note, finding
 from dfonnx.runtime.runners.runner import Runner
@@ -101,7 +101,7 @@ def _baked_node(exam: Exam, baseline: Subject, size: Size, wanted: Outputs, allo
         with suppress(ModelError):
             runner = exam.subject.rewritten(undo(pair, undone)).runner
             if _error(_run(exam, exam.subject, runner, size), wanted) <= allowed:
-                return undone[0].new.name
+                return (undone[0].added if isinstance(undone[0], Path) and undone[0].added else [undone[0].new])[0].name
     return None
 
 

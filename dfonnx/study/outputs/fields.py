@@ -16,6 +16,7 @@ SMALLEST_HALF = 2.0**-24
 EXPLAINED = 0.2  # of the difference, the most that an explanation may leave
 FAR = 0.05  # of the spread between images, from which a gain and an offset are far from 1 and 0
 FOLLOWS = 0.25  # of the candidate's own spread, the most that a gain and an offset may leave
+FEW_NUMBERS = 8
 FEWEST_TO_FIT = 8  # values, for a field to get a gain and an offset of its own
 
 _SQUASHINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -89,8 +90,17 @@ class Fields:
         errors = _mean_square((self.candidate - self.baseline) * counted) * (self.ratios > SAME)
         spreads = _mean_square((self.baseline - self.baseline.mean(axis=0)) * counted)
         kinds = (np.intersect1d(group, chosen) for group in self.groups)
-        shares = (np.sqrt(errors[each].sum() / max(spreads[each].sum(), 1e-60)) for each in kinds)
-        return float(min(max(shares), LARGEST))
+        shares = []
+        for each in kinds:
+            shares.append(errors[each].sum() / max(spreads[each].sum(), 1e-60))
+            if where is not None and len(each):  # one part of an object, such as a wrist, may be all that is wrong
+                shares.append(errors[each].max() / max(spreads[each].mean(), 1e-60))
+            elif self.baseline[0].size <= FEW_NUMBERS and self.baseline[..., each].size and not self._are_shares(each):
+                shares += list(errors[each] / np.maximum(spreads[each], 1e-60))  # each has a unit of its own
+        return float(min(np.sqrt(max(shares)), LARGEST))
+
+    def _are_shares(self, fields: np.ndarray) -> bool:
+        return bool(self.baseline[..., fields].min() >= 0 and np.allclose(self.baseline.sum(axis=2), 1, atol=0.02))
 
     def explanation(self) -> Rescaling | Squashing | None:
         """The one that leaves least, for some kind of field."""
@@ -120,7 +130,8 @@ def _squashings(old: np.ndarray, new: np.ndarray) -> Iterator[tuple[float, Squas
                 share = _mean_square(np.log(squashed) - raw) / max(_rms(raw - raw.mean(axis=0)), 1e-30) ** 2
                 left = np.minimum(left, share * _rms(new - old) ** 2)
             is_of_its_kind = name != "log softmax" or np.allclose(np.exp(np.minimum(squashed, 9)).sum(axis=-1), 1, 0.05)
-            if is_of_its_kind and np.ptp(squashed) > 0:
+            follows = name not in _BOUNDED or np.sqrt(left.mean()) <= FOLLOWS * _rms(squashed - squashed.mean())
+            if is_of_its_kind and follows and np.ptp(squashed) > 0:
                 yield float(np.sqrt(left.mean())), Squashing(name, is_added)
 
 

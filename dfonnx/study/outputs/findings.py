@@ -88,7 +88,7 @@ class OutputJudge:
             return finding(
                 "output_differs", name, words, cause, fails=not (is_measured or self._is_judged(compared, labelled))
             )
-        is_quantized = bool(self.subject.graph and self.subject.graph.is_rounded)
+        is_quantized = self.subject.is_recorded or bool(self.subject.graph and self.subject.graph.is_rounded)
         if is_quantized and not is_measured and (distance := self._unread_distance(compared)) > RUINED:
             cause = f"No check reads that part, and it is off by {distance:.0%} of its spread between images."
             return finding("output_differs", name, words, f"{cause} Leave it in float.", fails=True)

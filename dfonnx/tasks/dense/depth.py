@@ -1,22 +1,27 @@
 """A depth or a disparity for every pixel. A file does not say its unit, so a scale and a shift are fitted first."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import ClassVar, Self
 
 import numpy as np
 
+from dfonnx.data.dataset import Dataset
 from dfonnx.data.images.pictures import false_colour
 from dfonnx.errors import DataError
+from dfonnx.tasks.abilities import Settling
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.dense.planes import Dense, read_picture
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.segmentation.layouts import mask_layouts
 
+SAMPLE = 16
+
 
 @dataclass(frozen=True)
-class Depth(Dense):
+class Depth(Dense, Settling):
     kind: ClassVar[str] = "depth"
     looks: ClassVar[str] = "is one plane that is named for depth, or is never negative and no probability"
     leading: ClassVar[str] = "abs_rel"
@@ -25,6 +30,9 @@ class Depth(Dense):
     usual_limits: ClassVar = {"agreement": (0.87, sound_agreement)}
     usual_tolerance: ClassVar[float] = 0.5  # of the map's own mean deviation
     is_sparse: ClassVar[bool] = True
+    guessed: ClassVar[tuple[str, ...]] = ("is_disparity",)
+
+    is_disparity: bool | None = None  # it falls as its labels rise. Until labels have shown that, each image decides
 
     @classmethod
     def guess(cls, clues: Clues) -> str | None:
@@ -41,6 +49,20 @@ class Depth(Dense):
     @classmethod
     def build(cls, clues: Clues) -> Self:
         return cls(*cls.parts(clues, (1,)))
+
+    def settled(self, sample: Callable[[int], Predictions], data: Dataset) -> Self:
+        labels = self.read_labels(data, [], 0)[0]
+        if labels is None:
+            return self
+        seen = sample(SAMPLE)
+        votes = [_falls(*pair) for pair in self.pixels(seen, labels.values[: len(seen)]) if pair]
+        return replace(self, is_disparity=bool(np.mean(votes) > 0.5)) if votes else self
+
+    def as_depth(self, found: np.ndarray, depth: np.ndarray) -> np.ndarray:
+        """In a label's unit."""
+        if not (_falls(found, depth) if self.is_disparity is None else self.is_disparity):
+            return fitted(found, depth)
+        return np.asarray(1 / np.maximum(fitted(found, 1 / depth), 1 / depth.max()))
 
     def read(self, path: Path) -> np.ndarray:
         values = read_picture(path).astype(np.float32)
@@ -60,7 +82,9 @@ class Depth(Dense):
             return super().margin(predictions, expected)
         pairs = self.pixels(predictions, expected)
         return (
-            1 - np.array([self.error(as_depth(*pair), pair[1]) if pair else np.inf for pair in pairs]) / self.tolerance
+            1
+            - np.array([self.error(self.as_depth(*pair), pair[1]) if pair else np.inf for pair in pairs])
+            / self.tolerance
         )
 
     def picture(self, values: np.ndarray) -> np.ndarray:
@@ -73,8 +97,5 @@ def fitted(found: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     return np.asarray(own * max((own * theirs).sum() / max(np.square(own).sum(), 1e-60), 0) + wanted.mean(dtype=float))
 
 
-def as_depth(found: np.ndarray, depth: np.ndarray) -> np.ndarray:
-    """In a label's unit. An output that falls with the depth is a disparity, and is fitted to one."""
-    if ((found - found.mean()) * (depth - depth.mean())).sum(dtype=float) >= 0:
-        return fitted(found, depth)
-    return np.asarray(1 / np.maximum(fitted(found, 1 / depth), 1 / depth.max()))
+def _falls(found: np.ndarray, depth: np.ndarray) -> bool:
+    return bool(((found - found.mean()) * (depth - depth.mean())).sum(dtype=float) < 0)

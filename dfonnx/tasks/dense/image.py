@@ -21,6 +21,7 @@ GRID = 14  # cells along a side, on which that is measured
 class Picture(Dense):
     kind: ClassVar[str] = "image"
     looks: ClassVar[str] = "is a picture that follows the input"
+    guessed: ClassVar[tuple[str, ...]] = ("black", "white", "is_reversed")
     leading: ClassVar[str] = "psnr"
     agrees_by: ClassVar[str] = "same_image"
     sound_agreement: ClassVar[float] = 0.92

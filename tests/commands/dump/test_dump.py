@@ -131,6 +131,12 @@ def test_what_needs_the_model_is_refused(dumped, model, data):
             call()
 
 
+@pytest.mark.parametrize("size", [14, ["28x28", "56x56"]])
+def test_no_other_size_gets_a_verdict(dumped, model, data, size):
+    with pytest.raises(dfonnx.SettingsError, match="dumped at 28x28"):
+        dfonnx.gate("device", data, baseline=model, size=size)
+
+
 @pytest.mark.parametrize("as_raw", [False, True])
 def test_another_layout_is_read_once_it_is_named(masks, as_raw):
     def change(values):

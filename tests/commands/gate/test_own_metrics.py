@@ -14,6 +14,9 @@ import numpy as np
 def gap(outputs, baseline):
     return max(np.abs(outputs[name] - baseline[name]).max() for name in baseline)
 
+def clumsy(outputs, label):
+    return outputs["nothing"]
+
 def hit(outputs, label):
     (scores,) = outputs.values()
     return scores[0].argmax() == label
@@ -70,6 +73,7 @@ def test_nan_fails(model, data):
         (["--metric", "own.py:hot", "--min", "hot=0.5"], "has no function 'hot'"),
         (["--metric", "own.py:gap", "--max", "gap=1"], "needs a model to compare with"),
         (["--metric", "own.py:hit", "--min", "hit=0.5", "--unlabelled"], "needs a label for every image"),
+        (["--metric", "own.py:clumsy", "--min", "clumsy=0.5"], "raised by the metric clumsy"),
         (["--metric", "hit", "--min", "hit=0.5"], "FILE.py:FUNCTION"),
     ],
 )
