@@ -55,7 +55,7 @@ class Keypoints(Drawn, Labelled, Fuzzable, Selectable):
     @classmethod
     def guess(cls, clues: Clues) -> str | None:
         form, count, _ = _form(clues)
-        if count < FEWEST or clues.settings.classes or len(clues.useful[0].shape) < 2:
+        if count < FEWEST or clues.settings.classes or clues.useful[0].is_vector:
             return None
         words = (
             f"The output {clues.useful[0]} is taken as keypoints by its shape alone. Set --task keypoints or tensor."

@@ -39,6 +39,7 @@ def results(tmp_path_factory, model, data):
     calls = {name: ((model, data), {}) for name in ("init", "scan", "select", "coverage", "fuzz")} | {
         "inspect": ((model,), {}),
         "expose": ((model,), {"to": home / "exposed.onnx"}),
+        "dump": ((model, data), {"to": home / "dumped", "limit": 4}),
         "replay": ((model, home / "fuzz"), {}),
         "adequacy": ((model, data), {"mutants": 12}),
         "attack": ((model, data), {"steps": 5, "seeds": 30}),
