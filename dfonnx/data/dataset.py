@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -87,6 +87,7 @@ class Labelling:
     audit: np.ndarray | None = None  # for the labels of a selection: which inputs were drawn at random
     final_labels: bool = False  # they are output indices already, as those of saved failures are
     missing: Sequence[str] = ()  # what the labels name, and the data has no image for
+    columns: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what else its table says of each image
     class_map: Any = None  # --class-map: from the labels' class names to the model's
 
 

@@ -71,7 +71,7 @@ def load_data(
             unlabelled,
             bit_depth,
             label_folder,
-            columns if labels is None else Columns(),
+            columns if labels is None else Columns(group=columns.group),
         )
         dataset = _open(Path(source), wanted)
         dataset.files.append(Path(source))
@@ -100,7 +100,7 @@ def _open(path: Path, wanted: _Wanted) -> Draft:
     if start.startswith(b"\x93NUMPY") or suffix == ".npy":
         return arrays.from_arrays(str(path), arrays.read_npy(path), bit_depth=wanted.bit_depth)
     if suffix == ".npz":
-        return arrays.read_npz(path, wanted.bit_depth)
+        return arrays.read_npz(path, wanted.bit_depth, wanted.columns.group)
     if start.startswith(b"PAR1") or suffix == ".parquet":
         return read_parquet(path, [path], wanted.limit)
     if suffix in IMAGE_SUFFIXES:

@@ -39,6 +39,7 @@ def keep(dataset: Dataset, kept: np.ndarray) -> Dataset:
         labels=labels,
         ids=dataset.ids and [dataset.ids[index] for index in kept],
         rows=dataset.rows[kept] if dataset.rows is not None else None if are_first else kept,
+        columns={title: [cells[index] for index in kept] for title, cells in dataset.columns.items()},
         audit=None if dataset.audit is None else dataset.audit[kept],
     )
 

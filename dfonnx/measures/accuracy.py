@@ -26,6 +26,9 @@ class Accuracy(Metric):
         right, count = rows.sum(axis=0).tolist()
         return right / count if count else None
 
+    def by_image(self, rows: np.ndarray) -> np.ndarray:
+        return rows[:, 0].astype(np.float32)
+
     def estimate(self, rows: np.ndarray, digests: np.ndarray) -> Estimate:
         return share_of(rows[:, 0] > 0, digests)
 

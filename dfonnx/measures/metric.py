@@ -37,6 +37,11 @@ class Metric(ABC):
         """The value for each class, if it is made of such."""
         return {}
 
+    def by_image(self, rows: np.ndarray) -> np.ndarray:
+        """The value for each image alone. One with nothing to measure has the best."""
+        values = (self.compute(rows[at : at + 1]) for at in range(len(rows)))
+        return np.array([self.span[1] if value is None else value for value in values], np.float32)
+
     def weighted(self, rows: np.ndarray) -> Weighted:
         sums = rows.astype(np.float64)
         return lambda weights: self.compute(np.tensordot(weights, sums, 1)[None])

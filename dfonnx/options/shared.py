@@ -315,3 +315,12 @@ def saved_runs(help: str) -> Any:
 
 def second_model(help: str) -> Any:
     return option(None, v.source, "MODEL", help, accepts="ModelOrFunction")
+
+
+def grouping() -> Any:
+    return option(None, v.text, "COLUMN", "Measure each group: by this column of the label table, or by folder.")
+
+
+def training_data() -> Any:
+    words = "The training data. Images that are copies of those are listed, and left out of the figures."
+    return option(None, v.source, "DATA", words, accepts="DataSource")

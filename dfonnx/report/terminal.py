@@ -23,6 +23,8 @@ def show(result: Result, *, stderr: bool = False) -> None:
         console.width = PIPED_WIDTH
     _say(console, summary.opening or "")
     _say(console, "" if summary.is_verdict else summary.headline, "bold")
+    for problem in () if summary.is_verdict else summary.problems:
+        _say(console, " ".join([*problem.sentences, problem.remedy]).strip())
     _say(console, " ".join(summary.details))
     for part in parts_of(result):
         console.print()

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dfonnx.report import listing
+from dfonnx.report.gallery import patches
 from dfonnx.report.glossary import Explainer
 from dfonnx.report.kinds import Cards
 from dfonnx.report.pictures import Pictures
@@ -64,7 +65,8 @@ def overview(result: Result, most_rows: int = MOST_ROWS) -> dict[str, Any]:
 
 def _illustrated(result: Result, folder: Path | None, pictures: Pictures, *, brief: bool) -> dict[str, Any]:
     drawn: list[Any] = []
-    for figure in result.page.figures(result, brief) if result.page.figures else ():
+    own = result.page.figures(result, brief) if result.page.figures else []
+    for figure in own if brief else [*own, patches(result)]:
         if not isinstance(figure, Cards):
             drawn.append(plain(figure))
         elif figure.cards:

@@ -96,6 +96,16 @@ class NextStep:
         return f"{self.why}, run: {shlex.join(self.command)}" if self.command else self.why
 
 
+@dataclass(frozen=True)
+class MapPatches:
+    """The patches that excite one map most, and the images that they are from."""
+
+    layer_index: int
+    channel: int
+    ids: list[str]
+    picture: str
+
+
 @dataclass(kw_only=True)
 class Result:
     """What every command returns. `rows()` gives its tables to pandas, and `to_dict()` is its result.json."""
@@ -123,6 +133,7 @@ class Result:
     preprocessing_source: str | None = None  # given, model, verified or irrelevant
     search_passes: int = 0  # the forward passes that it took to find the preprocessing
     next_steps: list[NextStep] = field(default_factory=list)
+    patches: list[MapPatches] = field(default_factory=list)  # of the maps that the report names
     files: list[str] = field(default_factory=list)
     checksums: dict[str, str] = field(default_factory=dict)  # of files that the user may edit, so that none is lost
     warnings: list[str]
@@ -175,6 +186,11 @@ def stored_fields(kind: Any) -> list[dataclasses.Field[Any]]:
     return [entry for entry in dataclasses.fields(kind) if entry.metadata.get("stored", True)]
 
 
+def key_of(name: str) -> str:
+    """A field's name in result.json. `class_` is "class" there."""
+    return name.removesuffix("_")
+
+
 def plain(value: Any) -> Any:
     """Strict JSON: a number that is not finite becomes null."""
     if isinstance(value, float):
@@ -182,7 +198,7 @@ def plain(value: Any) -> Any:
     if value is None or isinstance(value, str | int):
         return value
     if dataclasses.is_dataclass(value):
-        return {entry.name: plain(getattr(value, entry.name)) for entry in stored_fields(value)}
+        return {key_of(entry.name): plain(getattr(value, entry.name)) for entry in stored_fields(value)}
     if isinstance(value, Mapping):
         return {str(key): plain(entry) for key, entry in value.items()}
     if isinstance(value, list | tuple):

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
-from dfonnx.runs.result import Result, stored_fields
+from dfonnx.runs.result import Result, key_of, stored_fields
 
 _type_info: Callable[[Any], inspect.Type] = functools.cache(inspect.type_info)
 
@@ -39,8 +39,8 @@ def _restore_nan(value: Any, expected: inspect.Type) -> Any:
         if isinstance(value, dict) and isinstance(option, inspect.DictType):
             return {key: _restore_nan(entry, option.value_type) for key, entry in value.items()}
         if isinstance(value, dict) and isinstance(option, inspect.DataclassType):
-            present = [field for field in option.fields if field.name in value]
-            return {field.name: _restore_nan(value[field.name], field.type) for field in present}
+            present = [field for field in option.fields if key_of(field.name) in value]
+            return {field.name: _restore_nan(value[key_of(field.name)], field.type) for field in present}
     return value
 
 

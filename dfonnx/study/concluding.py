@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,10 +19,11 @@ from dfonnx.runtime import devices
 from dfonnx.runtime.runners.function import function_name
 from dfonnx.runtime.runners.sessions import LEVEL
 from dfonnx.runtime.subject import Subject
+from dfonnx.study.patches import exciting_patches
 from dfonnx.study.study import Study
 
 R = TypeVar("R", bound=base.Result)
-_SOURCES = ("labels", "reference", "reference_labels", "originals", "baseline", "class_map")
+_SOURCES = ("labels", "reference", "reference_labels", "originals", "baseline", "class_map", "seen")
 
 
 def conclude(
@@ -31,9 +32,14 @@ def conclude(
     advise: Callable[[Study[Any], R], list[base.NextStep]] | None = None,
     /,
     measures: Mapping[str, float | None] | None = None,
+    maps_named: Iterable[tuple[int, int]] = (),
     **fields: Any,
 ) -> R:
-    """`measures` are those of a command that gives all that it took in `metrics`."""
+    """`measures` are those of a command that gives all that it took in `metrics`.
+
+    `maps_named` are the layers and channels that its page names.
+    """
+    patches = exciting_patches(study, maps_named)
     subject, data, executor, recorder = study.subject, study.data, study.executor, study.recorder
     skipped, image = executor.skipped(data), subject.feed.image
     known = np.delete(study.labels.known, list(skipped)) if study.labels else np.zeros(0)
@@ -61,6 +67,7 @@ def conclude(
         seconds=time.perf_counter() - recorder.started,
         forward_passes=executor.passes,
         warnings=list(dict.fromkeys(_warnings(study))),
+        patches=patches,
         attachments=recorder.attachments,
         **fields,
     )

@@ -159,7 +159,7 @@ def _open_data(data: Any, shared: Settings) -> Dataset:
         sample=shared.sample,
         seed=shared.seed,
         bit_depth=shared.bit_depth,
-        columns=Columns(shared.file_column, shared.label_column),
+        columns=Columns(shared.file_column, shared.label_column, getattr(shared, "group_by", None)),
         label_format=shared.label_format,
         class_map=shared.class_map,
     )

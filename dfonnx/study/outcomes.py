@@ -21,6 +21,7 @@ from dfonnx.runtime.subject import Subject
 from dfonnx.study.cropping import excuse_cropped
 from dfonnx.study.study import Study, Tallied, tally
 from dfonnx.tasks.abilities import Drawn, counts_of
+from dfonnx.tasks.classes.classification import FEW_CLASSES
 from dfonnx.tasks.classes.classifier import Classifier
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.task import Task, changed
@@ -35,6 +36,8 @@ class Responses:
     tied: np.ndarray
     flipped: list[np.ndarray]
     measured: dict[str, list[np.ndarray]]  # each metric's rows, where there are labels
+    worth: np.ndarray | None  # how well each clean image meets its label, from 0 to 1
+    chances: np.ndarray | None  # [image, class], of a classifier with labels and few classes
     counts: np.ndarray = total()
     errors: Counter[tuple[int, str]] = total()  # on the clean images that have a label, by class and type
 
@@ -42,6 +45,7 @@ class Responses:
 @dataclass(frozen=True)
 class Comparison:
     agrees: np.ndarray  # on the clean images
+    worth: np.ndarray  # how well each meets the baseline's answer, from 0 to 1
     agreement: list[np.ndarray]  # the rows of the task's agreement metric
     errors: Counter[tuple[int, str]] = total()  # the candidate's, against the baseline's answers
     gaps: np.ndarray = total()  # for each clean output: the baseline's summed squares, and those of the difference
@@ -98,8 +102,13 @@ def likeness(study: Study[Settings], outcomes: Outcomes, name: str) -> Estimate 
 
 
 def _outcomes(spaces: Sequence[Space], named: Sequence[str], batch: Batch) -> Outcomes:
-    task, views = batch.model.task, [None, *(space.random(batch.indices) for space in spaces)]
-    own = batch.model.observe(views).predictions
+    views = [None, *(space.random(batch.indices) for space in spaces)]
+    return outcomes_of(batch, views, batch.model.observe(views).predictions, named)
+
+
+def outcomes_of(batch: Batch, views: Sequence[View], own: Sequence[Predictions], named: Sequence[str] = ()) -> Outcomes:
+    """For a job that has run the model itself, on the clean images first."""
+    task = batch.model.task
     baseline = comparison = None
     if batch.baseline:
         other, theirs = batch.baseline.task, batch.baseline.observe(views).predictions
@@ -108,7 +117,11 @@ def _outcomes(spaces: Sequence[Space], named: Sequence[str], batch: Batch) -> Ou
         agreement = [agreement_of(task).update(*pair) for pair in zip(own, expected, strict=True)]
         agrees = task.correct(own[0], expected[0]) & theirs[0].finite
         comparison = Comparison(
-            agrees, agreement, _error_counts(task, own[0], expected[0]), task.gaps(own[0], other, theirs[0])
+            agrees,
+            agreement_of(task).by_image(agreement[0]),
+            agreement,
+            _error_counts(task, own[0], expected[0]),
+            task.gaps(own[0], other, theirs[0]),
         )
     candidate = _responses(batch.model, views, own, batch.labels, named)
     return Outcomes(batch.indices, batch.model.digests, candidate, baseline, comparison, tally=tally(batch, own[0]))
@@ -122,14 +135,21 @@ def _responses(
     views = (
         seen if answers is None else [excuse_cropped(model, *pair, answers) for pair in zip(shown, seen, strict=True)]
     )
+    worth = chances = None
     if labels:
         measured = {
             name: [each.update(view, labels.values) for view in views] for name, each in metrics_of(task, named).items()
         }
         errors = _error_counts(task, clean[labels.counted], labels.values[labels.counted])
+        if not task.collective:
+            rows = measured[task.agrees_by][0] if task.agrees_by in measured else None
+            metric = agreement_of(task)
+            worth = metric.by_image(metric.update(clean, labels.values) if rows is None else rows)
+        if isinstance(task, Classifier) and task.class_count <= FEW_CLASSES:
+            chances = task.chances(clean).astype(np.float32)
     flipped = [~clean.finite, *(changed(task, view, clean, labels) for view in views[1:])]
     tied = task.tied(clean) if isinstance(task, Classifier) else np.zeros(len(clean), bool)
-    return Responses(answers, clean.finite, tied, flipped, measured, counts_of(task, clean), errors)
+    return Responses(answers, clean.finite, tied, flipped, measured, worth, chances, counts_of(task, clean), errors)
 
 
 def _error_counts(task: Task, predictions: Predictions, expected: np.ndarray) -> Counter[tuple[int, str]]:

@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from dfonnx.data.images.pictures import heat_map, side_by_side, thumbnail
+from dfonnx.data.images.pictures import heat_map, side_by_side, thumbnail, tiled
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime.batches import BASELINE, Batch
 from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
+from dfonnx.study.snapshots import fitted_images
 from dfonnx.study.study import Study
 from dfonnx.tasks.abilities import Drawn, able
 from dfonnx.tasks.dense.planes import Dense
@@ -41,6 +42,14 @@ def portraits(
     drawn = study.run(partial(_draw, study.names), sources | study.sources(), np.array(indices[:most]), counted=False)
     pairs = zip(drawn.index.tolist(), drawn.png, strict=True)
     return {index: study.recorder.attach(f"pictures/input-{index}.png", png) for index, png in pairs}
+
+
+def contact_sheet(study: Study[ModelSettings], indices: np.ndarray, name: str) -> str | None:
+    """One attached picture of the first few of these inputs, if there will be a report."""
+    if not study.settings.out:
+        return None
+    images = fitted_images(study, study.subject, indices[:12]).pixels
+    return study.recorder.attach(f"pictures/{name}.png", tiled(list(images), 6, 100))
 
 
 def _draw(names: list[str], batch: Batch) -> _Pictures:

@@ -9,7 +9,7 @@ import msgspec
 
 from dfonnx.api.saving import result_of
 from dfonnx.commands.table import COMMANDS
-from dfonnx.runs.result import Result, stored_fields
+from dfonnx.runs.result import Result, key_of, stored_fields
 from dfonnx.version import FORMAT
 
 RESULTS = {name: result_of(name) for name in COMMANDS}
@@ -62,6 +62,9 @@ def _as_published(part: Any) -> Any:
         return [_as_published(entry) for entry in part]
     if not isinstance(part, dict):
         return part
+    if "required" in part:
+        names = {key_of(name): body for name, body in part["properties"].items()}
+        part = part | {"properties": names, "required": list(map(key_of, part["required"]))}
     if part.get("type") == "number":
         return part | {"type": ["number", "null"]}
     # msgspec takes descriptions from docstrings, whose indentation varies with the version of Python.

@@ -67,7 +67,7 @@ def _is_integer(difference: Difference, step: Step) -> bool:
 
 
 def _is_another_model(pair: Differences, causes: Sequence[Difference]) -> bool:
-    """Putting back most of the baseline explains nothing. Nor does its form of a layer, which brings its weights too."""
+    """Putting back most of the baseline explains nothing. Nor does its form of a layer, with its weights."""
     paths = [each for each in causes if isinstance(each, Path)]
     grafted = {step for each in paths for step in each.dropped if step.weights}
     is_reweighted = any(each.added and step.weights and is_product(step) for each in paths for step in each.dropped)

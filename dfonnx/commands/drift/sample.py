@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from dfonnx.commands.slices.survey import evenly
 from dfonnx.data.dataset import Dataset
 from dfonnx.errors import DataError
 from dfonnx.graph.finders.finder import Layer
@@ -35,10 +36,10 @@ class Tested:
     @classmethod
     def among(cls, layers: Sequence[Layer]) -> Tested:
         early = list(layers[: math.ceil(TESTED_SHARE * len(layers))])
-        spread = [early[at] for at in _evenly(len(early), MOST_TESTED_MAPS // 16)]
+        spread = [early[at] for at in evenly(len(early), MOST_TESTED_MAPS // 16)]
         starts = np.cumsum([0, *(layer.channels for layer in spread)])
         each = MOST_TESTED_MAPS // len(spread)
-        columns = [start + _evenly(layer.channels, each) for start, layer in zip(starts, spread, strict=False)]
+        columns = [start + evenly(layer.channels, each) for start, layer in zip(starts, spread, strict=False)]
         return cls(spread, np.concatenate(columns))
 
     def columns_among(self, layers: Sequence[Layer]) -> np.ndarray:
@@ -103,7 +104,3 @@ def _sample(columns: np.ndarray, batch: Batch) -> Sample:
         looks_of(seen.statistics[0], columns),
         np.stack([usable.sum(axis=0), means.sum(axis=0), np.square(means).sum(axis=0)]),
     )
-
-
-def _evenly(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)

@@ -22,7 +22,7 @@ LABEL_KEYS = ("labels", "label", "y", "y_test", "test_labels", "test_y", "target
 _PARTNERS = (("x", "y"), ("images", "labels"), ("data", "labels"))
 
 
-def read_npz(path: Path, bit_depth: int | None = None) -> Draft:
+def read_npz(path: Path, bit_depth: int | None = None, group: str | None = None) -> Draft:
     with reading(path), zipfile.ZipFile(path) as archive:
         members = {name.removesuffix(".npy").lower(): name for name in archive.namelist() if name.endswith(".npy")}
         others = [key for key in members if key not in LABEL_KEYS and "label" not in key and not key.startswith("y_")]
@@ -34,8 +34,12 @@ def read_npz(path: Path, bit_depth: int | None = None) -> Draft:
         label_key = next((name for name in partners if name in members and name != key), None)
         images = _member(archive, members[key], path)
         labels = _member(archive, members[label_key], path) if label_key else None
+        columns = {name: _member(archive, members[name], path) for name in members.keys() & {(group or "").lower()}}
     dataset = from_arrays(str(path), images, labels, bit_depth=bit_depth)
-    if unused := sorted(members.keys() - {key, label_key}):
+    dataset.columns = {
+        name: each.astype(str).tolist() for name, each in columns.items() if each.shape == (len(dataset),)
+    }
+    if unused := sorted(members.keys() - {key, label_key, *dataset.columns}):
         dataset.warnings.append(f"{path}: '{key}' is read as the images, and {some(unused)} not at all.")
     return dataset
 

@@ -27,6 +27,7 @@ class Draft:
     audit: np.ndarray | None = None
     final_labels: bool = False
     missing: list[str] = field(default_factory=list)
+    columns: dict[str, list[str]] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

@@ -86,7 +86,7 @@ def _attach_file(dataset: Draft, path: Path, named: Columns = Columns()) -> None
     elif start.startswith(b"\x93NUMPY") or idx.is_idx(start):
         values = idx.read_idx(path) if idx.is_idx(start) else arrays.read_npy(path)
         dataset.set_labels(arrays.as_labels(str(path), values, len(dataset)), path)
-    elif (records := label_studio.records_in(rows := read_rows(path))) and named == Columns():
+    elif (records := label_studio.records_in(rows := read_rows(path))) and not (named.file or named.label):
         label_studio.attach(dataset, path, records)
     else:
         attach(dataset, table_of(path, rows, named))

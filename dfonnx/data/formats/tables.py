@@ -41,6 +41,10 @@ def attach(dataset: Draft, table: Table) -> None:
     dataset.class_names = table.columns or dataset.class_names
     dataset.label_names = table.columns
     dataset.missing = strays
+    dataset.columns = {
+        title: [cells[found[index]] if index in found else "" for index in range(count)]
+        for title, cells in table.others.items()
+    }
     bare = [dataset.id(index) for index, row in enumerate(rows) if not all(row)]
     if table.audit is not None:
         dataset.audit, bare = np.array([index in found and table.audit[found[index]] for index in range(count)]), []

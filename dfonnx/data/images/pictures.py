@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from PIL import Image, ImageDraw
 
 from dfonnx.data.images.decode import encode_png, open_upright
 
@@ -38,3 +39,24 @@ def side_by_side(panels: Sequence[np.ndarray]) -> bytes:
         np.pad(np.asarray(each), [(0, height - each.height), (0, GAP), (0, 0)], constant_values=255) for each in images
     ]
     return encode_png(np.hstack(padded)[:, :-GAP])
+
+
+def tiled(images: Sequence[np.ndarray], columns: int, side: int) -> bytes:
+    """One PNG with the images in rows, each in a square of this side."""
+    sheet = Image.new("RGB", (columns * (side + 2) - 2, -(-len(images) // columns) * (side + 2) - 2), (128,) * 3)
+    for at, pixels in enumerate(images):
+        way = Image.Resampling.NEAREST if max(pixels.shape[:2]) < side else Image.Resampling.BILINEAR
+        sheet.paste(
+            open_upright(pixels).resize((side, side), way), (at % columns * (side + 2), at // columns * (side + 2))
+        )
+    return encode_png(np.asarray(sheet))
+
+
+def outlined(pixels: np.ndarray, box: np.ndarray) -> np.ndarray:
+    """Enlarged, so that the box's line hides nothing."""
+    factor = max(1, SMALL // max(pixels.shape[:2]))
+    image = open_upright(pixels.repeat(factor, axis=0).repeat(factor, axis=1)).convert("RGB")
+    ImageDraw.Draw(image).rectangle(
+        (factor * box - [0, 0, 1, 1]).tolist(), outline=(255, 40, 40), width=max(image.size) // 80
+    )
+    return np.asarray(image)

@@ -39,6 +39,7 @@ class Table:
     columns: list[str]
     audit: list[bool] | None
     label_title: str  # in lower case, if one column's title says that it is the label
+    others: dict[str, list[str]]  # the further columns, by their titles
 
     def key_columns(self, *, for_files: bool) -> list[list[str]]:
         """Row numbers never stand in for a likelier column: they would match files named by numbers, wrongly."""
@@ -51,6 +52,7 @@ class Columns:
 
     file: str | None = None
     label: str | None = None
+    group: str | None = None  # by its title alone. It is never taken for a label
 
 
 def read_table(path: Path, named: Columns = Columns(), *, labelled: bool = True) -> Table:
@@ -58,11 +60,13 @@ def read_table(path: Path, named: Columns = Columns(), *, labelled: bool = True)
 
 
 def table_of(path: Path, rows: list[list[str]], named: Columns = Columns(), *, labelled: bool = True) -> Table:
-    titles, body = _header_and_body(rows, [each for each in vars(named).values() if each and not each.isdecimal()])
+    titles, body = _header_and_body(rows, [each for each in (named.file, named.label) if each and not each.isdecimal()])
     if not body:
         raise DataError(f"{path} has no rows below its header. Add one for each image.")
     header = _words(titles)
-    file, label = (_named(path, titles or rows[0], len(body[0]), *each) for each in vars(named).items())
+    file, label = (
+        _named(path, titles or rows[0], len(body[0]), *each) for each in (("file", named.file), ("label", named.label))
+    )
     if label is None:
         label = _column(path, header, LABEL_HEADERS)
         if labelled and (label is None or header[label] == "tags"):
@@ -71,7 +75,8 @@ def table_of(path: Path, rows: list[list[str]], named: Columns = Columns(), *, l
         raise DataError(f"{path}: one column cannot be both the file and the label. Set --label-column to another.")
     key_columns = _key_columns(path, header, body, label) if file is None else [file]
     columns = [label] if label is not None else _other_columns(header, body, key_columns)
-    columns = columns if labelled else []
+    grouping = [at for at, word in enumerate(header) if named.group and [word] == _words([named.group]) and at != label]
+    columns = [at for at in columns if at not in grouping] if labelled else []
     if label is None and (own := [titles[at] for at in columns if header and header[at] in _PREDICTION_HEADERS]):
         raise DataError(
             f"{path} has no column named label, and '{own[0]}' holds a model's own answers, which cannot judge it. "
@@ -91,7 +96,10 @@ def table_of(path: Path, rows: list[list[str]], named: Columns = Columns(), *, l
         audit = [row[header.index("audit")].lower() in ("yes", "true", "1") for row in body]
     keys = [[row[at] for row in body] for at in key_columns if at not in columns]
     names = [titles[at] for at in columns] if titles and len(columns) > 1 else []
-    return Table(path, keys, labels, names, audit, "label" if named.label else "" if label is None else header[label])
+    further = (at for at, title in enumerate(titles) if title and at not in (*key_columns[:1], *columns))
+    others = {titles[at]: [row[at] for row in body] for at in further}
+    title = "label" if named.label else "" if label is None else header[label]
+    return Table(path, keys, labels, names, audit, title, others)
 
 
 def _named(path: Path, titles: list[str], width: int, role: str, name: str | None) -> int | None:

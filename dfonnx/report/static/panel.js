@@ -61,7 +61,7 @@ function showMap(article, layer, channel) {
   if (!found.length) return;
   const [cards, tables] = [true, false].map((wanted) => found.filter(({ data }) => Boolean(data.cards) === wanted));
   const facts = (tables.length ? tables : cards).map(({ data, rows }) => drawFacts(data, rows[0], ["Layer", "Channel"]));
-  const pictures = cards.slice(0, 1).map(({ data, rows }) => drawLarge(data.cards[rows[0]], article));
+  const pictures = cards.map(({ data, rows }) => drawLarge(data.cards[rows[0]], article));
   const pictured = mentions(article, layer).some(({ data }) => data.cards);
   const absent = !cards.length && pictured && element("p", { class: "note" }, "Only the layer's worst maps have pictures.");
   const links = [element("a", { href: placeAddress(layer) }, `All of layer ${layer}`)];

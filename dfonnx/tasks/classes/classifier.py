@@ -59,6 +59,10 @@ class Classifier(HasClasses, Counting, Fuzzable, Selectable, Exportable, Trainab
     def contents(self, predictions: Predictions) -> np.ndarray:
         return self.probabilities(predictions)
 
+    def chances(self, predictions: Predictions) -> np.ndarray:
+        """[image, class]: the probabilities as the model gives them, whatever the threshold."""
+        return self.probabilities(predictions)
+
     def tied(self, predictions: Predictions) -> np.ndarray:
         """Where nothing but the order of the outputs picks the answer."""
         return np.zeros(len(predictions), bool)

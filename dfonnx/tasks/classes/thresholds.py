@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from dfonnx.errors import SettingsError
 from dfonnx.tasks.classes.classifier import Classifier
@@ -55,6 +55,10 @@ class Thresholded(Classifier):
         levels = self.levels(predictions)
         nearest = levels[np.arange(len(predictions)), np.abs(levels).argmin(axis=1)]
         return np.stack([expit(-nearest), expit(nearest)], axis=1)
+
+    def chances(self, predictions: Predictions) -> np.ndarray:
+        odds = self.levels(predictions) + logit(self.thresholds)
+        return np.asarray(expit(odds if self.several else odds * [-1, 1]))
 
     def confidence(self, predictions: Predictions, expected: np.ndarray) -> np.ndarray:
         return np.asarray(expit(self.margin(predictions, expected)))
