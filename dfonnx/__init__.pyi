@@ -36,6 +36,7 @@ from dfonnx.commands.replay.result import ReplayResult as ReplayResult
 from dfonnx.commands.requantize.result import RequantizeResult as RequantizeResult
 from dfonnx.commands.scan.result import ScanResult as ScanResult
 from dfonnx.commands.select.result import SelectResult as SelectResult
+from dfonnx.commands.slices.result import SlicesResult as SlicesResult
 from dfonnx.errors import DataError as DataError
 from dfonnx.errors import DfonnxError as DfonnxError
 from dfonnx.errors import Interrupted as Interrupted
@@ -98,9 +99,18 @@ class _Shared4(TypedDict, total=False):
     baseline: ModelOrFunction | None
 
 class _Shared5(TypedDict, total=False):
-    queries: int | None
+    group_by: str | None
 
 class _Shared6(TypedDict, total=False):
+    seen: DataSource | None
+
+class _Shared7(TypedDict, total=False):
+    queries: int | None
+
+class _Shared8(TypedDict, total=False):
+    max_accuracy_drop: float | None
+
+class _Shared9(TypedDict, total=False):
     min_agreement: float | None
     other_sizes: Sequence[Sequence[int]] | None
     outputs_layout: str | None
@@ -108,23 +118,23 @@ class _Shared6(TypedDict, total=False):
     outputs_scale: float | Mapping[str, float] | None
     outputs_zero_point: float | Mapping[str, float] | None
 
-class _Shared7(TypedDict, total=False):
+class _Shared10(TypedDict, total=False):
     min_sqnr: float | None
     size: int | str | Sequence[int] | Sequence[str] | Sequence[Sequence[int]] | None
 
-class _Shared8(TypedDict, total=False):
+class _Shared11(TypedDict, total=False):
     baseline_options: Mapping[str, Any] | None
 
-class _Shared9(TypedDict, total=False):
+class _Shared12(TypedDict, total=False):
     nac_threshold: float
     kmnc_bins: int
     tknc_top: int
 
-class _Shared10(TypedDict, total=False):
+class _Shared13(TypedDict, total=False):
     reference: DataSource | None
     reference_labels: LabelSource | None
 
-class _Shared11(TypedDict, total=False):
+class _Shared14(TypedDict, total=False):
     labels: LabelSource | None
     file_column: str | None
     label_column: str | None
@@ -139,27 +149,27 @@ class _Shared11(TypedDict, total=False):
     seed: int
     scheduler: str | None
 
-class _Shared12(TypedDict, total=False):
+class _Shared15(TypedDict, total=False):
     bounds: str | None
     operators: Sequence[str | Operator] | None
     ranges: Mapping[str, Sequence[float]] | None
 
-class _Shared13(TypedDict, total=False):
+class _Shared16(TypedDict, total=False):
     to: PathLike | None
 
-class _Shared14(TypedDict, total=False):
+class _Shared17(TypedDict, total=False):
     holdout: float
 
-class _Shared15(TypedDict, total=False):
+class _Shared18(TypedDict, total=False):
     mutants: int
 
-class _Shared16(TypedDict, total=False):
+class _Shared19(TypedDict, total=False):
     rank: str
 
-class _Shared17(TypedDict, total=False):
+class _Shared20(TypedDict, total=False):
     top: int
 
-class _Shared18(TypedDict, total=False):
+class _Shared21(TypedDict, total=False):
     epsilon: float
 
 class _Inspect(_Shared0, _Shared1, _Shared2, _Shared3, total=False): ...
@@ -180,6 +190,9 @@ class _Gate(
     _Shared10,
     _Shared11,
     _Shared12,
+    _Shared13,
+    _Shared14,
+    _Shared15,
     total=False,
 ):
     min: Mapping[str, float] | None
@@ -193,10 +206,10 @@ class _Gate(
     allow_skipped: int
     allow: Sequence[str] | None
     min_accuracy: float | None
-    max_accuracy_drop: float | None
     min_estimated_accuracy: float | None
     min_class_accuracy: float | None
     max_class_accuracy_drop: float | None
+    min_worst_group_accuracy: float | None
     min_recall: float | Mapping[str, float] | None
     min_specificity: float | Mapping[str, float] | None
     min_mutated_accuracy: float | Mapping[str, float] | None
@@ -215,14 +228,14 @@ class _Gate(
 def gate(model: ModelOrFunction, data: DataSource, **options: Unpack[_Gate]) -> GateResult:
     """May this model ship?"""
 
-class _Compare(_Shared0, _Shared2, _Shared3, _Shared6, _Shared7, _Shared8, _Shared11, _Shared12, total=False): ...
+class _Compare(_Shared0, _Shared2, _Shared3, _Shared9, _Shared10, _Shared11, _Shared14, _Shared15, total=False): ...
 
 def compare(
     baseline: ModelOrFunction, candidate: ModelOrFunction, data: DataSource, **options: Unpack[_Compare]
 ) -> CompareResult:
     """Where does a quantized or converted model diverge?"""
 
-class _Requantize(_Shared0, _Shared2, _Shared3, _Shared7, _Shared8, _Shared11, _Shared13, _Shared14, total=False):
+class _Requantize(_Shared0, _Shared2, _Shared3, _Shared10, _Shared11, _Shared14, _Shared16, _Shared17, total=False):
     min_agreement: float
 
 def requantize(
@@ -230,7 +243,7 @@ def requantize(
 ) -> RequantizeResult:
     """Can my quantized model get its accuracy back?"""
 
-class _Dump(_Shared0, _Shared1, _Shared3, _Shared11, _Shared13, total=False): ...
+class _Dump(_Shared0, _Shared1, _Shared3, _Shared14, _Shared16, total=False): ...
 
 def dump(model: ModelSource, data: DataSource, **options: Unpack[_Dump]) -> DumpResult:
     """Which exact inputs should my device run?"""
@@ -240,17 +253,23 @@ class _Demo(_Shared3, total=False): ...
 def demo(**options: Unpack[_Demo]) -> DemoResult:
     """What does this tool do? Try it on a bundled model."""
 
-class _Init(_Shared0, _Shared1, _Shared3, _Shared11, _Shared13, total=False): ...
+class _Init(_Shared0, _Shared1, _Shared3, _Shared14, _Shared16, total=False): ...
 
 def init(model: ModelOrFunction, data: DataSource, **options: Unpack[_Init]) -> InitResult:
     """Which preprocessing does my model need?"""
 
-class _Expose(_Shared0, _Shared1, _Shared2, _Shared3, _Shared13, total=False): ...
+class _Expose(_Shared0, _Shared1, _Shared2, _Shared3, _Shared16, total=False): ...
 
 def expose(model: ModelSource, **options: Unpack[_Expose]) -> InspectResult:
     """Write the model with its feature maps as outputs."""
 
-class _Scan(_Shared0, _Shared1, _Shared2, _Shared3, _Shared11, _Shared12, _Shared15, _Shared16, total=False):
+class _Slices(_Shared0, _Shared1, _Shared2, _Shared3, _Shared4, _Shared5, _Shared6, _Shared11, _Shared14, total=False):
+    recall: float | None
+
+def slices(model: ModelSource, data: DataSource, **options: Unpack[_Slices]) -> SlicesResult:
+    """Which kinds of image does it get wrong, and does it rely on a shortcut?"""
+
+class _Scan(_Shared0, _Shared1, _Shared2, _Shared3, _Shared14, _Shared15, _Shared18, _Shared19, total=False):
     impact: int
     aligned: bool
 
@@ -258,7 +277,7 @@ def scan(model: ModelOrFunction, data: DataSource, **options: Unpack[_Scan]) -> 
     """Which feature maps are vulnerable, and to what?"""
 
 class _Select(
-    _Shared0, _Shared1, _Shared2, _Shared3, _Shared9, _Shared10, _Shared11, _Shared12, _Shared17, total=False
+    _Shared0, _Shared1, _Shared2, _Shared3, _Shared12, _Shared13, _Shared14, _Shared15, _Shared20, total=False
 ):
     method: str | Selector | None
     budget: int | str
@@ -272,13 +291,13 @@ class _Select(
 def select(model: ModelOrFunction, data: DataSource, **options: Unpack[_Select]) -> SelectResult:
     """Which inputs should I label first?"""
 
-class _Coverage(_Shared0, _Shared1, _Shared2, _Shared3, _Shared9, _Shared10, _Shared11, total=False):
+class _Coverage(_Shared0, _Shared1, _Shared2, _Shared3, _Shared12, _Shared13, _Shared14, total=False):
     criteria: Sequence[str] | None
 
 def coverage(model: ModelOrFunction, data: DataSource, **options: Unpack[_Coverage]) -> CoverageResult:
     """How much of the model does my test set exercise?"""
 
-class _Adequacy(_Shared0, _Shared1, _Shared2, _Shared3, _Shared10, _Shared11, _Shared15, total=False):
+class _Adequacy(_Shared0, _Shared1, _Shared2, _Shared3, _Shared13, _Shared14, _Shared18, total=False):
     model_operators: Sequence[str] | None
 
 def adequacy(model: ModelSource, data: DataSource, **options: Unpack[_Adequacy]) -> AdequacyResult:
@@ -290,12 +309,12 @@ class _Fuzz(
     _Shared2,
     _Shared3,
     _Shared4,
-    _Shared5,
-    _Shared8,
+    _Shared7,
     _Shared11,
-    _Shared12,
-    _Shared17,
-    _Shared18,
+    _Shared14,
+    _Shared15,
+    _Shared20,
+    _Shared21,
     total=False,
 ):
     strategy: str
@@ -313,7 +332,7 @@ def replay(model: ModelOrFunction, run: PathLike, **options: Unpack[_Replay]) ->
     """Do a fuzz run's failures still fail?"""
 
 class _Attack(
-    _Shared0, _Shared1, _Shared2, _Shared3, _Shared4, _Shared8, _Shared11, _Shared12, _Shared17, _Shared18, total=False
+    _Shared0, _Shared1, _Shared2, _Shared3, _Shared4, _Shared11, _Shared14, _Shared15, _Shared20, _Shared21, total=False
 ):
     method: str
     maps: Sequence[str] | None
@@ -323,7 +342,7 @@ class _Attack(
 def attack(model: ModelOrFunction, data: DataSource, **options: Unpack[_Attack]) -> AttackResult:
     """Can one map be driven to break a prediction?"""
 
-class _Drift(_Shared0, _Shared1, _Shared2, _Shared3, _Shared10, _Shared11, _Shared12, total=False):
+class _Drift(_Shared0, _Shared1, _Shared2, _Shared3, _Shared13, _Shared14, _Shared15, total=False):
     save_profile: PathLike | None
 
 def drift(model: ModelSource, data: DataSource, **options: Unpack[_Drift]) -> DriftResult:
@@ -334,14 +353,17 @@ class _Repair(
     _Shared1,
     _Shared2,
     _Shared3,
-    _Shared11,
-    _Shared12,
-    _Shared13,
+    _Shared5,
+    _Shared8,
     _Shared14,
+    _Shared15,
     _Shared16,
     _Shared17,
+    _Shared19,
+    _Shared20,
     total=False,
 ):
+    mend: str
     failures: PathLike | Sequence[PathLike] | None
     pick_failures: str | None
     failure_budget: int | str
@@ -351,12 +373,11 @@ class _Repair(
     consistency: float
     epochs: int
     learning_rate: float | None
-    max_accuracy_drop: float
 
 def repair(model: ModelSource, data: DataSource, **options: Unpack[_Repair]) -> RepairResult:
     """Write the same graph with more robust weights."""
 
-class _Adapt(_Shared0, _Shared1, _Shared2, _Shared3, _Shared10, _Shared11, _Shared12, _Shared13, total=False): ...
+class _Adapt(_Shared0, _Shared1, _Shared2, _Shared3, _Shared13, _Shared14, _Shared15, _Shared16, total=False): ...
 
 def adapt(model: ModelSource, data: DataSource, **options: Unpack[_Adapt]) -> AdaptResult:
     """Write the same graph, realigned to my data without labels."""

@@ -30,6 +30,10 @@ class Advice:
     def find_the_cause(self) -> NextStep:
         return self.on_pair("To find the cause", "compare")
 
+    def find_slices(self) -> NextStep:
+        own = {name: getattr(self.study.settings, name) for name in ("group_by", "seen")}
+        return self.on_data("To see the kinds of image on which it does worse", "slices", baseline=self.baseline, **own)
+
     def on_data(self, why: str, command: str, /, model: Any = None, **options: Any) -> NextStep:
         return self._step(why, command, [model or self.model, self.study.recorder.data_path], options)
 

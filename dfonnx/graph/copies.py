@@ -19,15 +19,28 @@ _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 
 def is_copy(candidate: Model, baseline: Model) -> bool:
     """Whether most of its weights are the baseline's, after rounding, and after folding a batch norm into them."""
-    if retraining_of(candidate) not in (None, retraining_of(baseline)):
-        return False
+    return _shared(candidate, baseline) > 0.5 and _sparse_weights(candidate) <= _sparse_weights(baseline)
+
+
+def is_retrained(candidate: Model, baseline: Model) -> bool:
+    """Whether none of its weights are the baseline's."""
+    return _is_rewritten(candidate, baseline) or (len(_weights(candidate)) > 1 and not _shared(candidate, baseline))
+
+
+def _is_rewritten(candidate: Model, baseline: Model) -> bool:
+    return retraining_of(candidate) not in (None, retraining_of(baseline))
+
+
+def _shared(candidate: Model, baseline: Model) -> float:
+    """The share of its weights that are the baseline's."""
+    if _is_rewritten(candidate, baseline):
+        return 0.0
     theirs = defaultdict[int, list[np.ndarray]](list)
     for size, views in _weights(baseline):
         theirs[size] += views
     own = _weights(candidate)
     equal = sum(size for size, views in own if any(_are_alike(mine, other) for mine in views for other in theirs[size]))
-    is_mostly_equal = 2 * equal > sum(size for size, _ in own) if own else not theirs
-    return is_mostly_equal and _sparse_weights(candidate) <= _sparse_weights(baseline)
+    return equal / sum(size for size, _ in own) if own else float(not any(theirs.values()))
 
 
 def _weights(model: Model) -> list[tuple[int, list[np.ndarray]]]:

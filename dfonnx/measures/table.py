@@ -81,6 +81,14 @@ MEASURES = {
     "class_accuracy": _gates(
         "class_accuracy", "The worst class's accuracy.", "min", has_drop=True, **_BOTH, **_CLASSES
     ),
+    "worst_group_accuracy": _gates(
+        "worst_group_accuracy",
+        "The accuracy of the worst group of --group-by.",
+        "min",
+        has_drop=True,
+        needs_labels=True,
+        after="slices",
+    ),
     "recall": _gates(
         "recall",
         "Recall of this class, or else the worst class's. Of two classes without names, that of class 1.",
@@ -311,7 +319,7 @@ def names_for(task: Any, kind: str) -> list[str]:
 
 def serves(measure: Measure, name: str, task: Any) -> bool:
     """Accuracy, on clean images or on mutants, is for the tasks that it leads."""
-    if (name := name.removeprefix("mutated_")) == task.leading:
+    if (name := name.removeprefix("mutated_").removeprefix("worst_group_")) == task.leading:
         return True
     if measure.part and measure.part != task.labelled_part:
         return False

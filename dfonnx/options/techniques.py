@@ -114,7 +114,7 @@ HEALTH_CHECKS = {
     "saturation": Technique("study.health.saturation:check"),
 }
 
-FINDINGS = (*HEALTH_CHECKS, "output_scale", "output_kind", "output_differs", "output_order")
+FINDINGS = (*HEALTH_CHECKS, "output_scale", "output_kind", "output_differs", "output_order", "slice_lost")
 
 DECODERS = {
     name: Technique(f"tasks.decoders.{target}")

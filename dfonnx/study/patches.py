@@ -1,7 +1,7 @@
 """What a map responds to: where it peaks, and the patches that excite it most."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -51,7 +51,11 @@ def boxes_around(places: np.ndarray, side: float, shape: Sequence[int]) -> np.nd
 
 def exciting_patches(study: Study[ModelSettings], named: Iterable[tuple[int, int]]) -> list[MapPatches]:
     """For these layers and channels, among some of the images, if there will be a report."""
-    subject, wanted = study.subject, list(dict.fromkeys(named))[:MOST_MAPS]
+    # A pair's layers are numbered as the baseline's, unless it is another model, and its maps are the sound ones.
+    subject = (
+        study.baseline if study.baseline and study.command != "slices" and not study.is_retrained else study.subject
+    )
+    study, wanted = replace(study, subject=subject), list(dict.fromkeys(named))[:MOST_MAPS]
     if not (study.settings.out and wanted and subject.graph and len(study.data)):
         return []
     maps = [(subject.all_layers[index], channel) for index, channel in wanted]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, Self, TypeVar
 
@@ -15,6 +16,7 @@ from dfonnx.data.labels.matching import Labels
 from dfonnx.data.sampling import keep
 from dfonnx.feeding.feed import Feed
 from dfonnx.feeding.recipe import SIZE, Recipe
+from dfonnx.graph.copies import is_retrained
 from dfonnx.graph.editor import Editor
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.flow import Flow
@@ -79,6 +81,14 @@ class Study(Generic[S]):
     def doubt(self) -> str:
         """Why an answer that the task calls changed may not be one, and the remedy. Labels that fit settle a task."""
         return " ".join(filter(None, ["" if self.labels else self.subject.doubt, unset_tolerance(self.task)]))
+
+    @cached_property
+    def is_retrained(self) -> bool:
+        """The model has weights of its own, so its differences from the baseline are no damage to look for."""
+        mine, theirs = self.subject.graph, self.baseline and self.baseline.graph
+        return bool(
+            mine and theirs and not (mine.is_rounded or theirs.is_rounded) and is_retrained(mine.model, theirs.model)
+        )
 
     def under(self, recipe: Recipe) -> Self:
         """With this recipe for the parts of the preprocessing that are still open."""

@@ -19,7 +19,7 @@ from dfonnx.commands.table import COMMANDS
 def test_the_public_surface_is_pinned():
     errors = {"DataError", "DfonnxError", "Interrupted", "ModelError", "PlatformError", "SettingsError"}
     analyses = {"attack", "compare", "coverage", "fuzz", "gate", "repair", "replay", "requantize", "scan", "select"}
-    analyses |= {"adapt", "adequacy", "drift", "dump"}
+    analyses |= {"adapt", "adequacy", "drift", "dump", "slices"}
     others = {"__version__", "demo", "doctor", "expose", "init", "inspect", "render"}
     results = {f"{name.title()}Result" for name in analyses | {"demo", "init", "inspect"}}
     parts = {"Check", "Diagnosis", "Failure", "Finding", "Result"}

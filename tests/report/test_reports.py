@@ -36,7 +36,7 @@ def results(tmp_path_factory, model, data):
     onnx.save(proto, model := home / f"{HOSTILE}.onnx")
     worse = graphs.with_weight(model, "Conv", 1, lambda weights: weights[:6].fill(0))
     miscalibrated = graphs.quantized(model, home / "int8.onnx", data[0], factor=255)
-    calls = {name: ((model, data), {}) for name in ("init", "scan", "select", "coverage", "fuzz")} | {
+    calls = {name: ((model, data), {}) for name in ("init", "scan", "slices", "select", "coverage", "fuzz")} | {
         "inspect": ((model,), {}),
         "expose": ((model,), {"to": home / "exposed.onnx"}),
         "dump": ((model, data), {"to": home / "dumped", "limit": 4}),

@@ -64,7 +64,7 @@ def _last_layer(subject: Subject, images: np.ndarray, labels: np.ndarray) -> tup
     with open_study("slices", subject.model, (images, labels), SlicesSettings(**subject.options)) as study:
         survey = take_survey(study, Surveyed(study.subject.feature_layers))
     assert survey.outcomes.candidate.chances is not None
-    return survey.means, survey.outcomes.candidate.chances
+    return survey.looks[:, : survey.looks.shape[1] // 2], survey.outcomes.candidate.chances
 
 
 def _domino(features: np.ndarray, labels: np.ndarray, chances: np.ndarray, weight: float = 10) -> np.ndarray:

@@ -35,6 +35,7 @@ def attack(model: AnyModel, data: Any, settings: AttackSettings) -> AttackResult
             study,
             AttackResult,
             _next_steps,
+            maps_named=[] if baseline else [(each.layer_index, each.channel) for each in maps],
             method=settings.method,
             seeds=len(chosen),
             maps=maps,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dfonnx.commands.compare.result import Breakdown, Changed, CompareResult, ErrorCount, MetricChange, Pair
+from dfonnx.commands.compare.result import Breakdown, Changed, CompareResult, ErrorCount, MetricChange, Pair, blamed
 from dfonnx.errors import some
 from dfonnx.measures.table import format_of, title_of
 from dfonnx.report.formats import ARROW, PERCENT, formatted, percent
@@ -210,20 +210,13 @@ def _divergence(result: CompareResult) -> Plot:
     )
 
 
-def _blamed(result: CompareResult) -> tuple[int, int] | None:
-    origin = result.origin
-    if origin is None or origin.layer_index is None or origin.channel is None:
-        return None
-    return origin.layer_index, origin.channel
-
-
 def _heat(result: CompareResult) -> Heat:
     return heat(
         (Scored(each.layer_index, each.channel, each.layer, each.sqnr_db) for each in result.maps),
         title="Which maps differ",
         measure="SQNR in dB",
         format=".1f",
-        marked=_blamed(result),
+        marked=next(iter(blamed(result.origin)), None),
         blank="not measured",
         harmless=(result.settings.get("min_sqnr") or 0) + PALE_DB,
     )

@@ -134,3 +134,10 @@ class CompareResult(Result):
     examples: list[MapDifference] = field(default_factory=list)  # each layer's worst map, if the run is saved
     outputs: list[OutputNoise] = field(default_factory=list)
     speed: Speed | None = None
+
+
+def blamed(origin: Origin | None) -> list[tuple[int, int]]:
+    """The layer and channel of the one map that it names, if it does."""
+    if origin is None or origin.layer_index is None or origin.channel is None:
+        return []
+    return [(origin.layer_index, origin.channel)]

@@ -9,7 +9,16 @@ from dfonnx.commands.compare.breakdown import break_down
 from dfonnx.commands.compare.examples import draw_differences
 from dfonnx.commands.compare.options import CompareSettings
 from dfonnx.commands.compare.origin import Divergence, least_agreement
-from dfonnx.commands.compare.result import Changed, ClassComparison, Clipping, CompareResult, LayerNoise, MapNoise, Pair
+from dfonnx.commands.compare.result import (
+    Changed,
+    ClassComparison,
+    Clipping,
+    CompareResult,
+    LayerNoise,
+    MapNoise,
+    Pair,
+    blamed,
+)
 from dfonnx.errors import ModelError
 from dfonnx.measures.sufficiency import FEWEST
 from dfonnx.measures.table import LIKENESS, names_for, title_of
@@ -100,7 +109,8 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
             output_sqnr_db=divergence.output_sqnr,
             maps=maps,
             layers=layers,
-            examples=draw_differences(divergence, seen.comparison.agrees),
+            examples=(examples := draw_differences(divergence, seen.comparison.agrees)),
+            maps_named=blamed(origin) + [(each.layer_index, each.channel) for each in examples],
             outputs=outputs.table(),
             speed=speed,
             measures={"agreement": agreement.rate.value if agreement else None, "noise_ratio": outputs.ratio}

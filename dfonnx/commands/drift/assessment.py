@@ -9,6 +9,7 @@ import onnx
 
 from dfonnx.commands.drift.calibration import MOST_CLASSES, apart
 from dfonnx.commands.drift.estimate import estimate
+from dfonnx.commands.drift.minority import MOST_NEW, Minority, surveyed_for_drift, take_crowd
 from dfonnx.commands.drift.opinions import Judge, Opinions
 from dfonnx.commands.drift.profile_file import load_profile
 from dfonnx.commands.drift.realignment import FEWEST_OF_CLASS, Realigner, Realignment
@@ -84,6 +85,25 @@ class Assessment:
         return self.difference.significant
 
     @cached_property
+    def minority(self) -> Minority | None:
+        study = self.study
+        if (known := self.reference.crowd) is None:
+            study.warn(f"{self.reference.name} cannot show a change to a few of the images. Save the profile again.")
+            return None
+        new = take_crowd(study, study.data, drawn(study, study.data, MOST_NEW))
+        return Minority(known, new, surveyed_for_drift(study.subject.layers).blocks)
+
+    @cached_property
+    def groups(self) -> list[np.ndarray]:
+        """The inputs of each new kind of image, where those are a minority."""
+        minority = self.sample and self.minority  # the sample refuses too few images
+        return [minority.new.index[rows] for rows in minority.groups] if minority else []
+
+    @property
+    def new_share(self) -> float:
+        return sum(map(len, self.groups)) / len(self.minority.new.index) if self.minority else 0.0
+
+    @cached_property
     def realignment(self) -> Realignment | None:
         """None where nothing drifted, or the model cannot be realigned."""
         if not self.drifted or not (targets := self.reference.targets):
@@ -151,7 +171,10 @@ class Assessment:
 
     @cached_property
     def resembles(self) -> list[Resemblance]:
-        return resemblances(self.reference.signatures, self.whitening, self.sample.looks) if self.drifted else []
+        return self.resembling(self.sample) if self.drifted else []
+
+    def resembling(self, sample: Sample) -> list[Resemblance]:
+        return resemblances(self.reference.signatures, self.whitening, sample.looks)
 
     @cached_property
     def adapt_helps(self) -> bool:
@@ -185,8 +208,8 @@ class Assessment:
         moved = apart(judge.calibration.mix, judge.calibration.shares)
         strangeness = self.realignment.strangeness if self.realignment else 0
         found = estimate(opinions.verdicts.chance, standing, self.drifted, moved, strangeness)
-        if not self.doubt_of_estimate:
-            return found
+        if not self.doubt_of_estimate:  # on a new kind of image, the model may be sure and wrong
+            return found if self.drifted else replace(found, low=max(found.low - self.new_share, 0))
         return replace(found, low=0.0, high=min(found.high + found.value * (1 / judge.belief - 1), 1))
 
     @property

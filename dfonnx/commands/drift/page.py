@@ -1,6 +1,7 @@
 """What drift says and shows."""
 
-from dfonnx.commands.drift.result import DriftResult, EstimatedAccuracy
+from dfonnx.commands.drift.result import DriftResult, EstimatedAccuracy, NewGroup
+from dfonnx.errors import some
 from dfonnx.report.formats import PERCENT, percent
 from dfonnx.report.kinds import Card, Cards, Figure, Picture, Words
 from dfonnx.report.summary import Column, Summary, Table
@@ -10,10 +11,15 @@ _SHIFT = Column("Shift", "+.2f", "standard deviations")
 
 def summary(result: DriftResult) -> Summary:
     details = [
-        f"The test compared {min(result.data.count, 500):,} of the images with {result.reference.images:,} of "
+        f"The test of means compared {min(result.data.count, 500):,} of the images with {result.reference.images:,} of "
         f"{result.reference.name}: p = {result.p_value:.2g}, and under 0.01 counts as drift."
     ]
-    if result.drifted:
+    details += [f"Group {at}: {_group(each)}" for at, each in enumerate(result.groups, 1)]
+    if count := len(result.outliers):
+        details.append(
+            f"{count:,} image{'s are' if count > 1 else ' is'} like nothing in the reference: {some(result.outliers)}."
+        )
+    if result.drifted and not result.groups:
         worst = max(result.layers, key=lambda layer: layer.shift)
         moved = sum(layer.moved for layer in result.layers)
         counted = f"{moved:,} of {len(result.maps):,} feature maps moved, most of all in layer {worst.index}."
@@ -33,7 +39,13 @@ def _headline(result: DriftResult) -> str:
     like = ", in a way that is like none of the operators"
     if result.resembles:
         like = f", most like {result.resembles[0].operator}, severity {result.resembles[0].severity} of 5"
-    return f"The images have drifted{like}." + " The mix of classes has changed too." * result.class_mix_changed
+    share = sum(each.share for each in result.groups)
+    subject = f"{percent(share)} of the images have" if result.groups else "The images have"
+    return f"{subject} drifted{like}." + " The mix of classes has changed too." * result.class_mix_changed
+
+
+def _group(group: NewGroup) -> str:
+    return f"{len(group.ids):,} images of a kind that the reference hardly has. {group.description}".strip()
 
 
 def _estimate(estimate: EstimatedAccuracy) -> str:
@@ -46,7 +58,7 @@ def _estimate(estimate: EstimatedAccuracy) -> str:
 
 
 def _tables(result: DriftResult) -> list[Table]:
-    shown = 5 if result.drifted else 0
+    shown = 5 if result.drifted and not result.groups else 0
     alike = [(each.operator, each.severity, each.description, each.similarity) for each in result.resembles]
     layers = [(each.index, each.name, each.shift, each.moved, each.maps) for each in result.layers]
     maps = [(each.layer_index, each.channel, each.layer, each.shift) for each in result.maps]
@@ -57,6 +69,7 @@ def _tables(result: DriftResult) -> list[Table]:
             "Operators that it resembles", ("Operator", "Severity", "Mutation", Column("Similarity", ".2f")), alike, 3
         ),
         Table("Layers", ("Layer", "Name", size, "Maps moved", "Maps"), sorted(layers, key=lambda row: -row[2]), shown),
+        Table("Images that are like nothing in the reference", ("Input",), [(each,) for each in result.outliers], 0),
         Table("Maps", ("Layer", "Channel", "Name", _SHIFT), maps, shown),
         Table(
             "Classes, as the model sees them",
@@ -83,4 +96,12 @@ def figures(result: DriftResult, brief: bool) -> list[Figure]:
         f"{len(cards):,} of {result.data.count:,}, by how far their feature maps lie from the reference's mean. "
         "A typical image of the reference has the distance 1."
     )
-    return [Cards(title=title, note=note, cards=cards)] if cards else []
+    groups = [
+        Card([Picture(each.picture, f"images of group {at}")], [Words(f"Group {at}:", "strong"), Words(_group(each))])
+        for at, each in enumerate(result.groups, 1)
+        if each.picture
+    ]
+    return [
+        Cards(title="New kinds of image", layout="strips", cards=groups),
+        Cards(title=title, note=note, cards=cards),
+    ]

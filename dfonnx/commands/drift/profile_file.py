@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dfonnx.commands.drift.calibration import MOST_CLASSES, Calibration
+from dfonnx.commands.drift.minority import Crowd, surveyed_for_drift
 from dfonnx.commands.drift.moments import MOST_MIXED, Moments
 from dfonnx.commands.drift.reference import FEATURES, Reference, SavedProfile, Standing, Targets, sites_of
 from dfonnx.commands.drift.resemblance import Signatures
@@ -23,12 +24,13 @@ from dfonnx.study.concluding import feeding_of
 from dfonnx.study.neighbours import MEANS_FROM
 from dfonnx.study.saved import FORMAT, PROFILE_HEADER, REMEDY, reading_profile
 
-T = TypeVar("T", Sample, Signatures, Moments, Calibration)
+T = TypeVar("T", Sample, Signatures, Moments, Calibration, Crowd)
 
 
 def save_profile(path: Path, reference: Reference, subject: Subject) -> None:
     arrays = _arrays("sample", reference.sample) | _arrays("signatures", reference.signatures)
     header: dict[str, Any] = {"format": FORMAT, "sha256": subject.file.sha256, "options": _options(subject)}
+    arrays |= _arrays("crowd", reference.crowd) if reference.crowd else {}
     if standing := reference.standing:
         header["standing"] = {"labelled": standing.labelled, "accuracy": standing.accuracy}
         arrays |= _arrays("calibration", standing.calibration)
@@ -55,7 +57,8 @@ def load_profile(path: Path, subject: Subject) -> SavedProfile:
             moments = [_revived(Moments, f"site{number}", arrays) for number in range(len(sites_of(subject)))]
             targets = Targets(moments, arrays["features"])
         sample, signatures = _revived(Sample, "sample", arrays), _revived(Signatures, "signatures", arrays)
-    return SavedProfile(str(path), sample, standing, targets, signatures)
+        crowd = _revived(Crowd, "crowd", arrays) if "crowd/looks" in arrays else None
+    return SavedProfile(str(path), sample, standing, targets, signatures, crowd)
 
 
 def _check(path: Path, header: dict[str, Any], subject: Subject) -> None:
@@ -120,6 +123,15 @@ def check_arrays(arrays: Mapping[str, Any], subject: Subject) -> None:
             raise ValueError("its calibration holds values that are not positive")
         expect("calibration/trust", "f", classes)
 
+    if "crowd/looks" in arrays:
+        surveyed = surveyed_for_drift(layers)
+        blank = np.zeros((1, 3, sum(layer.channels for layer in surveyed.layers)))
+        crowd = len(expect("crowd/looks", "f", None, surveyed.looks_of(blank).shape[1]))
+        if (
+            crowd < FEWEST_IMAGES
+            or min(expect(f"crowd/{each}", "iu", crowd).min() for each in ("index", "digests", "classes")) < 0
+        ):
+            raise ValueError("its crowd is too small, or holds a negative number")
     if "features" in arrays:
         maps = sum(layer.channels for layer in subject.feature_layers)
         # A narrow layer's features are its pooled maps, whose size only a run of the model shows.

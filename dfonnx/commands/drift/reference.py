@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from dfonnx.commands.drift.calibration import MOST_CLASSES, Calibration
+from dfonnx.commands.drift.minority import MOST_KNOWN, Crowd, take_crowd
 from dfonnx.commands.drift.moments import Moments, measure_moments
 from dfonnx.commands.drift.resemblance import Signatures, measure_signatures
 from dfonnx.commands.drift.sample import MOST_IMAGES, Sample, drawn, take_sample
@@ -48,6 +49,7 @@ class SavedProfile:
     standing: Standing | None
     targets: Targets | None
     signatures: Signatures
+    crowd: Crowd | None  # a profile of 0.1.0 has none
 
 
 class KnownImages:
@@ -89,6 +91,10 @@ class KnownImages:
     @cached_property
     def signatures(self) -> Signatures:
         return measure_signatures(self.study, self.data, self.sample.index)
+
+    @cached_property
+    def crowd(self) -> Crowd | None:
+        return take_crowd(self.study, self.data, drawn(self.study, self.data, MOST_KNOWN))
 
     @cached_property
     def _whole(self) -> Sample:

@@ -22,7 +22,7 @@ OPERATORS = ("photometric", "scale", "rotate", "camera")
 RANGES = {"brightness": (0.1, 1.9), "contrast": (0.1, 1.9), "blur": (0, 1), "rotate": (0, 25)}
 FEWEST_IMAGES, MOST_IMAGES = 6, 24
 MAP_BYTES = 16 << 20  # what the images for one operator and severity may cost
-LEAST_SIMILARITY = 0.5
+LEAST_SIMILARITY = 0.86  # changes that no operator makes, such as banding, reach 0.85
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What drift returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dfonnx.runs.result import Result
 
@@ -39,6 +39,17 @@ class Resemblance:
 
 
 @dataclass(frozen=True)
+class NewGroup:
+    """A minority of the images, of a kind that the reference hardly has."""
+
+    ids: list[str]
+    share: float
+    description: str
+    resembles: list[Resemblance]
+    picture: str | None
+
+
+@dataclass(frozen=True)
 class MovedInput:
     id: str
     index: int
@@ -66,7 +77,7 @@ class DriftResult(Result):
     main_table = "maps"
 
     reference: KnownData
-    drifted: bool  # the images changed, at p under 0.01
+    drifted: bool  # the images changed, at p under 0.01, or some of them did
     p_value: float
     class_mix_changed: bool
     class_mix: list[ClassShare]  # as the model sees it, the largest change first
@@ -77,3 +88,5 @@ class DriftResult(Result):
     estimated_accuracy: EstimatedAccuracy | None
     adapt_helps: bool
     profile: str | None  # the file that --save-profile wrote
+    groups: list[NewGroup] = field(default_factory=list)  # the largest first
+    outliers: list[str] = field(default_factory=list)  # like nothing in the reference, the furthest first

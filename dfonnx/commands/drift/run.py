@@ -12,14 +12,16 @@ from dfonnx.commands.drift.auditing import best_estimate
 from dfonnx.commands.drift.opinions import Opinions, gather_opinions
 from dfonnx.commands.drift.options import DriftSettings
 from dfonnx.commands.drift.profile_file import save_profile
-from dfonnx.commands.drift.result import ClassShare, DriftResult, MovedInput, ShiftedLayer, ShiftedMap
+from dfonnx.commands.drift.result import ClassShare, DriftResult, MovedInput, NewGroup, ShiftedLayer, ShiftedMap
+from dfonnx.commands.drift.sample import FEWEST_IMAGES, MOST_IMAGES, take_sample
 from dfonnx.commands.drift.testing import LEVEL
+from dfonnx.commands.slices import describing
 from dfonnx.options.shared import ModelSettings
 from dfonnx.runs.result import NextStep
 from dfonnx.study.concluding import conclude
 from dfonnx.study.models import AnyModel
 from dfonnx.study.opening import open_study
-from dfonnx.study.pictures import portraits
+from dfonnx.study.pictures import contact_sheet, portraits
 from dfonnx.study.profile import Profile
 from dfonnx.study.study import Study
 
@@ -32,6 +34,7 @@ def drift(model: AnyModel, data: Any, settings: DriftSettings) -> DriftResult:
         found.warn_if_too_few()
         opinions = gather_opinions(study, found.judge, whitening=found.whitening)
         layers, maps = _shifts(found)
+        groups, minority = _groups(found), found.minority
         if settings.save_profile:
             save_profile(Path(settings.save_profile), found.reference, study.subject)
         return conclude(
@@ -39,13 +42,16 @@ def drift(model: AnyModel, data: Any, settings: DriftSettings) -> DriftResult:
             DriftResult,
             _next_steps,
             reference=found.known,
-            drifted=found.drifted,
+            maps_named=[(each.layer_index, each.channel) for each in maps[: 10 * found.drifted]],
+            drifted=found.drifted or bool(groups),
+            groups=groups,
+            outliers=[study.data.id(at) for at in minority.new.index[minority.outliers()].tolist()] if minority else [],
             p_value=found.difference.p_value,
             class_mix_changed=found.class_mix_changed,
             class_mix=_class_mix(found),
             layers=layers,
             maps=maps,
-            resembles=found.resembles,
+            resembles=groups[0].resembles if groups else found.resembles,
             moved_inputs=_moved_inputs(found, opinions),
             estimated_accuracy=best_estimate(found, opinions),
             adapt_helps=found.adapt_helps,
@@ -67,6 +73,25 @@ def _shifts(found: Assessment) -> tuple[list[ShiftedLayer], list[ShiftedMap]]:
         layers.append(ShiftedLayer(layer.name, layer.index, size, int(beyond_chance[own].sum()), layer.channels))
         maps += [ShiftedMap(layer.name, layer.index, channel, shift) for channel, shift in enumerate(shifts.tolist())]
     return layers, sorted(maps, key=lambda each: -abs(each.shift))
+
+
+def _groups(found: Assessment) -> list[NewGroup]:
+    study, groups = found.study, []
+    for own in found.groups:
+        assert found.minority
+        others = np.setdiff1d(found.minority.new.index, np.concatenate(found.groups))
+        words = [*describing.by_columns(study, own, others), describing.looks(study, own, others)]
+        is_large = len(own) >= FEWEST_IMAGES
+        groups.append(
+            NewGroup(
+                [study.data.id(index) for index in own.tolist()],
+                len(own) / len(found.minority.new.index),
+                " ".join(filter(None, words)),
+                found.resembling(take_sample(study, study.data, own[:MOST_IMAGES])) if is_large else [],
+                contact_sheet(study, own, f"group-{own[0]}"),
+            )
+        )
+    return groups
 
 
 def _class_mix(found: Assessment) -> list[ClassShare]:

@@ -59,11 +59,13 @@ class Limit:
 
     def advise(self, advice: Advice) -> NextStep:
         study, after = advice.study, "compare" if self.is_drop else self.measure.after
-        match after:
+        match "slices" if after == "compare" and study.is_retrained and study.subject.layers else after:
             case "compare":
                 return advice.find_the_cause()
             case "select":
                 return advice.on_data("To see the images that it gets wrong", "select")
+            case "slices":
+                return advice.find_slices()
             case "drift":
                 return advice.with_reference("To see what changed", "drift")
             case "scan" if study.subject.layers:

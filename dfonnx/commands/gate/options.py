@@ -13,7 +13,7 @@ from dfonnx.measures.table import MEASURES, Measure, title_of
 from dfonnx.options import values as v
 from dfonnx.options.declaring import flag, option, python_only, switch
 from dfonnx.options.operators import operator_name
-from dfonnx.options.shared import PathLike, saved_runs, second_model
+from dfonnx.options.shared import PathLike, grouping, saved_runs, second_model, training_data
 from dfonnx.options.techniques import CRITERIA, FINDINGS
 
 if TYPE_CHECKING:
@@ -104,6 +104,8 @@ class GateSettings(_Limits, CompareSettings, ReferenceSettings):
         repeatable=True,
         accepts="str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None",
     )
+    group_by: str | None = grouping()
+    seen: Any = training_data()
     regressions: Sequence[PathLike] | None = saved_runs("None of this run's saved failures may still fail.")
     queries: int | None = option(
         None, v.count, "N", "For --max-fuzz-rate: mutants to try. Default 5 for each seed image."

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 from dfonnx.commands.compare.page import cost, losses, noise_ratios
 from dfonnx.commands.gate.result import Check, GateResult
+from dfonnx.commands.slices import page as slices
 from dfonnx.errors import printable
 from dfonnx.report.formats import FIGURE, figure, formatted
 from dfonnx.report.kinds import Figure, Gauge, Gauges
@@ -44,6 +45,7 @@ def summary(result: GateResult) -> Summary:
         f"Tested {model_name(result)}{against}, on {result.data.count:,} images{source}.",
         f"Task: {task_text(result)}. {feeding(result)}",
         *_chosen(result),
+        *slices.leak_words(result),
         *noise_ratios(result.outputs),
         *cost(result),
         *baseline_difference(result),
@@ -52,7 +54,11 @@ def summary(result: GateResult) -> Summary:
     return Summary(
         f"{'PASSED' if result.passed else 'FAILED'}: {result.reason}",
         details,
-        [Table("Checks", columns, rows, None, charted=True), *losses(result, result.breakdown)],
+        [
+            Table("Checks", columns, rows, None, charted=True),
+            *losses(result, result.breakdown),
+            *slices.tables(result, result),
+        ],
         findings=[each for each in result.findings if each.kind not in failed],  # the verdict says the others
         title="" if result.passed else _failure_title(result),
         problems=_problems(result),
@@ -106,7 +112,8 @@ def figures(result: GateResult, brief: bool) -> list[Figure]:
             title="Checks",
             note=note,
             gauges=[_gauge(check) for check in sorted(result.checks, key=lambda check: check.passed)],
-        )
+        ),
+        *([] if brief else slices.weakness_figures(result, result)),
     ]
 
 

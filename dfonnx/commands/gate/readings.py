@@ -18,6 +18,7 @@ from dfonnx.commands.gate.options import GateSettings
 from dfonnx.commands.gate.reading import Reading, fall, level, worst
 from dfonnx.commands.replay.run import judge_saved
 from dfonnx.commands.scan.vulnerability import measure_vulnerability
+from dfonnx.commands.slices.groups import group_rows
 from dfonnx.data.labels.matching import find_names
 from dfonnx.errors import DataError, SettingsError, suggest, users_code
 from dfonnx.feeding.feed import as_array
@@ -154,7 +155,7 @@ def estimated_accuracy(evidence: Evidence, limit: Limit) -> Reading:
 
 def _doubt(found: Assessment) -> str | None:
     """Why an estimate without labels may be too high. Under drift the model can be sure and wrong, as in a mirror."""
-    if found.drifted:
+    if found.drifted or found.groups:
         return "the images have drifted from the reference"
     return found.doubt_of_estimate or ("the images are too few to show that nothing drifted" if found.is_thin else None)
 
@@ -190,6 +191,19 @@ def class_accuracy(evidence: Evidence, limit: Limit) -> Reading:
     if limit.is_drop:
         return _class_drop(evidence, limit)
     return _by_class(evidence, evidence.classifier.groups(evidence.truth), "accuracy on")
+
+
+def worst_group_accuracy(evidence: Evidence, limit: Limit) -> Reading:
+    seen, metric, readings = evidence.outcomes, metric_of(evidence.study.task, "accuracy"), {}
+    for name, rows in group_rows(evidence.study, seen).items():
+        about, new, digests = f"group {name}", seen.candidate.measured["accuracy"][0][rows], seen.digests[rows]
+        if limit.is_drop:
+            old = seen.of(baseline=True).measured["accuracy"][0][rows]
+            before = metric.compute(old) or 0.0
+            readings[about] = fall(metric.drop(old, new, digests), before, f"accuracy on {about}", limit, about)
+        else:
+            readings[about] = level(metric.estimate(new, digests), f"accuracy on {about}", about)
+    return worst(readings, max if limit.is_drop else min)
 
 
 def recall(evidence: Evidence, limit: Limit) -> Reading:

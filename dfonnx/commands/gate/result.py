@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dfonnx.commands.compare.result import Breakdown, Origin
+from dfonnx.commands.slices.result import Weaknesses
 from dfonnx.runs.result import Finding, ModelFile, OutputNoise, Result
 from dfonnx.study.speed import Speed
 
@@ -26,7 +27,7 @@ class Check:
 
 
 @dataclass(kw_only=True)
-class GateResult(Result):
+class GateResult(Result, Weaknesses):
     main_table = "checks"
 
     passed: bool
@@ -48,4 +49,5 @@ class GateResult(Result):
         """With nothing left that could be read as a verdict."""
         emptied: dict[str, Any] = {name: [] for name in ("checks", "findings", "outputs", "warnings", "next_steps")}
         emptied |= dict.fromkeys(("origin", "breakdown", "clean_accuracy", "metrics", "speed"))
+        emptied |= vars(Weaknesses()) | {"patches": []}
         return replace(self, passed=False, no_verdict=True, reason=reason, **emptied)

@@ -9,6 +9,7 @@ from dfonnx.commands.advice import Advice
 from dfonnx.commands.compare.breakdown import break_down
 from dfonnx.commands.compare.noise import sample_size
 from dfonnx.commands.compare.origin import Divergence
+from dfonnx.commands.compare.result import blamed
 from dfonnx.commands.gate import defaults, validity, verdict
 from dfonnx.commands.gate.evidence import Evidence, labelled_classes
 from dfonnx.commands.gate.limits import Limit, limits_of
@@ -17,6 +18,10 @@ from dfonnx.commands.gate.readings import read
 from dfonnx.commands.gate.result import Check, GateResult
 from dfonnx.commands.gate.validity import on_audit
 from dfonnx.commands.gate.verdict import judge, reason
+from dfonnx.commands.gate.weak_spots import heavy_losses, weaknesses
+from dfonnx.commands.slices.groups import group_names
+from dfonnx.commands.slices.leaks import without_seen
+from dfonnx.commands.slices.result import Weaknesses
 from dfonnx.errors import ModelError, PlatformError
 from dfonnx.notes import Note, Weight
 from dfonnx.runs import folders
@@ -57,10 +62,13 @@ def _at_one_size(model: AnyModel, data: Any, settings: GateSettings) -> GateResu
         "gate", model, data, settings, bounds="mild", baseline=settings.baseline, may_stay_open=True
     ) as opened:
         study = on_audit(opened, given)
+        group_names(study)  # it refuses an unknown column before any work is done
         study.protect([run.folder for run in saved], [folders.JUNIT, folders.SUMMARY])
         validity.require_answerable(study, given)
         invariance = under_any_recipe(study, partial(_on_sample, given))
-        study = invariance.study
+        study, leaked = without_seen(invariance.study, settings.seen)
+        if leaked:
+            study.narrow(f"{len(leaked):,} copies of training images were left out")
         evidence = Evidence(study, given)
         chosen = _chosen(evidence)
         limits = [*given, *chosen]
@@ -69,6 +77,8 @@ def _at_one_size(model: AnyModel, data: Any, settings: GateSettings) -> GateResu
         findings = [each for subject in study.subjects for each in examine(study, subject, evidence.outcomes)]
         validity.require_sound_baseline(evidence, findings, limits)
         findings += [*evidence.output_findings(limits), *slowness(study, evidence.speed)]
+        weak = weaknesses(evidence, leaked)
+        findings += heavy_losses(weak)
         readings = [(limit, read(evidence, limit)) for limit in limits]
         checks = [judge(evidence, limit, reading) for limit, reading in readings]
         faults = [validity.as_check(each) for each in validity.candidate_faults(evidence, findings, limits)]
@@ -83,7 +93,7 @@ def _at_one_size(model: AnyModel, data: Any, settings: GateSettings) -> GateResu
             verdict.require_evidence(evidence, readings)
         elif chosen and not faults and all(check.passed for check in checks[: len(given)]):
             defaults.require_clear(evidence, chosen)
-        return _conclude(evidence, limits, checks, faults, findings)
+        return _conclude(evidence, limits, checks, faults, findings, weak)
 
 
 def _chosen(evidence: Evidence) -> list[Limit]:
@@ -92,13 +102,18 @@ def _chosen(evidence: Evidence) -> list[Limit]:
 
 
 def _conclude(
-    evidence: Evidence, limits: Sequence[Limit], checks: list[Check], faults: list[Check], findings: list[Note]
+    evidence: Evidence,
+    limits: Sequence[Limit],
+    checks: list[Check],
+    faults: list[Check],
+    findings: list[Note],
+    weak: Weaknesses,
 ) -> GateResult:
     study, baseline = evidence.study, evidence.baseline
     broken = [limit for limit, check in zip(limits, checks, strict=True) if not check.passed]
     passed, origin = not (broken or faults), None
     on_answers = [limit for limit in broken if limit.measure.reads_images]
-    if baseline and (faults or on_answers) and study.settings.diagnose:
+    if baseline and (faults or on_answers) and study.settings.diagnose and not study.is_retrained:
         lost = any(limit.needs_baseline for limit in on_answers)
         try:
             origin = Divergence(study, baseline, evidence.outcomes, sample_size(study.subject)).origin(findings, lost)
@@ -113,6 +128,8 @@ def _conclude(
     return conclude(
         study,
         GateResult,
+        maps_named=[(each.layer_index, each.channel) for part in weak.slices for each in part.maps] + blamed(origin),
+        **vars(weak),
         passed=passed,
         speed=evidence.speed,
         reason=reason(checks, faults, study.recorder.said(Weight.CAVEAT), causes),
@@ -133,8 +150,12 @@ def _conclude(
 
 
 def _next_steps(advice: Advice, broken: Sequence[Limit], has_faults: bool) -> list[NextStep]:
-    steps = [limit.advise(advice) for limit in broken]
-    steps += [advice.find_the_cause()] if has_faults and advice.study.baseline else []
+    study, steps = advice.study, [limit.advise(advice) for limit in broken]
+    steps += (
+        [advice.find_slices() if study.is_retrained else advice.find_the_cause()]
+        if has_faults and study.baseline
+        else []
+    )
     if not (broken or has_faults):
         steps = [
             NextStep("Run this gate in CI on every export. The run folder's junit.xml and summary.md are for that.")

@@ -15,6 +15,7 @@ from dfonnx.commands.gate.evidence import Evidence
 from dfonnx.commands.gate.limits import Limit, percent
 from dfonnx.commands.gate.options import GateSettings
 from dfonnx.commands.gate.result import Check
+from dfonnx.commands.slices.operating import ranks_well
 from dfonnx.errors import DataError, ModelError, SettingsError, some
 from dfonnx.measures.intervals import wilson
 from dfonnx.measures.metric import Measurement
@@ -47,6 +48,8 @@ def require_limits(settings: GateSettings, limits: Sequence[Limit]) -> None:
         option = limit.option
         if limit.needs_baseline and settings.baseline is None:
             raise SettingsError(f"{option} needs a model to compare with. Add --baseline MODEL.")
+        if limit.of == "worst_group_accuracy" and not settings.group_by:
+            raise SettingsError(f"{option} needs groups. Add --group-by COLUMN, or --group-by folder.")
         if limit.measure.needs_reference and settings.reference is None:
             raise SettingsError(f"{option} needs labelled images like the training set's. Add --reference DATA.")
         if not limit.at_least and limit.measure.is_share and limit.value == limit.measure.most:
@@ -193,7 +196,9 @@ def _label_faults(evidence: Evidence, subject: Subject, limits: Sequence[Limit])
     """A model that does not fit the labels. Where no check reads them and no model fits them, they may be at fault."""
     is_baseline = subject is evidence.baseline
     fault = None if evidence.is_picked_for_errors else _misfit(evidence, is_baseline)
-    if fault is None:
+    if fault is None or (
+        fault.kind == "chance_accuracy" and ranks_well(evidence.study, evidence.outcomes, is_baseline)
+    ):
         return
     other_fits = evidence.baseline is not None and not _misfit(evidence, not is_baseline)
     if other_fits or any(limit.measure.needs_labels for limit in limits):

@@ -6,6 +6,8 @@ from dfonnx.report.summary import Column, Summary, Table
 
 
 def summary(result: RepairResult) -> Summary:
+    if result.groups:
+        return _of_groups(result)
     before, after = result.before, result.after
     epochs = [(0, 0.0, result.start.clean, result.start.mutated, "original")] if result.start else []
     epochs += [(each.epoch, each.share, each.clean, each.mutated, "kept" * each.kept) for each in result.checkpoints]
@@ -47,6 +49,20 @@ def summary(result: RepairResult) -> Summary:
             f"Wrote {result.written}.",
         ],
         [Table(f"The {score} score of the maps that were steadied", columns, maps), *tables],
+    )
+
+
+def _of_groups(result: RepairResult) -> Summary:
+    before, after = (min(getattr(each, when) for each in result.groups if each.is_weak) for when in ("before", "after"))
+    wholes = [f"{e.name} from {percent(e.before)} to {percent(e.after)}" for e in result.groups if not e.is_weak]
+    refusal = "That is no gain within --max-accuracy-drop, so no model was written."
+    rows = [(each.name, each.count, each.before, each.after) for each in result.groups]
+    columns = ("Group", "Images", Column("Before", PERCENT), Column("After", PERCENT))
+    return Summary(
+        f"The worst group goes from {percent(before)} to {percent(after)}, and {'; '.join(wholes)}. "
+        + (f"Wrote {result.written}." if result.helped else refusal),
+        [f"The last layer was fitted again, and measured with ONNX Runtime on {result.held_out:,} other inputs."],
+        [Table("Accuracy on held-out images", columns, rows, None)],
     )
 
 

@@ -42,6 +42,17 @@ class FailuresUsed:
     used: int
 
 
+@dataclass(frozen=True)
+class MendedGroup:
+    """Its accuracy on held-out images."""
+
+    name: str
+    count: int
+    before: float
+    after: float
+    is_weak: bool  # the others are the images as a whole
+
+
 @dataclass(kw_only=True)
 class RepairResult(Result):
     main_table = "maps"
@@ -56,6 +67,7 @@ class RepairResult(Result):
     start: Accuracy | None = None  # the original model's, on that part
     trainings: list[Training] = field(default_factory=list)  # two where the strengths have to beat a rival
     failures_used: FailuresUsed | None = None
+    groups: list[MendedGroup] = field(default_factory=list)  # with --mend slices: all images, then the weak groups
 
     @property
     def failed(self) -> bool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
+from dfonnx.commands.repair.balancing import mend_slices
 from dfonnx.commands.repair.options import RepairSettings
 from dfonnx.commands.repair.result import Checkpoint, FailuresUsed, RepairResult, TargetedMap, Training
 from dfonnx.commands.scan.aligned import Aligner, measure_aligned
@@ -66,6 +67,8 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
     target = model_to_write(settings.to)
     if settings.pick_failures and not settings.failures:
         raise SettingsError("--pick-failures has no failures to pick from. Name a fuzz run with --failures RUN.")
+    if settings.group_by and settings.mend != "slices":
+        raise SettingsError("--group-by names the groups to balance. Add --mend slices, or drop it.")
     saved = [load_failures(run) for run in settings.failures or ()]
     with open_study("repair", model, data, settings) as opened:
         # It trains on all of a selection's picks, so what it holds out cannot be the audit alone.
@@ -80,6 +83,9 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
             raise SettingsError(f"repair must know which answers are right. {study.doubt}")
         if not settings.pick_failures and settings.failure_budget != RepairSettings.failure_budget:
             study.warn("--failure-budget is ignored without --pick-failures, so all the failures are used.")
+        study.recorder.resolved["max_accuracy_drop"] = settings.allowed_drop
+        if settings.mend == "slices":
+            return mend_slices(study, target)
         network = differentiable(subject)
         from dfonnx.commands.repair.training import Trainer  # PyTorch is known to be there only now
 
@@ -107,6 +113,7 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
             study,
             RepairResult,
             _next_steps,
+            maps_named=[(layer.index, channel) for layer, channel in maps],
             helped=helped,
             before=before,
             after=after,
@@ -124,7 +131,7 @@ def _held_out(
     study: Study[RepairSettings], repaired: Subject | None, test: np.ndarray
 ) -> tuple[Accuracy, Accuracy, bool]:
     """Before and after, and whether the gain and the limit hold on images that did not choose the checkpoint."""
-    metric, limit = metric_of(study.task, "accuracy"), study.settings.max_accuracy_drop
+    metric, limit = metric_of(study.task, "accuracy"), study.settings.allowed_drop
     old = _outcomes(study, study.subject, test)
     new = _outcomes(study, repaired, test) if repaired else old
     before, after = _accuracy_of(study, old), _accuracy_of(study, new)
@@ -150,7 +157,7 @@ def _train(trainer: Trainer, strengths: str, validation: np.ndarray, start: Accu
     source = study.subject.require_graph("repair").model
     for epoch, share, proto in trainer.checkpoints(STRENGTHS[strengths].load()(trainer).choose):
         now = _accuracy(study, described_like(study.subject, replace(source, proto=proto)), validation)
-        allowed = start.clean - now.clean <= study.settings.max_accuracy_drop + 1e-12
+        allowed = start.clean - now.clean <= study.settings.allowed_drop + 1e-12
         if allowed and now.mutated > (record or start).mutated:
             best, record, kept = proto, now, len(checkpoints)
         checkpoints.append(Checkpoint(epoch, share, now.clean, now.mutated, False))
@@ -170,7 +177,7 @@ def _split(study: Study[RepairSettings]) -> tuple[np.ndarray, np.ndarray, np.nda
     half = max(1, round(len(order) * study.settings.holdout / 2))
     if half < FEWEST:  # no training could settle it
         unchanged = np.ones(half, bool)
-        limit, share = study.settings.max_accuracy_drop, study.settings.holdout / 2
+        limit, share = study.settings.allowed_drop, study.settings.holdout / 2
         require_evidence(drop_of(unchanged, unchanged, np.arange(half)), limit, share, _MORE)
     return np.sort(order[2 * half :]), np.sort(order[:half]), np.sort(order[half : 2 * half])
 

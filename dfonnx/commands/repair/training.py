@@ -95,7 +95,7 @@ class Trainer:
             weight.detach().copy_(self.start[name])
         steps = math.ceil(len(self.trained) / self.batch)
         total = steps * settings.epochs
-        limit = HARM + HARM_PER_DROP * settings.max_accuracy_drop
+        limit = HARM + HARM_PER_DROP * settings.allowed_drop
         stepper = (
             GivenRate(weights, settings.learning_rate)
             if settings.learning_rate

@@ -45,11 +45,13 @@ def scan(model: AnyModel, data: Any, settings: ScanSettings) -> ScanResult:
             study.warn(f"{found.non_finite:,} mutants gave NaN or infinite outputs, which count as flips.")
         if found.unmeasured:
             study.warn(f"{found.unmeasured:,} maps held NaN or infinity for some inputs, which their scores omit.")
+        examples = draw_examples(study, found, order) if settings.out else []
         return conclude(
             study,
             ScanResult,
             _next_steps,
-            examples=draw_examples(study, found, order) if settings.out else [],
+            maps_named=[(each.layer_index, each.channel) for each in (*maps[:10], *examples)],  # type: ignore[attr-defined]
+            examples=examples,
             maps=maps,
             flip_rate=overall.flip_rate,
             accuracy=None if clean is None or overall.accuracy is None else Accuracy(clean, overall.accuracy),

@@ -7,10 +7,14 @@ import numpy as np
 
 from dfonnx.commands.select.options import SelectSettings
 from dfonnx.commands.select.result import Suspect
+from dfonnx.commands.slices.shortcuts import shortcut_classes
+from dfonnx.errors import some
 from dfonnx.runtime.batches import Batch
 from dfonnx.study.profile import Traces
+from dfonnx.study.snapshots import predict
 from dfonnx.study.study import Study
 from dfonnx.tasks.abilities import Selectable, able
+from dfonnx.tasks.misfit import class_title
 from dfonnx.tasks.predictions import as_rows
 
 MOST = 500
@@ -29,6 +33,7 @@ def find_suspects(study: Study[SelectSettings], traces: Traces) -> list[Suspect]
     if not study.labels or traces.errors is None or study.task.collective:
         return []
     disputed = traces.index[(traces.errors > 0) & traces.finite & study.labels.known[traces.index]]
+    disputed = _unexplained(study, disputed) if len(disputed) else disputed
     if not len(disputed):
         return []
     found = study.run(partial(_object, study.names), study.sources(), disputed, counted=False)
@@ -39,6 +44,23 @@ def find_suspects(study: Study[SelectSettings], traces: Traces) -> list[Suspect]
         Suspect(study.data.id(int(found.index[row])), int(found.index[row]), float(found.score[row]), *found.words[row])
         for row in rows[:MOST]
     ]
+
+
+def _unexplained(study: Study[SelectSettings], disputed: np.ndarray) -> np.ndarray:
+    """A model that knows a class by a shortcut has no opinion on it worth hearing."""
+    if not (study.task.exclusive and study.labels and study.subject.layers):
+        return disputed
+    classes = shortcut_classes(study)
+    if not classes:
+        return disputed
+    answers = study.task.answers(study.run(predict, study.sources(), disputed, counted=False))
+    is_explained = np.isin(answers, classes) | np.isin(study.labels.values[disputed], classes)
+    names = some(class_title(each, study.names) for each in classes)
+    study.warn(
+        f"The model knows {names} by a shortcut, so {is_explained.sum():,} labels that it disputes there are not "
+        "listed as suspect. The command slices shows the patch."
+    )
+    return np.asarray(disputed[~is_explained])
 
 
 def _object(names: list[str], batch: Batch) -> _Objections:

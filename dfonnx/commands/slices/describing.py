@@ -40,7 +40,9 @@ def looks(study: Study[ModelSettings], own: np.ndarray, others: np.ndarray) -> s
     shares = np.sign(inside[:, None] - outside).mean(axis=(0, 1)) / 2 + 0.5
     telling = [at for at in np.argsort(-np.abs(shares - 0.5)) if max(shares[at], 1 - shares[at]) >= TELLING]
     words = [word for at in telling if (word := WORDS[at][int(shares[at] > 0.5)])][:3]
-    return f"They are {' and '.join(words)} than the others." if words else ""
+    return (
+        f"They are {', '.join(words[:-1]) + ' and ' * (len(words) > 1) + words[-1]} than the others." if words else ""
+    )
 
 
 def by_columns(study: Study[ModelSettings], own: np.ndarray, others: np.ndarray) -> Iterator[str]:

@@ -9,13 +9,13 @@ from dfonnx.commands.slices.clusters import CORE, IMAGES_A_CLUSTER, Kind, cluste
 
 FEWEST_IMAGES = 100
 SUSPECTS, SUSPECT = 32, 2.0  # how many clusters are grown, and from how many standard errors
-APART, APART_IN_CLASS = 6.0, 5.5  # the gap from which a group is a kind of its own
+APART, APART_IN_CLASS, FAR_APART = 6.0, 5.5, 7.5  # the gap from which a group is a kind of its own
 # What the other half must show, in standard errors and as the loss beyond what the classes predict. Images that are
 # merely ambiguous cluster too, so a group that is no kind of its own needs far more.
 FOR_A_KIND, FOR_OTHERS = (2.5, 0.1), (7.0, 0.35)
 IN_ALL = 4.5  # standard errors, on both halves together
 CORE_IN_CLASS = 0.85  # within a class, its ambiguous images lie on the way
-MOSTLY, OVERLAP = 0.6, 0.3
+MOSTLY, OVERLAP = 0.45, 0.3
 MOST = 12
 
 
@@ -24,21 +24,25 @@ class Found:
     members: np.ndarray  # true for each row in it
     block: int
     is_kind: bool
+    is_clear: bool = False  # its gap is as wide as a camera's
 
 
 class Finder:
-    """`losses` has a number for each image, and `is_finding` marks the half that may choose the slices."""
+    """`losses` has a number for each image, and `is_finding` marks the half that may choose the slices.
+
+    The columns of `looks` are the `blocks` of each layer's means, and then what only tells cameras apart.
+    """
 
     def __init__(
         self,
-        means: np.ndarray,
+        looks: np.ndarray,
         blocks: Sequence[slice],
         losses: np.ndarray,
         classes: np.ndarray,
         is_finding: np.ndarray,
     ) -> None:
         self.blocks, self.classes, self.is_finding = blocks, classes, is_finding
-        self.values = standardised(means, classes)
+        self.values = standardised(looks, classes)
         self.fitted = np.random.default_rng(0).permutation(np.flatnonzero(is_finding))
         counts = np.bincount(classes)
         is_large = counts >= IMAGES_A_CLUSTER
@@ -52,8 +56,8 @@ class Finder:
     def slices(self) -> list[Found]:
         """The one that explains most of the loss first."""
         suspects = sorted(self._clusters(), key=lambda each: -self._score(each.members & self.is_finding))[:SUSPECTS]
-        drawn = [self._redrawn(each) for each in suspects if self._score(each.members & self.is_finding) >= SUSPECT]
-        drawn.sort(key=lambda each: (not each.is_kind, -self._score(each.members & self.is_finding)))
+        suspects = [each for each in suspects if self._score(each.members & self.is_finding) >= SUSPECT]
+        drawn = sorted(map(self._redrawn, suspects), key=self._rank)
         kept: list[Found] = []
         for found in filter(self._is_confirmed, drawn):
             if all(_overlap(found.members, other.members) < OVERLAP for other in kept):
@@ -74,20 +78,29 @@ class Finder:
             yield Found(members, int(np.argmax([shifts[block].mean() for block in self.blocks])), False)
 
     def _redrawn(self, found: Found) -> Found:
-        """As a kind among all images, or else within its main class."""
+        """As a kind among all images, and then within its main class, if it has one."""
         if (kind := self._grown(found.members)) and kind.gap >= APART:
-            return Found(self._suffering(kind.members), found.block, True)
-        counts = np.bincount(self.classes[found.members & self.is_finding])
-        is_one_class = counts.max() >= MOSTLY * counts.sum() and self.classes.any()
-        if is_one_class and (kind := self._grown(found.members, int(counts.argmax()))):
+            found = Found(self._suffering(kind.members), found.block, True, kind.gap >= FAR_APART)
+        counts = np.bincount(self.classes[found.members & self.is_finding], minlength=1)
+        main = int(counts.argmax())
+        least = np.clip(2 * np.mean(self.classes == main), MOSTLY, 0.9) * counts.sum()
+        if counts[main] >= least and self.classes.any() and (kind := self._grown(found.members, main)):
             return Found(kind.members, found.block, kind.gap >= APART_IN_CLASS)
         return found
+
+    def _rank(self, found: Found) -> tuple[bool, float]:
+        """Of two that overlap, a clear kind wins, and otherwise the one in which the loss is denser."""
+        own = found.members & self.is_finding
+        density = 1 if found.is_clear else np.sqrt(max(self.excess[own].sum() / max(own.sum(), 1), 0))
+        return not found.is_clear, -self._score(own) * density
 
     def _grown(self, seed: np.ndarray, only: int | None = None) -> Kind | None:
         rows = np.ones(len(seed), bool) if only is None else self.classes == only
         if only not in self._spaces:
             fitted = self.fitted if only is None else np.flatnonzero(self.is_finding[rows])
-            self._spaces[only] = whitened(self.values if only is None else self.values[rows], fitted)
+            self._spaces[only] = whitened(
+                self.values if only is None else self.values[rows, : self.blocks[-1].stop], fitted
+            )
         if not (
             kind := grown(
                 self._spaces[only], seed[rows], self.is_finding[rows], CORE if only is None else CORE_IN_CLASS

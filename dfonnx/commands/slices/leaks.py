@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 from scipy.ndimage import gaussian_filter
 
-from dfonnx.commands.slices.survey import evenly, means_of
+from dfonnx.commands.slices.survey import Surveyed
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.images.decode import decode, open_upright
 from dfonnx.data.images.fitting import Frame
@@ -64,7 +64,9 @@ def find_copies(study: Study[S], seen: Dataset) -> np.ndarray:
     if own.features is not None and theirs.features is not None:
         centre, spread = own.features.mean(axis=0), own.features.std(axis=0) + 1e-6
         similar, cosines = _nearest(own.features, theirs.features, lambda rows: _unit((rows - centre) / spread))
-        pairs |= {(row, int(similar[row, 0])) for row in np.flatnonzero(is_photo & (cosines[:, 0] >= LIKELY_FEATURES))}
+        pairs |= {
+            (int(row), int(similar[row, 0])) for row in np.flatnonzero(is_photo & (cosines[:, 0] >= LIKELY_FEATURES))
+        }
     rivals = likeness[:, -1] if len(theirs.index) > RIVAL else np.zeros(len(likeness))
     needed = np.clip(1 - CLOSER * (1 - rivals), np.where(is_photo, PHOTO_COPY, SMALL_COPY), SAME)
     found = set(np.flatnonzero(likeness[:, 0] >= needed).tolist())
@@ -80,14 +82,14 @@ def find_copies(study: Study[S], seen: Dataset) -> np.ndarray:
 
 def _prints(study: Study[S], data: Dataset, with_features: bool) -> _Prints:
     layers = study.subject.feature_layers if with_features else []
-    job = partial(_of_batch, evenly(layers[0].channels, FEATURES) if layers else None)
+    job = partial(_of_batch, Surveyed(layers, FEATURES) if layers else None)
     return study.executor.run(job, study.sources(layers, data), step="Looking for copies", counted=False)
 
 
-def _of_batch(columns: np.ndarray | None, batch: Batch) -> _Prints:
+def _of_batch(surveyed: Surveyed | None, batch: Batch) -> _Prints:
     images = batch.model.images
     grey = [open_upright(each).convert("L").resize((SIDE, SIDE), Image.Resampling.BICUBIC) for each in images.pixels]
-    features = None if columns is None else means_of(batch.model.observe().statistics[0], columns)
+    features = surveyed.looks_of(batch.model.observe().statistics[0])[:, : len(surveyed.maps)] if surveyed else None
     return _Prints(batch.indices, np.array(grey), images.fits[:, :2], features)
 
 

@@ -18,11 +18,13 @@ RARE = 0.25  # of an even share
 POINTS, BINS = 120, 10
 
 
-def operating_points(study: Study[Settings], seen: Outcomes, wanted: Sequence[float] = ()) -> list[Curves]:
-    task, chances = study.task, seen.candidate.chances
+def operating_points(
+    study: Study[Settings], seen: Outcomes, wanted: Sequence[float] = (), baseline: bool = False
+) -> list[Curves]:
+    task, chances = study.task, seen.of(baseline).chances
     if not (study.labels and isinstance(task, Classifier)) or chances is None:
         return []
-    known = study.labels.counted[seen.index] & seen.candidate.finite
+    known = study.labels.counted[seen.index] & seen.of(baseline).finite
     classes = {number: rows[known] for number, rows in members(study, seen).items()}
     shares = {number: rows.mean() for number, rows in classes.items() if FEWEST <= rows.sum() <= len(rows) - FEWEST}
     chosen = sorted(
@@ -32,6 +34,12 @@ def operating_points(study: Study[Settings], seen: Outcomes, wanted: Sequence[fl
         chosen = chosen or [each for each in task.positives(study.names) if each in shares]
     recalls = sorted({*RECALLS, *wanted} - {0})
     return [_curves(number, chances[known, number], classes[number], recalls) for number in chosen[:MOST_CLASSES]]
+
+
+def ranks_well(study: Study[Settings], seen: Outcomes, baseline: bool = False) -> bool:
+    """Whether a rare class's images come first, far beyond chance. Its threshold may still find none of them."""
+    curves = operating_points(study, seen, baseline=baseline)
+    return any(each.auroc - 0.5 > max(0.15, 3 / np.sqrt(12 * each.positives)) for each in curves)
 
 
 def _curves(number: int, chances: np.ndarray, truth: np.ndarray, recalls: Sequence[float]) -> Curves:

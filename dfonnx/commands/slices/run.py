@@ -28,7 +28,7 @@ def slices(model: AnyModel, data: Any, settings: SlicesSettings) -> SlicesResult
         survey = take_survey(study, surveyed)
         seen, found, shortcuts, unsearched = survey.outcomes, [], [], []
         if worth := Worth.of(study, seen):
-            slicing = Slicing(study, surveyed, survey, worth)
+            slicing = Slicing(study, surveyed, seen, survey.looks, worth)
             found = slicing.slices()
             if (count := len(slicing.firsts)) < FEWEST_IMAGES:
                 unsearched.append(
@@ -37,7 +37,7 @@ def slices(model: AnyModel, data: Any, settings: SlicesSettings) -> SlicesResult
         else:
             unsearched.append("Finding slices takes labels or a --baseline.")
         if study.task.exclusive and seen.candidate.answers is not None:
-            search = Shortcuts(study, surveyed, seen.index, seen.candidate.answers, survey.means)
+            search = Shortcuts(study, surveyed, seen.index, seen.candidate.answers, survey.looks)
             shortcuts = list(map(search.described, search.proofs()))
             if not search.classes:
                 unsearched.append(f"Finding shortcuts takes {FEWEST} images that get one class, and as many others.")

@@ -1,12 +1,12 @@
 """A patch on which a class hangs, proved by covering it and by pasting it (docs/methods.md, "Shortcuts")."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from dfonnx.commands.slices.result import Shortcut
-from dfonnx.commands.slices.survey import Surveyed
+from dfonnx.commands.slices.survey import Surveyed, take_survey
 from dfonnx.commands.slices.weak import leading_maps
 from dfonnx.data.images.pictures import outlined, thumbnail
 from dfonnx.geometry import Fitted
@@ -17,9 +17,11 @@ from dfonnx.study.patches import boxes_around, find_peaks, is_spatial
 from dfonnx.study.snapshots import fitted_images, predict_on
 from dfonnx.study.study import Study
 from dfonnx.tasks.misfit import class_title
+from dfonnx.tasks.predictions import Predictions
 
 FEWEST = 24  # images that get the class, and as many that do not
 MOST_CLASSES, MAPS_A_CLASS = 24, 4
+SAMPLE = 1000
 TRYING, PROVING = 8, 48  # images
 ROOMY, SIDE = 0.36, 0.25  # of the image's side: the box that screens a map, and the one that proves
 SCREENED, LOST, TAKEN = 0.5, 0.6, 0.3
@@ -54,10 +56,10 @@ class Shortcuts:
     """From a survey's indices, answers and means. It needs no labels."""
 
     def __init__(
-        self, study: Study[Settings], surveyed: Surveyed, index: np.ndarray, answers: np.ndarray, means: np.ndarray
+        self, study: Study[Settings], surveyed: Surveyed, index: np.ndarray, answers: np.ndarray, looks: np.ndarray
     ) -> None:
-        self.study, self.surveyed, self.index, self.answers, self.means = study, surveyed, index, answers, means
-        self.maps = surveyed.maps
+        self.study, self.surveyed, self.index, self.answers = study, surveyed, index, answers
+        self.maps, self.means = surveyed.maps, looks[:, : surveyed.blocks[-1].stop]
         counts = np.bincount(answers[answers >= 0], minlength=1)
         self.classes = np.flatnonzero((counts >= FEWEST) & (counts <= len(answers) - FEWEST)).tolist()
         self.shifts = {number: self._shifts(number) for number in self.classes}
@@ -119,14 +121,18 @@ class Shortcuts:
         images = fitted_images(self.study, self.study.subject, index[:TRYING])
         maps = [self.maps[at] for at in columns]
         places = find_peaks(self.study, self.surveyed.layers, maps, images).places.swapaxes(0, 1)
-        screened = self._losses(number, images, places, ROOMY)
-        if screened.max() < SCREENED:
+        screened = self._margins(number, images, places, ROOMY)
+        if (screened < 0).mean(axis=1).max() < SCREENED:
             return None
-        trials = list(itertools.product(STEPS, np.argsort(-screened, kind="stable")[:2]))
-        losses = self._losses(number, images, np.array([places[at] + step for step, at in trials]), SIDE)
-        step, at = trials[losses.argmax()]
+        trials = list(itertools.product(STEPS, np.argsort(screened.mean(axis=1), kind="stable")[:2]))
+        margins = self._margins(number, images, np.array([places[at] + step for step, at in trials]), SIDE)
+        step, at = trials[best := margins.mean(axis=1).argmin()]
         fresh = index[TRYING : TRYING + PROVING]
-        return self._tested(Patch(number, *maps[at], step), fresh) if losses.max() >= SCREENED else None
+        return (
+            self._tested(Patch(number, maps[at][0], maps[at][1], step), fresh)
+            if (margins[best] < 0).mean() >= SCREENED
+            else None
+        )
 
     def _tested(self, patch: Patch, index: np.ndarray) -> Proof | None:
         study, number = self.study, patch.number
@@ -144,14 +150,30 @@ class Shortcuts:
         rates = float(loses.mean()), float(takes.mean())
         return Proof(patch, index[rows], images[rows], boxes[rows], *rates, hosts[takes.argmax()])
 
-    def _losses(self, number: int, images: Fitted, places: np.ndarray, side: float) -> np.ndarray:
-        """For each set of places, one an image: the share of the images that lose the class when they are covered."""
+    def _margins(self, number: int, images: Fitted, places: np.ndarray, side: float) -> np.ndarray:
+        """[set of places, image]: how safely each keeps the class when its place is covered."""
         shown = [covered(images.pixels, boxes_around(each, side, images.pixels.shape[1:3])) for each in places]
-        return np.asarray((self._answers(np.concatenate(shown)) != number).reshape(len(places), -1).mean(axis=1))
+        seen = self._predictions(np.concatenate(shown))
+        return self.study.task.margin(seen, np.full(len(seen), number)).reshape(len(places), -1)
 
     def _answers(self, pixels: np.ndarray) -> np.ndarray:
-        study = self.study
-        return study.task.answers(predict_on(study, study.subject.untouched, Fitted.as_they_are(pixels)))
+        return self.study.task.answers(self._predictions(pixels))
+
+    def _predictions(self, pixels: np.ndarray) -> Predictions:
+        return predict_on(self.study, self.study.subject.untouched, Fitted.as_they_are(pixels))
+
+
+def shortcut_classes(study: Study[Settings]) -> list[int]:
+    """On a sample, for a command whose own work lies elsewhere. Like a health check's, its passes are not counted."""
+    passes, surveyed = study.executor.passes, Surveyed.among(study.subject.layers)
+    sample = replace(study.sampled(SAMPLE), labels=None)
+    survey = take_survey(sample, surveyed)
+    assert survey.outcomes.candidate.answers is not None
+    proofs = Shortcuts(
+        sample, surveyed, survey.outcomes.index, survey.outcomes.candidate.answers, survey.looks
+    ).proofs()
+    study.executor.passes = passes
+    return [each.patch.number for each in proofs]
 
 
 def covered(pixels: np.ndarray, boxes: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from dfonnx.commands.slices import describing
 from dfonnx.commands.slices.finding import FEWEST_IMAGES, Finder, Found
 from dfonnx.commands.slices.result import SliceMap, WeakSlice
-from dfonnx.commands.slices.survey import Survey, Surveyed
+from dfonnx.commands.slices.survey import Surveyed
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.measures.table import title_of
 from dfonnx.mutations import keyed
@@ -33,7 +33,7 @@ class Worth:
         """By the labels, or else by the baseline's answers."""
         if study.labels and seen.candidate.worth is not None:
             rows = np.flatnonzero(study.labels.counted[seen.index])
-            before = seen.baseline and seen.baseline.worth
+            before = seen.baseline.worth if seen.baseline else None
             return cls(rows, seen.candidate.worth[rows], None if before is None else before[rows])
         return cls(np.arange(len(seen.index)), seen.comparison.worth, None) if seen.comparison else None
 
@@ -50,8 +50,10 @@ def measure_title(study: Study[Settings]) -> str:
 
 
 class Slicing:
-    def __init__(self, study: Study[Settings], surveyed: Surveyed, survey: Survey, worth: Worth) -> None:
-        self.study, self.surveyed, self.worth, seen = study, surveyed, worth, survey.outcomes
+    def __init__(
+        self, study: Study[Settings], surveyed: Surveyed, seen: Outcomes, looks: np.ndarray, worth: Worth
+    ) -> None:
+        self.study, self.surveyed, self.worth = study, surveyed, worth
         # Copies of an image count once, or one hard image could confirm itself.
         digests = seen.digests[worth.rows]
         _, self.firsts, self.copy_of = np.unique(digests, return_index=True, return_inverse=True)
@@ -62,13 +64,24 @@ class Slicing:
             assert truth is not None
             self.classes = np.maximum(truth[worth.rows], 0).astype(int)
         is_finding = keyed.uniform(study.shared.seed, "slices", digests[self.firsts])[:, 0] < 0.5
-        own = self.firsts
+        own, rows = self.firsts, worth.rows[self.firsts]
         self.finder = Finder(
-            survey.means[worth.rows[own]], surveyed.blocks, worth.losses[own], self.classes[own], is_finding
+            looks[rows],
+            surveyed.blocks,
+            worth.losses[own],
+            self.classes[own],
+            is_finding,
         )
 
     def slices(self) -> list[WeakSlice]:
-        return list(map(self._described, self.finder.slices())) if len(self.firsts) >= FEWEST_IMAGES else []
+        return list(map(self._described, self._found()))
+
+    def members(self) -> list[np.ndarray]:
+        """Each slice's inputs."""
+        return [self.index[each.members[self.copy_of]] for each in self._found()]
+
+    def _found(self) -> list[Found]:
+        return self.finder.slices() if len(self.firsts) >= FEWEST_IMAGES else []
 
     def _described(self, found: Found) -> WeakSlice:
         study, worth, finder, members = self.study, self.worth, self.finder, found.members[self.copy_of]
