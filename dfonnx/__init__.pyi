@@ -267,7 +267,7 @@ class _Slices(_Shared0, _Shared1, _Shared2, _Shared3, _Shared4, _Shared5, _Share
     recall: float | None
 
 def slices(model: ModelSource, data: DataSource, **options: Unpack[_Slices]) -> SlicesResult:
-    """Which kinds of image does it get wrong, and does it rely on a shortcut?"""
+    """Which kinds of image fail, and is there a shortcut?"""
 
 class _Scan(_Shared0, _Shared1, _Shared2, _Shared3, _Shared14, _Shared15, _Shared18, _Shared19, total=False):
     impact: int

@@ -1,6 +1,7 @@
 """All that exists only so that files of earlier releases open. tests/test_release.py opens those of 0.1.0."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any
 
 # The noise of these operators is keyed by their place here, so that a saved run's mutants can be made again.
@@ -21,7 +22,24 @@ def result(document: dict[str, Any]) -> dict[str, Any]:
             check.setdefault(
                 "sentence", f"it is {value}, and must be {'≥' if check.get('at_least') else '≤'} {limit:g}"
             )
+    if "mistakes" not in document and isinstance(changed := document.get("changed"), list):
+        with suppress(KeyError, TypeError, IndexError):  # a damaged one is refused when its fields are read
+            document["mistakes"] = [_as_mistake(each, document["class_names"]) for each in changed]
+            document["mistake_count"] = len(changed)
     return document
+
+
+def _as_mistake(changed: dict[str, Any], names: list[str]) -> dict[str, Any]:
+    """A comparison's changed answer. Boxes and masks are drawn on its picture."""
+
+    def words(answer: Any) -> str:
+        if isinstance(answer, int):
+            return names[answer] if names else str(answer)
+        return ";".join(map(str, answer)) if isinstance(answer, list) else ""
+
+    whose = [each for each in ("label", "baseline", "candidate") if changed[each] is not None]
+    answers = [{"whose": each, "words": words(changed[each])} for each in whose]
+    return {key: changed[key] for key in ("id", "index", "picture")} | {"kind": "changed", "answers": answers}
 
 
 def settings_table(table: dict[str, Any], unused: Collection[str]) -> dict[str, Any]:

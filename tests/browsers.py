@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 PATIENCE = 90  # seconds
-KEYS = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowDown": 40}
+KEYS = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowLeft": 37, "ArrowRight": 39, "ArrowDown": 40}
 # Resolves once every picture has loaded or failed, and the page has been painted.
 SETTLED = """Promise.allSettled([...document.images].map(image => image.decode()))
   .then(() => new Promise(done => requestAnimationFrame(() => setTimeout(done))))"""

@@ -56,6 +56,8 @@ def test_a_function_keeps_its_arguments(name):
     before, now = SURFACE["functions"][name], release.arguments(getattr(dfonnx, name))
     if "pad_value" in before:  # it is None now, so that a given 0 can be told from the model's own
         before = before | {"pad_value": now["pad_value"]}
+    if name == "repair":  # it ranks as scan does, and its allowed loss depends on --mend
+        before = before | {key: now[key] for key in ("rank", "max_accuracy_drop")}
     assert_keeps({key: each for key, each in before.items() if key not in IGNORED.get(name, ())}, now, name)
     assert [added for added in now.keys() - before.keys() if now[added].endswith("required")] == []
 

@@ -57,7 +57,7 @@ def render(run: PathLike) -> Result:
         DataError: The folder holds no run, or a damaged one.
         PlatformError: The report cannot be written.
     """
-    result = _load(run)
+    result = load(run)
     for each in [*parts_of(result), result]:
         assert each.folder
         for name, content in each.page.files(each, each.folder, _family_above(each.folder)).items():
@@ -71,7 +71,7 @@ def retract(folder: Path, cause: BaseException) -> None:
     Every file that gives the verdict is rewritten. The earlier result moves to `EARLIER`, so nothing is lost.
     """
     with suppress(DfonnxError, OSError):  # no earlier gate, or a folder that is in use: `cause` matters more
-        earlier = _load(folder, "gate")
+        earlier = load(folder, "gate")
         assert isinstance(earlier, GateResult)
         result = earlier.retracted(" ".join(str(cause).split()) or type(cause).__name__)
         result.attachments = {EARLIER: (folder / (EARLIER if earlier.no_verdict else folders.RESULT)).read_bytes()}
@@ -94,12 +94,12 @@ def _family_above(folder: Path) -> list[str]:
     """Of the demo that this run is a part of, if it is one."""
     folder = folder.resolve()
     with suppress(DataError):
-        family = _family(_load(folder.parent, "demo"))
+        family = _family(load(folder.parent, "demo"))
         return family if folder.name in family[1:] else []
     return []
 
 
-def _load(run: PathLike, command: str | None = None) -> Result:
+def load(run: PathLike, command: str | None = None) -> Result:
     folder, document = folders.load_run(run, command)
     try:
         if str(document["command"]) not in COMMANDS:
@@ -110,6 +110,6 @@ def _load(run: PathLike, command: str | None = None) -> Result:
     for field in dataclasses.fields(result):
         if names := field.metadata.get("inner"):
             saved = [name for name in names if name not in migrations.LATER_PARTS or (folder / name).exists()]
-            setattr(result, field.name, [_load(folder / name) for name in saved])
+            setattr(result, field.name, [load(folder / name) for name in saved])
     result.folder = folder
     return with_page(result)

@@ -18,7 +18,7 @@ from dfonnx.cli.progress import progress_bar
 from dfonnx.commands.config import out_of, read_config
 from dfonnx.commands.table import COMMANDS, settings_of
 from dfonnx.commands.table import Command as Entry
-from dfonnx.errors import suggest
+from dfonnx.errors import printable, suggest
 from dfonnx.options.shared import PREPROCESSING, USUAL_FILE, override
 
 if TYPE_CHECKING:
@@ -87,8 +87,17 @@ def group() -> None:
 
 @group.command(params=[click.Argument(["run"]), *general("json", "debug")])
 def report(run: str, json: bool) -> int:
-    """Render a saved run again."""
-    _show(dfonnx.render(run), json)
+    """Render a saved run again, or index a folder of runs."""
+    from dfonnx.api.indexing import INDEX, runs_in, write_index
+
+    if not runs_in(Path(run)):
+        _show(dfonnx.render(run), json)
+        return 0
+    entries, words = write_index(Path(run))
+    click.echo(f"{printable(words)}\nIndex: {printable(str(Path(run, INDEX)))}", err=json)
+    if json:
+        rows = [{"run": each.folder, "verdict": each.verdict or None, "metrics": each.measures} for each in entries]
+        click.echo(json_text.dumps(rows, indent=1))
     return 0
 
 

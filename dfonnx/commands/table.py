@@ -37,7 +37,7 @@ COMMANDS = {
     "demo": Command(PREPARE, "What does this tool do? Try it on a bundled model."),
     "init": Command(PREPARE, "Which preprocessing does my model need?"),
     "expose": Command(PREPARE, "Write the model with its feature maps as outputs.", result_of="inspect"),
-    "slices": Command(FIND, "Which kinds of image does it get wrong, and does it rely on a shortcut?"),
+    "slices": Command(FIND, "Which kinds of image fail, and is there a shortcut?"),
     "scan": Command(FIND, "Which feature maps are vulnerable, and to what?"),
     "select": Command(FIND, "Which inputs should I label first?"),
     "coverage": Command(FIND, "How much of the model does my test set exercise?"),

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from dfonnx.data.formats.folders import FAILURES_MARK, check_file_splits, read_f
 from dfonnx.data.formats.found_labels import read_labelled_folder
 from dfonnx.data.formats.label_files import attach_labels, first_bytes
 from dfonnx.data.formats.label_sizes import check_sizes
-from dfonnx.data.formats.listing import listed_images
+from dfonnx.data.formats.listing import listed_images, listed_rows
 from dfonnx.data.formats.memory import read_memory
 from dfonnx.data.formats.parquet import read_parquet
 from dfonnx.data.formats.tables import attach
@@ -109,11 +109,29 @@ def _open(path: Path, wanted: _Wanted) -> Draft:
         return coco.read_coco(path, labelled=wanted.own_labels)
     if suffix in yolo.YAML_SUFFIXES:
         return yolo_yaml.read_yolo_yaml(path, labelled=wanted.own_labels)
+    if suffix in TABLE_SUFFIXES and (listed := listed_rows(path, wanted.columns)):
+        return _open_rows(path, *listed, wanted)
     if suffix in TABLE_SUFFIXES:
         return listed_images(path, wanted.columns, labelled=wanted.own_labels)
     if idx.is_idx(start) or "ubyte" in path.name:
         return idx.read_idx_images(path, wanted.own_labels, wanted.bit_depth)
     raise DataError(f"{path} is of a kind that dfonnx does not read. {_KINDS}")
+
+
+def _open_rows(table: Path, file: Path, rows: list[int], wanted: _Wanted) -> Draft:
+    """Their labels are the table's."""
+    if file.suffix.lower() in TABLE_SUFFIXES:
+        raise DataError(f"{table} lists rows of another table. List those of an array, or image files.")
+    whole, kept = _open(file, replace(wanted, limit=None, own_labels=False)), list(dict.fromkeys(rows))
+    if max(rows) >= len(whole):
+        raise DataError(f"{table} lists row {max(rows):,} of {file}, which has {len(whole):,}. Check the table.")
+    images: Any = (
+        [whole.images[row] for row in kept] if isinstance(whole.images, list) else whole.images[np.array(kept)]
+    )
+    dataset, labels = Draft(str(table), images, list(map(str, kept)), files=[file]), read_table(table, wanted.columns)
+    if wanted.own_labels and any(map(any, labels.labels)):
+        attach(dataset, replace(labels, keys=[list(map(str, rows))]))
+    return dataset
 
 
 def _matching(pattern: Path) -> list[Path]:

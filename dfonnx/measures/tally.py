@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,8 +11,9 @@ import numpy as np
 
 from dfonnx.data.labels.matching import Labels
 from dfonnx.measures.metric import Measurement, Metric, values_of
+from dfonnx.measures.slips import Slips
 from dfonnx.measures.table import MEASURES, METRIC, names_for
-from dfonnx.tasks.abilities import Counting, Figures, counts_of
+from dfonnx.tasks.abilities import Counting, Figures, HasClasses, Labelled, able, counts_of
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.task import Task
 
@@ -25,6 +27,8 @@ class Tally:
     non_finite: int = 0
     counts: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     measured: Mapping[str, Measurement] = field(default_factory=dict)
+    confusion: Counter[tuple[int, int]] = field(default_factory=Counter)  # by the expected class and the answer
+    slips: Slips = field(default_factory=Slips)
 
     @classmethod
     def of(cls, task: Task, predictions: Predictions, labels: Labels | None) -> Tally:
@@ -39,6 +43,8 @@ class Tally:
             self.non_finite + other.non_finite,
             self.counts + other.counts,
             {name: mine + other.measured[name] for name, mine in self.measured.items()},
+            self.confusion + other.confusion,
+            self.slips + other.slips,
         )
 
     @cached_property
@@ -49,7 +55,11 @@ class Tally:
     def figures(self) -> Figures:
         leading = next(iter(self.measured.values()), None)
         by_class = leading.metric.by_class(leading.rows) if leading else {}
-        return Figures(self.inputs, self.labelled, self.counts, self.values, by_class)
+        sizes = Counter[int]()
+        for (expected, _), count in self.confusion.items() if self.labelled else ():
+            sizes[expected] += count
+        recalls = {number: self.confusion[number, number] / size for number, size in sizes.items()}
+        return Figures(self.inputs, self.labelled, self.counts, self.values, by_class or recalls)
 
     def warnings(self, task: Task, names: list[str], *, selected: bool) -> Iterator[str]:
         if self.non_finite:
@@ -82,3 +92,16 @@ def metrics_of(task: Task, named: Iterable[str] = ()) -> dict[str, Metric]:
 def agreement_of(task: Task) -> Metric:
     """It takes a baseline's answers in the place of labels."""
     return metric_of(task, task.agrees_by)
+
+
+def worth_of(task: Task, predictions: Predictions, truth: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """How well each image meets its label, from 0 to 1. `rows` are the agreement metric's, if at hand."""
+    if is_graded(task):
+        return able(task, Labelled, "A label").merits(predictions, truth).astype(np.float32)
+    metric = agreement_of(task)
+    return metric.by_image(metric.update(predictions, truth) if rows is None else rows)
+
+
+def is_graded(task: Task) -> bool:
+    """Its labels are points or pictures, which an answer meets more or less closely."""
+    return task.draws and not isinstance(task, HasClasses)

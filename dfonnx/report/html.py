@@ -14,7 +14,7 @@ from markupsafe import Markup
 from dfonnx.errors import printable
 from dfonnx.report.formats import formatted
 
-SCRIPTS = ("text.js", "listing.js", "cards.js", "panel.js", "start.js")
+SCRIPTS = ("text.js", "listing.js", "cards.js", "gallery.js", "panel.js", "start.js")
 
 
 def page(view: Mapping[str, Any]) -> str:
@@ -24,10 +24,14 @@ def page(view: Mapping[str, Any]) -> str:
         "page.html",
         view=view,
         policy=_policy(script),
-        style=Markup(_static("style.css")),
+        style=stylesheet(),
         script=Markup(script),
         listings=_inert([_listings(article) for article in (view, *view["parts"])]),
     )
+
+
+def stylesheet() -> Markup:
+    return Markup(_static("style.css"))
 
 
 def _policy(script: str) -> str:

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from dfonnx.report.formats import FEWEST
+from dfonnx.runs.mistakes import Said
 
-Facts = dict[str, str | float | None]
+Fact = str | float | list[str] | None
+Facts = dict[str, Fact]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,6 +77,7 @@ class GridCell:
     strength: float  # of its colour, from 0 to 1
     count: int | None = None  # of what the value was measured on
     hits: int | None = None  # what a rate counts among those, which is shown where they are too few for a rate
+    shows: Mapping[str, str] | None = None  # the facts of the cards that a click on it leads to
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,8 @@ class Picture:
     label: Words | None = None
     note: str = ""
     titles: Sequence[str] = ()  # above it: one for each of its panels
+    is_map: bool = False  # it can be laid over the card's first picture
+    whose: str = ""  # the answer that it is, by which it can be switched off
 
 
 @dataclass(frozen=True)
@@ -138,7 +143,10 @@ class Card:
     caption: list[Words]
     note: str = ""
     # What its words are about, for the page's controls: text becomes a filter, and a number an order.
-    facts: Mapping[str, str | float | None] = field(default_factory=dict)
+    facts: Mapping[str, Fact] = field(default_factory=dict)
+    answers: Sequence[Said] = ()  # each has its colour, in words and as strokes over the first picture
+    source: str | None = None  # the original, from the run folder
+    label_cell: str | None = None  # for a saved table
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,6 +156,7 @@ class Cards(Figure):
     kind: str = "cards"
     layout: str = "singles"  # or pairs, or strips of several pictures
     cards: list[Card]
+    is_gallery: bool = False  # of the mistakes: its cards can be ticked and saved
 
 
 def finite_line(name: str, points: Sequence[tuple[float, float]]) -> Line:
@@ -162,5 +171,6 @@ def ticks(values: Sequence[float]) -> list[int]:
     return list(range(math.floor(low / step) * step, math.ceil(high / step) * step + 1, step))
 
 
-def titled(files: Sequence[str], titles: Sequence[str]) -> list[Picture]:
-    return [Picture(file, title, titles=[title]) for file, title in zip(files, titles, strict=False)]
+def titled(files: Sequence[str], titles: Sequence[str], maps_from: int | None = None) -> list[Picture]:
+    pairs = enumerate(zip(files, titles, strict=False))
+    return [Picture(file, title, titles=[title], is_map=at >= (maps_from or len(files))) for at, (file, title) in pairs]

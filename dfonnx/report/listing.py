@@ -6,7 +6,7 @@ holds a feature map's address, which the page links to all that it knows of that
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
+from typing import Any, TypeGuard
 
 from dfonnx.report.formats import FIGURE, PERCENT
 from dfonnx.report.kinds import Cards
@@ -48,17 +48,22 @@ def of_cards(figure: Cards, most: int) -> dict[str, Any]:
         values = [card.facts.get(name) for card in cards]
         format = FIGURE if any(isinstance(value, float) for value in values) else ""
         column = _FACTS.get(name, Column(name.replace("_", " ").capitalize(), format))
-        described.append(_described(column, values, 0 if name == "id" else len(cards)) | {"fact": name})
+        described.append(_described(column, values, 0 if name == "id" else 10 * len(cards)) | {"fact": name})
     return vars(figure) | {
         "columns": described,
         "rows": [[card.facts.get(name) for name in names] for card in cards],
-        "cards": [{"pictures": card.pictures, "caption": card.caption, "note": card.note} for card in cards],
+        "cards": [{name: value for name, value in vars(card).items() if name != "facts"} for card in cards],
         "total": len(figure.cards),
     }
 
 
 def _described(column: Column, values: Sequence[object], most_choices: int) -> dict[str, Any]:
-    present = [value for value in values if value is not None and value != ""]
+    present = [each for value in values for each in (value if _are_names(value) else [value]) if each not in (None, "")]
     is_text = all(isinstance(value, str) for value in present)
-    names_groups = (is_text or column.title == "Layer") and 1 < len(set(present)) <= most_choices
+    least = 1 if len(present) == len(values) else 0  # one name tells its rows from those that have none
+    names_groups = (is_text or column.title == "Layer") and least < len(set(present)) <= most_choices
     return asdict(column) | {"numeric": not is_text, "filter": names_groups}
+
+
+def _are_names(value: object) -> TypeGuard[list[str]]:
+    return isinstance(value, list) and all(isinstance(each, str) for each in value)

@@ -10,7 +10,7 @@ from PIL import Image
 from dfonnx.runs import folders
 from dfonnx.runs.result import Result
 
-BUDGET = 3_000_000
+BUDGET = 7_000_000
 SIDE = 320
 LOSSLESS_BYTES = 12_000
 
@@ -35,10 +35,10 @@ class Pictures:
         return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def _small(png: bytes) -> tuple[str, bytes]:
-    image = Image.open(io.BytesIO(png), formats=["PNG"])
-    if len(png) <= LOSSLESS_BYTES:
-        return "png", png
+def _small(content: bytes) -> tuple[str, bytes]:
+    image = Image.open(io.BytesIO(content), formats=["PNG", "JPEG"])
+    if len(content) <= LOSSLESS_BYTES or image.format == "JPEG":
+        return str(image.format).lower(), content
     image.thumbnail((2 * SIDE + 8, SIDE))
     image.convert("RGB").save(file := io.BytesIO(), "jpeg", quality=82)
     return "jpeg", file.getvalue()

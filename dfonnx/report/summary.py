@@ -65,6 +65,7 @@ class Summary:
     title: str = ""
     problems: Sequence[Problem] = ()
     opening: str | None = None  # in the place of the usual first sentences, on the clean images and the preprocessing
+    cause: str = ""  # the part of the headline that a terminal gives a line of its own
     is_verdict: bool = False  # the headline says passed or failed, so it comes last on a terminal
 
 

@@ -21,10 +21,13 @@ def show(result: Result, *, stderr: bool = False) -> None:
     console, summary = Console(stderr=stderr), summarise(result)
     if not console.is_terminal:
         console.width = PIPED_WIDTH
-    _say(console, summary.opening or "")
-    _say(console, "" if summary.is_verdict else summary.headline, "bold")
+    _say(console, (summary.opening or "") * summary.is_verdict)
+    headline = " ".join(filter(None, map(str.strip, summary.headline.split(summary.cause or "\0"))))
+    _say(console, "" if summary.is_verdict else headline, "bold")
+    _say(console, "" if summary.is_verdict or not summary.cause else f"Cause: {summary.cause}")
     for problem in () if summary.is_verdict else summary.problems:
         _say(console, " ".join([*problem.sentences, problem.remedy]).strip())
+    _say(console, "" if summary.is_verdict else summary.opening or "")
     _say(console, " ".join(summary.details))
     for part in parts_of(result):
         console.print()
@@ -37,10 +40,11 @@ def show(result: Result, *, stderr: bool = False) -> None:
     for warning in result.warnings:
         _say(Console(stderr=True), f"Warning: {warning}", "yellow")
     _say(console, f"Report: {result.folder / folders.REPORT}" if result.folder else "")
+    _say(console, f"Cause: {summary.cause}" if summary.is_verdict and summary.cause else "")
     for step in result.next_steps:
         _say(console, f"Next: {step.why}" + ", run:" * bool(step.command))
         _say(console, f"  {shlex.join(step.command)}" if step.command else "")
-    _say(console, summary.headline * summary.is_verdict, "bold red" if result.failed else "bold green")
+    _say(console, headline * summary.is_verdict, "bold red" if result.failed else "bold green")
 
 
 def _say(console: Console, text: str, style: str = "") -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dfonnx.report import listing
-from dfonnx.report.gallery import patches
+from dfonnx.report.gallery import common_figures, common_tables, mistake_words
 from dfonnx.report.glossary import Explainer
 from dfonnx.report.kinds import Cards
 from dfonnx.report.pictures import Pictures
@@ -45,7 +45,7 @@ def overview(result: Result, most_rows: int = MOST_ROWS) -> dict[str, Any]:
     """The words and tables of the view, which need no files."""
     summary = summarise(result)
     skipped = Table("Skipped inputs", ("Input", "Why"), [(each.id, each.reason) for each in result.data.skipped])
-    tables = [table for table in (*summary.tables, skipped) if table.rows]
+    tables = [table for table in (*summary.tables, *common_tables(result), skipped) if table.rows]
     content = {
         "command": result.command,
         "partial": result.partial,
@@ -54,6 +54,7 @@ def overview(result: Result, most_rows: int = MOST_ROWS) -> dict[str, Any]:
         "title": summary.title or summary.headline,
         "problems": summary.problems,
         "opening": summary.opening,
+        "mistakes": mistake_words(result),
         "details": summary.details,
         "findings": [_finding(finding) for finding in summary.findings],
         "warnings": result.warnings,
@@ -66,7 +67,7 @@ def overview(result: Result, most_rows: int = MOST_ROWS) -> dict[str, Any]:
 def _illustrated(result: Result, folder: Path | None, pictures: Pictures, *, brief: bool) -> dict[str, Any]:
     drawn: list[Any] = []
     own = result.page.figures(result, brief) if result.page.figures else []
-    for figure in own if brief else [*own, patches(result)]:
+    for figure in own if brief else [*own, *common_figures(result)]:
         if not isinstance(figure, Cards):
             drawn.append(plain(figure))
         elif figure.cards:

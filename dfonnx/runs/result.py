@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from dfonnx.notes import Note
 from dfonnx.runs import tables
+from dfonnx.runs.mistakes import Confusion, Mistake
 from dfonnx.version import FORMAT, VERSION
 
 # A class, the positive classes, a regression's values, an object such as boxes or masks, or none.
@@ -133,6 +134,10 @@ class Result:
     preprocessing_source: str | None = None  # given, model, verified or irrelevant
     search_passes: int = 0  # the forward passes that it took to find the preprocessing
     next_steps: list[NextStep] = field(default_factory=list)
+    # In a saved run with labels or a baseline: the wrong or changed images, worst first, and how many there are in all.
+    mistakes: list[Mistake] = field(default_factory=list)
+    mistake_count: int = 0
+    confusion: list[Confusion] = field(default_factory=list)  # where an image has one class
     patches: list[MapPatches] = field(default_factory=list)  # of the maps that the report names
     files: list[str] = field(default_factory=list)
     checksums: dict[str, str] = field(default_factory=dict)  # of files that the user may edit, so that none is lost

@@ -61,6 +61,7 @@ class Batch:
     models: Mapping[str, BatchModel]
     labels: Labels | None
     given: Mapping[str, np.ndarray]
+    names: list[str] | None = None  # of the classes, if the batch's mistakes will be shown
 
     @property
     def model(self) -> BatchModel:
@@ -91,6 +92,7 @@ class Request(Generic[R]):
     parts: Mapping[str, tuple[Part, Frame]]  # each model's images before they are decoded
     labels: Labels | None
     given: Mapping[str, np.ndarray]
+    names: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,7 @@ def carry_out(request: Request[R], variants: Mapping[str, Variant]) -> Reply[R]:
         {name: BatchModel(engines[name], images[kept]) for name, (images, _) in decoded.items()},
         label_rows(request.labels, kept),
         {name: rows[kept] for name, rows in request.given.items()},
+        request.names,
     )
     result = request.job(batch) if len(batch.indices) else None
     problems = {

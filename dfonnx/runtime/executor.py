@@ -90,6 +90,7 @@ class Executor:
         given: Mapping[str, np.ndarray] | None = None,
         keeps_maps: bool = False,
         counted: bool = True,
+        names: list[str] | None = None,
     ) -> R:
         """The job's merged results, over those of the inputs that can be read.
 
@@ -105,7 +106,7 @@ class Executor:
         sources = self._within_memory(sources, 2 * (1 if gpu and gpu.fed else threads) + 2 * threads * keeps_maps)
         first = next(iter(sources.values())).data
         indices = np.arange(len(first)) if indices is None else indices
-        whole = Request(job, indices, {}, labels, given or {})
+        whole = Request(job, indices, {}, labels, given or {}, names)
         merger = Merger(len(indices))
         programs = [source.variant.program for source in sources.values()]
         if gpu:
@@ -242,7 +243,7 @@ def _cut(whole: Request[R], sources: Mapping[str, Source], part: slice) -> Reque
     taken = {data: data.take(indices) for data in dict.fromkeys(source.data for source in sources.values())}
     parts = {name: (taken[source.data], source.variant.program.feed.frame) for name, source in sources.items()}
     given = {name: rows[part] for name, rows in whole.given.items()}
-    return Request(whole.job, indices, parts, label_rows(whole.labels, part), given)
+    return Request(whole.job, indices, parts, label_rows(whole.labels, part), given, whole.names)
 
 
 def _narrowed(variant: Variant, batch: int) -> Variant:

@@ -19,6 +19,7 @@ from dfonnx.runtime import devices
 from dfonnx.runtime.runners.function import function_name
 from dfonnx.runtime.runners.sessions import LEVEL
 from dfonnx.runtime.subject import Subject
+from dfonnx.study.mistakes import mistakes_of
 from dfonnx.study.patches import exciting_patches
 from dfonnx.study.study import Study
 
@@ -33,13 +34,15 @@ def conclude(
     /,
     measures: Mapping[str, float | None] | None = None,
     maps_named: Iterable[tuple[int, int]] = (),
+    grouped: np.ndarray | None = None,
     **fields: Any,
 ) -> R:
     """`measures` are those of a command that gives all that it took in `metrics`.
 
-    `maps_named` are the layers and channels that its page names.
+    `maps_named` are the layers and channels that its page names, and `grouped` has each input's group.
     """
     patches = exciting_patches(study, maps_named)
+    fields |= mistakes_of(study, grouped, [each.ids for each in fields.get("slices", ())])
     subject, data, executor, recorder = study.subject, study.data, study.executor, study.recorder
     skipped, image = executor.skipped(data), subject.feed.image
     known = np.delete(study.labels.known, list(skipped)) if study.labels else np.zeros(0)

@@ -10,7 +10,7 @@ import numpy as np
 from dfonnx.data.labels.matching import Labels
 from dfonnx.measures.intervals import Estimate
 from dfonnx.measures.table import MEASURES
-from dfonnx.measures.tally import agreement_of, metrics_of
+from dfonnx.measures.tally import agreement_of, metrics_of, worth_of
 from dfonnx.mutations.space import Space
 from dfonnx.options.shared import Settings
 from dfonnx.runtime.batches import BASELINE, Batch, BatchModel
@@ -21,10 +21,11 @@ from dfonnx.runtime.subject import Subject
 from dfonnx.study.cropping import excuse_cropped
 from dfonnx.study.study import Study, Tallied, tally
 from dfonnx.tasks.abilities import Drawn, counts_of
-from dfonnx.tasks.classes.classification import FEW_CLASSES
 from dfonnx.tasks.classes.classifier import Classifier
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.task import Task, changed
+
+FEW_CLASSES = 100  # for more, the probabilities of every image would take too much memory
 
 
 @dataclass(frozen=True)
@@ -109,13 +110,13 @@ def _outcomes(spaces: Sequence[Space], named: Sequence[str], batch: Batch) -> Ou
 def outcomes_of(batch: Batch, views: Sequence[View], own: Sequence[Predictions], named: Sequence[str] = ()) -> Outcomes:
     """For a job that has run the model itself, on the clean images first."""
     task = batch.model.task
-    baseline = comparison = None
+    baseline = comparison = clean = None
     if batch.baseline:
         other, theirs = batch.baseline.task, batch.baseline.observe(views).predictions
         baseline = _responses(batch.baseline, views, theirs, batch.labels, named)
         expected = [other.answers(each) for each in theirs]
         agreement = [agreement_of(task).update(*pair) for pair in zip(own, expected, strict=True)]
-        agrees = task.correct(own[0], expected[0]) & theirs[0].finite
+        clean, agrees = theirs[0], task.correct(own[0], expected[0]) & theirs[0].finite
         comparison = Comparison(
             agrees,
             agreement_of(task).by_image(agreement[0]),
@@ -124,7 +125,9 @@ def outcomes_of(batch: Batch, views: Sequence[View], own: Sequence[Predictions],
             task.gaps(own[0], other, theirs[0]),
         )
     candidate = _responses(batch.model, views, own, batch.labels, named)
-    return Outcomes(batch.indices, batch.model.digests, candidate, baseline, comparison, tally=tally(batch, own[0]))
+    return Outcomes(
+        batch.indices, batch.model.digests, candidate, baseline, comparison, tally=tally(batch, own[0], clean)
+    )
 
 
 def _responses(
@@ -142,9 +145,7 @@ def _responses(
         }
         errors = _error_counts(task, clean[labels.counted], labels.values[labels.counted])
         if not task.collective:
-            rows = measured[task.agrees_by][0] if task.agrees_by in measured else None
-            metric = agreement_of(task)
-            worth = metric.by_image(metric.update(clean, labels.values) if rows is None else rows)
+            worth = worth_of(task, clean, labels.values, measured.get(task.agrees_by, [None])[0])
         if isinstance(task, Classifier) and task.class_count <= FEW_CLASSES:
             chances = task.chances(clean).astype(np.float32)
     flipped = [~clean.finite, *(changed(task, view, clean, labels) for view in views[1:])]

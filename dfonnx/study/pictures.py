@@ -9,13 +9,10 @@ import numpy as np
 from dfonnx.data.images.pictures import heat_map, side_by_side, thumbnail, tiled
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.options.shared import ModelSettings
-from dfonnx.runtime.batches import BASELINE, Batch
-from dfonnx.runtime.executor import Source
-from dfonnx.runtime.subject import Subject
+from dfonnx.runtime.batches import Batch
 from dfonnx.study.snapshots import fitted_images
 from dfonnx.study.study import Study
-from dfonnx.tasks.abilities import Drawn, able
-from dfonnx.tasks.dense.planes import Dense
+from dfonnx.tasks.abilities import Drawn
 from dfonnx.tasks.predictions import as_rows
 
 # They are held in memory until the run is saved. One with answers drawn on it has four times the pixels.
@@ -28,18 +25,15 @@ class _Pictures:
     png: np.ndarray
 
 
-def portraits(
-    study: Study[ModelSettings], indices: Sequence[int], most: int, baseline: Subject | None = None
-) -> dict[int, str]:
+def portraits(study: Study[ModelSettings], indices: Sequence[int], most: int) -> dict[int, str]:
     """The attached pictures of the first `most` of these inputs, if there will be a report.
 
-    Answers that have a place in the image are drawn on it, and a baseline's in a picture to its left.
+    Answers that have a place in the image are drawn on it.
     """
     if not study.settings.out or not len(indices):
         return {}
     most = min(most, DRAWN_PICTURES) if study.task.draws else most
-    sources = {BASELINE: Source(baseline.untouched, study.data)} if baseline and study.task.draws else {}
-    drawn = study.run(partial(_draw, study.names), sources | study.sources(), np.array(indices[:most]), counted=False)
+    drawn = study.run(partial(_draw, study.names), study.sources(), np.array(indices[:most]), counted=False)
     pairs = zip(drawn.index.tolist(), drawn.png, strict=True)
     return {index: study.recorder.attach(f"pictures/input-{index}.png", png) for index, png in pairs}
 
@@ -53,19 +47,11 @@ def contact_sheet(study: Study[ModelSettings], indices: np.ndarray, name: str) -
 
 
 def _draw(names: list[str], batch: Batch) -> _Pictures:
-    if not batch.model.task.draws:
-        return _Pictures(batch.indices, as_rows([thumbnail(each) for each in batch.model.pixels]))
-    panels = [
-        [
-            able(model.task, Drawn, "Drawing").draw(*pair, names)
-            for pair in zip(model.pixels, model.predict().rows, strict=True)
-        ]
-        for model in batch.models.values()
-    ]
-    if batch.baseline and isinstance(task := batch.model.task, Dense):
-        pairs = zip(batch.model.predict().rows, batch.baseline.predict().rows, strict=True)
-        panels.append([task.difference(*pair) for pair in pairs])
-    return _Pictures(batch.indices, as_rows([side_by_side(each) for each in zip(*panels, strict=True)]))
+    model = batch.model
+    if not isinstance(model.task, Drawn):
+        return _Pictures(batch.indices, as_rows([thumbnail(each) for each in model.pixels]))
+    drawn = (model.task.draw(*pair, names) for pair in zip(model.pixels, model.predict().rows, strict=True))
+    return _Pictures(batch.indices, as_rows([side_by_side([each]) for each in drawn]))
 
 
 def contrast(layer: Layer, first: np.ndarray, second: np.ndarray) -> list[bytes]:

@@ -136,8 +136,9 @@ def _examine(kept: Sequence[str], batch: Batch) -> _Examined:
     task = able(batch.model.task, Fuzzable, "A search")
     clean, features = observe_features(batch, FEATURES)
     expected, is_seed = task.expected(clean, batch.labels), task.seeds(clean, batch.labels)
-    if batch.baseline:
-        is_seed = is_seed & task.correct(clean, batch.baseline.task.expected(batch.baseline.predict(), None))
+    theirs = batch.baseline.predict() if batch.baseline else None
+    if batch.baseline and theirs is not None:
+        is_seed = is_seed & task.correct(clean, batch.baseline.task.expected(theirs, None))
     return _Examined(
         batch.indices,
         is_seed,
@@ -145,5 +146,5 @@ def _examine(kept: Sequence[str], batch: Batch) -> _Examined:
         None if task.bulky else expected,
         features,
         {name: batch.models[name].images for name in kept},
-        tally=tally(batch, clean),
+        tally=tally(batch, clean, theirs),
     )

@@ -33,6 +33,7 @@ from dfonnx.runtime.merging import total
 from dfonnx.runtime.subject import Subject
 from dfonnx.study.models import Models
 from dfonnx.study.protecting import protect
+from dfonnx.study.slips import confusion_of, slips_of
 from dfonnx.tasks.predictions import Predictions
 from dfonnx.tasks.task import Task
 from dfonnx.tasks.tolerant import unset_tolerance
@@ -47,8 +48,9 @@ class Tallied:
     tally: Tally = total()
 
 
-def tally(batch: Batch, clean: Predictions) -> Tally:
-    return Tally.of(batch.model.task, clean, batch.labels)
+def tally(batch: Batch, clean: Predictions, baseline: Predictions | None = None) -> Tally:
+    counted = Tally.of(batch.model.task, clean, batch.labels)
+    return replace(counted, confusion=confusion_of(batch, clean, baseline), slips=slips_of(batch, clean, baseline))
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ class Study(Generic[S]):
     def sampled(self, count: int) -> Self:
         """For a trial on a few inputs, of which the result keeps nothing."""
         rows = keyed.sample(self.shared.seed, "trial", np.arange(len(self.data)), count)
-        return replace(self.on_rows(rows), recorder=Recorder())
+        return replace(self.on_rows(rows), recorder=Recorder(is_trial=True))
 
     def sources(self, layers: Sequence[Layer] = (), data: Dataset | None = None) -> dict[str, Source]:
         """The model with these layers' maps exposed, or else untouched."""
@@ -123,7 +125,11 @@ class Study(Generic[S]):
     def run(self, job: Job[R], sources: Mapping[str, Source], indices: np.ndarray | None = None, **options: Any) -> R:
         """Run a job over the study's own data, with each input's label."""
         labels = label_rows(self.labels, EVERY if indices is None else indices)
-        result = self.executor.run(job, sources, indices, labels=labels, **options)
+        count = len(self.data if indices is None else indices)
+        is_shown = self.settings.out and not self.recorder.is_trial and count > self.recorder.tally.inputs
+        result = self.executor.run(
+            job, sources, indices, labels=labels, names=self.names if is_shown else None, **options
+        )
         if isinstance(result, Tallied):
             self.recorder.count(result.tally)
         return result
@@ -164,6 +170,7 @@ class Recorder:
     tried: list[Tried] = field(default_factory=list)  # the winner first
     search_passes: int = 0  # spent on settling the preprocessing
     unmatched: list[str] = field(default_factory=list)  # the labels' class names that the model has no class for
+    is_trial: bool = False  # nothing of it is kept
     other_data: list[Dataset] = field(default_factory=list)
 
     def attach(self, name: str, content: bytes) -> str:

@@ -20,6 +20,7 @@ from dfonnx.notes import Note
 from dfonnx.runs.result import Answer
 from dfonnx.tasks.clues import Output
 from dfonnx.tasks.predictions import Predictions
+from dfonnx.tasks.sketching import Sketch
 from dfonnx.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -151,6 +152,10 @@ class Drawn(Task):
     @abstractmethod
     def draw(self, pixels: np.ndarray, prediction: Any, names: list[str]) -> np.ndarray:
         """The image that the model saw, in colour, with one row of its predictions on it."""
+
+    @abstractmethod
+    def sketch(self, prediction: Any, answer: Any, names: list[str]) -> Sketch:
+        """A label or any model's answer, for the image of this row of predictions."""
 
     @abstractmethod
     def error_counts(self, predictions: Predictions, expected: np.ndarray) -> Counter[tuple[int, str]]:

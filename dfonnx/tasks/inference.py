@@ -70,7 +70,3 @@ def reason_for(task: Task, clues: Clues) -> str:
 
 def is_unknown(task: Task) -> bool:
     return task.kind == "tensor"
-
-
-def panels_of(task: str) -> tuple[str, ...]:
-    return _kind(task).panels if is_drawn(task) else ()

@@ -20,9 +20,10 @@ from dfonnx.runs.result import Answer
 from dfonnx.tasks.abilities import Breakage, Drawn, Fuzzable, Labelled, Mutated, Selectable
 from dfonnx.tasks.clues import Clues
 from dfonnx.tasks.detection.boxes import KEYPOINTS, Boxes, areas, facing, from_plain, to_plain
-from dfonnx.tasks.detection.drawing import SMALLEST_SIDE, draw_skeleton
+from dfonnx.tasks.detection.drawing import SMALLEST_SIDE, draw_skeleton, strokes_of
 from dfonnx.tasks.predictions import Predictions, Values, as_rows, finite_rows
 from dfonnx.tasks.segmentation.layouts import Layout
+from dfonnx.tasks.sketching import Sketch
 from dfonnx.tasks.task import Task
 
 FEWEST = 4  # points, for a guess
@@ -194,6 +195,9 @@ class Keypoints(Drawn, Labelled, Fuzzable, Selectable):
         image = image.resize((max(1, round(image.width * zoom)), max(1, round(image.height * zoom))))
         draw_skeleton(image, prediction.keypoints[0] * (zoom, zoom, 1))
         return np.asarray(image)
+
+    def sketch(self, prediction: Any, answer: Any, names: list[str]) -> Sketch:
+        return Sketch("", strokes_of(facing(prediction, answer)[1].in_source()[:1], prediction.frame.source, None))
 
     def breakage(self, failure: Mutated, names: list[str]) -> Breakage:
         found, truth = facing(failure.predictions.rows[0], failure.expected)

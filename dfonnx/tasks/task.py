@@ -36,7 +36,6 @@ class Task(ABC):
     # Its measures and `errors` judge each image by the others, so they need all of the data, and each image once.
     collective: ClassVar[bool] = False
     looks: ClassVar[str] = "fits it"  # why an output is taken for this task
-    panels: ClassVar[tuple[str, ...]] = ("baseline", "candidate")  # of a picture that compares, if it `draws`
     may_crop: ClassVar[bool] = True  # the middle of an image says what all of it does
     leading: ClassVar[str] = "accuracy"  # its main measure against labels, by its name in measures/table.py
     agrees_by: ClassVar[str] = "same_answers"  # the measure that takes a baseline's answers in the place of labels

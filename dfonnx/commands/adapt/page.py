@@ -25,7 +25,7 @@ def summary(result: AdaptResult) -> Summary:
     columns = ("Accuracy", Column("Before", PERCENT), Column("After", PERCENT))
     layers = [(each.index, each.name, each.gain) for each in result.layers]
     return Summary(
-        f"Realigned {len(result.layers):,} layer{'s' * (len(result.layers) > 1)}.{change}",
+        f"{change} Realigned {len(result.layers):,} layer{'s' * (len(result.layers) > 1)}.".strip(),
         [f"Wrote {result.written}, with the same nodes and new weights.", _cost(result.reference_cost)],
         [
             Table("Before and after", columns, [row for row in rows if row[1] is not None], None),

@@ -1,6 +1,7 @@
 """What adequacy says and shows."""
 
 from dfonnx.commands.adequacy.result import AdequacyResult, Damage, LayerKills
+from dfonnx.errors import some
 from dfonnx.options.techniques import MODEL_OPERATORS, MOST_MUTANT_ERROR
 from dfonnx.report.formats import PERCENT, percent
 from dfonnx.report.kinds import Figure, Grid, GridCell, GridRow
@@ -9,16 +10,17 @@ from dfonnx.report.summary import Column, Summary, Table, name
 _SCORE = Column("Score", PERCENT)
 
 MOST_CLASSES = 12
+GOOD = 0.8
 
 
 def summary(result: AdequacyResult) -> Summary:
     killed = result.mutants - len(result.survivors)
     headline = f"These {result.data.count:,} images notice {killed:,} of {result.mutants:,} damaged models."
-    headline += f" The mutation score is {percent(result.score)}"
-    headline += ": on average, a damaged model is noticed in that share of the classes." if result.classes else "."
+    headline += f" The mutation score is {percent(result.score)}. {_judgement(result)}"
     details = [
+        *["On average, a damaged model is noticed in that share of the classes."] * bool(result.classes),
         f"The damaged models were drawn from {result.possible_mutants:,}. Of the images, {result.tests:,} count as "
-        "right on the original, and such an image kills a damaged model that gets it wrong."
+        "right on the original, and such an image kills a damaged model that gets it wrong.",
     ]
     if result.discarded:
         limit = f"{MOST_MUTANT_ERROR:.0%}"
@@ -32,6 +34,14 @@ def summary(result: AdequacyResult) -> Summary:
         proof = "No fewer do." if result.subset_is_smallest else "The search for fewer ran out of time."
         details.append(f"A subset of {len(result.subset):,} reaches the same score. {proof}")
     return Summary(headline, details, [table for table in _tables(result) if table.rows])
+
+
+def _judgement(result: AdequacyResult) -> str:
+    if result.score >= GOOD:
+        return "That is good: most damage would show on these images."
+    weakest = [name(result, each.label) for each in sorted(result.classes, key=lambda each: each.score)[:3]]
+    where = f", first of the classes {some(weakest)}" if weakest else ""
+    return f"That is under {GOOD:.0%}, so damage could pass unseen. Add images{where}."
 
 
 def _tables(result: AdequacyResult) -> list[Table]:

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from dfonnx.commands.compare.result import Breakdown, Changed, CompareResult, ErrorCount, MetricChange, Pair, blamed
+from dfonnx.commands.compare.result import Breakdown, CompareResult, ErrorCount, MetricChange, Pair, blamed
 from dfonnx.errors import some
 from dfonnx.measures.table import format_of, title_of
 from dfonnx.report.formats import ARROW, PERCENT, formatted, percent
 from dfonnx.report.heat import Scored, heat
-from dfonnx.report.kinds import Axis, Card, Cards, Facts, Figure, Heat, Picture, Plot, Words, finite_line, ticks, titled
+from dfonnx.report.kinds import Axis, Card, Cards, Facts, Figure, Heat, Plot, Words, finite_line, ticks, titled
 from dfonnx.report.setup import baseline_difference
-from dfonnx.report.summary import Column, Summary, Table, class_of, name
+from dfonnx.report.summary import Column, Summary, Table, name
 from dfonnx.runs.result import OutputNoise, Result
-from dfonnx.tasks.inference import is_drawn, panels_of
 from dfonnx.tasks.misfit import class_title
 
 ARROW_NOTE = "Each arrow goes from the baseline to the candidate."
@@ -59,6 +58,7 @@ def summary(result: CompareResult) -> Summary:
             Table("Changed answers", ("Input", "Baseline", "Candidate"), changed, 0, charted=True),
         ],
         result.findings,
+        cause=result.origin.explanation if result.origin else "",
     )
 
 
@@ -133,9 +133,14 @@ def losses(result: Result, breakdown: Breakdown | None) -> list[Table]:
     ]
     return [
         Table(
-            "By type of error", ("Type", errors), [(each.type, counts([each])) for each in breakdown.errors], note=note
+            "By type of error",
+            (Column("Type", shows="error"), errors),
+            [(each.type, counts([each])) for each in breakdown.errors],
+            note=note,
         ),
-        Table("By class", ("Class", errors, "Error that rose most", *metric), classes, 5, note=note),
+        Table(
+            "By class", (Column("Class", shows="class"), errors, "Error that rose most", *metric), classes, 5, note=note
+        ),
     ]
 
 
@@ -159,7 +164,7 @@ def _classes(result: CompareResult) -> Table:
     ]
     return Table(
         "Classes",
-        ("Class", "Inputs", Column("Agreement", PERCENT), *changes),
+        (Column("Class", shows="class"), "Inputs", Column("Agreement", PERCENT), *changes),
         rows,
         3,
         note=ARROW_NOTE * bool(result.accuracy),
@@ -183,10 +188,10 @@ def _change(pair: Pair | None) -> str:
 
 def figures(result: CompareResult, brief: bool) -> list[Figure]:
     if not result.layers:
-        return [_changes(result)]
+        return []
     if brief:
         return [_heat(result)]
-    return [_differences(result), _divergence(result), _heat(result), _changes(result)]
+    return [_differences(result), _divergence(result), _heat(result)]
 
 
 def _divergence(result: CompareResult) -> Plot:
@@ -235,29 +240,10 @@ def _differences(result: CompareResult) -> Cards:
             *([Words("· the damage starts in this layer", "bad")] if each.layer_index == start else []),
         ]
         facts: Facts = {"id": each.id, "layer_index": each.layer_index, "channel": each.channel, "sqnr_db": ratio}
-        pictures = titled(each.pictures, ("image", "baseline", "candidate", "difference"))
+        pictures = titled(each.pictures, ("image", "baseline", "candidate", "difference"), maps_from=1)
         cards.append(Card(pictures, caption, f"input {each.id}", facts))
     note = (
         f"{len(cards):,} of {len(result.maps):,} maps have pictures: the worst of each layer that differs. "
         "The two maps and their difference share one colour scale, from dark to bright."
     )
     return Cards(title="The worst maps, in both models", note=note, layout="strips", cards=cards)
-
-
-def _changes(result: CompareResult) -> Cards:
-    cards = [_changed(result, each) for each in result.changed]
-    title = f"The answer changed on {len(cards):,} of {result.data.count:,} inputs"
-    note = "Each has the baseline's answer, and then the candidate's."
-    return Cards(title=title, note=note, layout="strips" if is_drawn(result.task) else "singles", cards=cards)
-
-
-def _changed(result: CompareResult, entry: Changed) -> Card:
-    caption = [Words(f"{name(result, entry.baseline)} →"), Words(name(result, entry.candidate), "strong")]
-    if entry.baseline is None and entry.candidate is None:
-        caption = [Words(entry.id, "strong")]  # masks and embeddings are too large to keep
-    label = "" if entry.label is None else f", labelled {name(result, entry.label)}"
-    answers = {"label": entry.label, "baseline": entry.baseline, "candidate": entry.candidate}
-    facts = {"id": entry.id} | {whose: class_of(result, answer) for whose, answer in answers.items()}
-    titles = panels_of(result.task)
-    pictures = [Picture(entry.picture, entry.id, titles=titles)] if entry.picture else []
-    return Card(pictures, caption, f"input {entry.id}{label}", facts)

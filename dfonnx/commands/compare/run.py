@@ -22,10 +22,9 @@ from dfonnx.commands.compare.result import (
 from dfonnx.errors import ModelError
 from dfonnx.measures.sufficiency import FEWEST
 from dfonnx.measures.table import LIKENESS, names_for, title_of
-from dfonnx.measures.tally import agreement_of, metric_of, metrics_of
+from dfonnx.measures.tally import agreement_of, is_graded, metric_of, metrics_of
 from dfonnx.options.shared import ModelSettings
 from dfonnx.runs.result import Finding, NextStep
-from dfonnx.runtime.subject import Subject
 from dfonnx.study import outcomes
 from dfonnx.study.concluding import conclude
 from dfonnx.study.health.checking import examine
@@ -35,7 +34,6 @@ from dfonnx.study.outcomes import Outcomes
 from dfonnx.study.outputs.findings import OutputJudge
 from dfonnx.study.outputs.invariance import FEW, SAMPLE, SCENES, under_any_recipe
 from dfonnx.study.outputs.measuring import compare_outputs
-from dfonnx.study.pictures import PICTURES, portraits
 from dfonnx.study.speed import measure_speed, ratios, slowness
 from dfonnx.study.study import Study
 from dfonnx.tasks.abilities import finds_nothing
@@ -99,7 +97,7 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
             min_agreement=divergence.min_agreement,
             findings=list(map(Finding.of, findings)),
             quantizers=sorted(quantizers, key=lambda each: -(each.returned or 0)),
-            changed=_changed(study, seen, old),
+            changed=_changed(study, seen),
             baseline=old.file,
             agreement=_agreement(study, seen, everyone, CLEAN),
             mutated_agreement=_agreement(study, seen, everyone, MUTATED) if mutates else None,
@@ -150,16 +148,14 @@ def _accuracy(study: Study[CompareSettings], seen: Outcomes, rows: np.ndarray, v
     return None if old is None or new is None else Pair(old, new)
 
 
-def _changed(study: Study[CompareSettings], seen: Outcomes, baseline: Subject) -> list[Changed]:
+def _changed(study: Study[CompareSettings], seen: Outcomes) -> list[Changed]:
     assert seen.baseline and seen.comparison
-    is_changed, metric = ~seen.comparison.agrees, agreement_of(study.task)
-    if "difference" in study.task.panels:  # a picture may be within the tolerance, and still look different
-        is_changed |= [
-            (metric.compute(row[None]) or 0) < least_agreement(study) for row in seen.comparison.agreement[CLEAN]
-        ]
+    is_changed = ~seen.comparison.agrees
+    if is_graded(study.task):  # a picture may be within the tolerance, and still look different
+        is_changed |= seen.comparison.worth < least_agreement(study)
     rows, labels, plain = np.flatnonzero(is_changed), study.labels, study.task.plain
     indices, old, new = seen.index[rows].tolist(), seen.baseline.answers, seen.candidate.answers
-    pictures = portraits(study, indices, PICTURES, baseline)
+    pictures = {each.mistake.index: each.mistake.picture for each in study.recorder.tally.slips.trimmed().kept}
     return [
         Changed(
             study.data.id(index),

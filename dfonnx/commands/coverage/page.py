@@ -19,6 +19,8 @@ _COVERING = {
     "anpc": "reach {share} of the distances from the reference, along its paths",
     "mcdc": "show {share} of the ways in which one map can affect another by itself",
 }
+_BEYOND = ("nbc", "snac")
+GOOD, RISING = 0.9, 0.95
 
 
 def summary(result: CoverageResult) -> Summary:
@@ -30,13 +32,26 @@ def summary(result: CoverageResult) -> Summary:
     glance = None if len(result.criteria) > 1 + len(others) else 0
     leading = deed(first, f"the model's {result.units:,} feature maps")
     return Summary(
-        f"These {result.data.count:,} images {leading}",
+        f"These {result.data.count:,} images {leading} {_judgement(result, first)}",
         [*(f"They {deed(name, 'the maps')}" for name in others), "A map's activation is its mean over the image."],
         [
             Table("Coverage", ("Criterion", Column("Covered", PERCENT)), list(result.criteria.items()), glance),
             *_missing_combinations(result),
         ],
     )
+
+
+def _judgement(result: CoverageResult, name: str) -> str:
+    value, half = result.criteria[name], result.halves.get(name)
+    if name in _BEYOND:
+        return "This counts what lies outside the reference, so a low figure is normal. Use it to compare test sets."
+    if value >= GOOD:
+        return "That is good: little of the model goes untested."
+    if half is None:
+        return f"That is under {GOOD:.0%}, so add images that are unlike these."
+    if half < RISING * value:
+        return f"That is too little, and half of them reach only {percent(half)}, so add more images like these."
+    return f"That leaves gaps, and half of them reach {percent(half)} already, so add other kinds of image."
 
 
 def _missing_combinations(result: CoverageResult) -> list[Table]:

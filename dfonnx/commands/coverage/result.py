@@ -25,6 +25,7 @@ class CoverageResult(Result):
 
     criteria: dict[str, float]
     units: int
+    halves: dict[str, float] = field(default_factory=dict)  # what every other image reaches, by some of the criteria
     # For idc: its maps, and the combinations of their levels that the reference has and the data lacks.
     important_maps: list[ImportantMap] = field(default_factory=list)
     missing_combinations: list[Combination] = field(default_factory=list)

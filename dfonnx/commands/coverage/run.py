@@ -26,6 +26,7 @@ from dfonnx.tasks.classes.classifier import lacks_scores
 @dataclass(frozen=True)
 class _Covered(Tallied):
     items: dict[str, np.ndarray] = total(add_each)  # by criterion. The sum of two truth values is their union
+    halves: dict[str, np.ndarray] = total(add_each)  # the same for every other image
 
 
 def coverage(model: AnyModel, data: Any, settings: CoverageSettings) -> CoverageResult:
@@ -65,6 +66,7 @@ def measure_coverage(study: Study[ReferenceSettings], names: Sequence[str]) -> t
             details |= criterion.details
         else:
             values[name] = float(covered.items[name].mean())
+            details["halves"] = details.get("halves", {}) | {name: float(covered.halves[name].mean())}
     return values, details
 
 
@@ -80,9 +82,11 @@ def _lacks(study: Study[ReferenceSettings], technique: Technique) -> str | None:
 
 def _cover(criteria: dict[str, Items], batch: Batch) -> _Covered:
     clean, means = observe_means(batch)
-    return _Covered(
-        {name: items.covered(items.of(means)) for name, items in criteria.items()}, tally=tally(batch, clean)
+    whole, half = (
+        {name: items.covered(items.of(rows)) for name, items in criteria.items()}
+        for rows in (means, means[batch.indices % 2 == 0])
     )
+    return _Covered(whole, half, tally=tally(batch, clean))
 
 
 def _next_steps(study: Study[ModelSettings], result: Result) -> list[NextStep]:

@@ -63,6 +63,7 @@ def summary(result: GateResult) -> Summary:
         title="" if result.passed else _failure_title(result),
         problems=_problems(result),
         opening=measured(result, with_provider=False),  # the details give that
+        cause="" if result.passed else " ".join(_causes(result)),
         is_verdict=True,
     )
 
@@ -87,8 +88,11 @@ def _problems(result: GateResult) -> list[Problem]:
             is_a_step = check.remedy in map(str, result.next_steps)
             by_remedy.setdefault("" if is_a_step else check.remedy, []).append(f"{sentence}.")
     problems = [Problem(sentences, remedy) for remedy, sentences in by_remedy.items()]
-    causes = [each.explanation for each in (result.breakdown, result.origin) if each and each.explanation]
-    return [*problems, Problem(causes)] if problems and causes else problems
+    return [*problems, Problem(_causes(result))] if problems and _causes(result) else problems
+
+
+def _causes(result: GateResult) -> list[str]:
+    return [each.explanation for each in (result.breakdown, result.origin) if each and each.explanation]
 
 
 def _bound(check: Check) -> tuple[str, float]:

@@ -49,5 +49,5 @@ class GateResult(Result, Weaknesses):
         """With nothing left that could be read as a verdict."""
         emptied: dict[str, Any] = {name: [] for name in ("checks", "findings", "outputs", "warnings", "next_steps")}
         emptied |= dict.fromkeys(("origin", "breakdown", "clean_accuracy", "metrics", "speed"))
-        emptied |= vars(Weaknesses()) | {"patches": []}
+        emptied |= vars(Weaknesses()) | {"patches": [], "mistakes": [], "mistake_count": 0, "confusion": []}
         return replace(self, passed=False, no_verdict=True, reason=reason, **emptied)

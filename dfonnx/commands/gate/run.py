@@ -129,6 +129,7 @@ def _conclude(
         study,
         GateResult,
         maps_named=[(each.layer_index, each.channel) for part in weak.slices for each in part.maps] + blamed(origin),
+        grouped=group_names(study),
         **vars(weak),
         passed=passed,
         speed=evidence.speed,

@@ -23,8 +23,9 @@ def summary(result: RequantizeResult) -> Summary:
     if settings := ", ".join(f"{name}={value!r}" for name, value in result.quantizer_settings.items()):
         details.append(f"For the other mends, the nearest settings of ONNX Runtime's own tools are: {settings}")
     rows = [(title, old, new) for (title, old), (_, new) in zip(_figures(before), _figures(after), strict=True)]
+    labelled = f", and {rows[1][0]} from {rows[1][1]} to {rows[1][2]}" if before.metrics else ""
     return Summary(
-        f"Agreement with the baseline goes from {percent(before.agreement)} to {percent(after.agreement)}.",
+        f"Agreement with the baseline goes from {percent(before.agreement)} to {percent(after.agreement)}{labelled}.",
         details,
         [
             Table(

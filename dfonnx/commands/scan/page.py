@@ -112,10 +112,10 @@ def _examples(result: ScanResult) -> Cards:
             Words(f"· {score} {formatted(value, SCORE_FORMATS[score])}"),
         ]
         facts = {"id": each.id, "layer_index": each.layer_index, "channel": each.channel, score: value}
-        pictures = titled(each.pictures, ("image", "mutant", "map before", "map after", "difference"))
+        pictures = titled(each.pictures, ("image", "mutant", "map before", "map after", "difference"), maps_from=2)
         cards.append(Card(pictures, caption, f"input {each.id}, {each.mutation}", facts))
     note = (
-        f"{len(cards):,} of {len(result.maps):,} maps have pictures, each on the input that moves it most. "
+        f"{len(cards):,} of {len(result.maps):,} maps have pictures, each under its worst operator. "
         "The table below has every map's scores."
     )
     return Cards(title="The most vulnerable maps", note=note, layout="strips", cards=cards)

@@ -6,11 +6,16 @@ from dfonnx.report.kinds import Card, Cards, Facts, Figure, Picture, Words
 from dfonnx.report.summary import Summary, Table, class_of, name
 from dfonnx.tasks.inference import is_drawn
 
+_REASONS = (
+    "Confidence is the probability that the model gives its own answer. Weak mutations are slight changes to the "
+    "image, which a sure answer survives. Neighbours are the images with the most similar feature maps."
+)
+
 
 def summary(result: SelectResult) -> Summary:
     headline, details = (
         f"Label these {len(result.selected):,} of {result.data.count:,} inputs first.",
-        [f"The inputs were ranked by the {result.method} method."],
+        [f"The inputs were ranked by the {result.method} method.", _REASONS],
     )
     judged = result.evaluation
     picks = "the ranked ones" if any(each.audit for each in result.selected) else "them"
@@ -45,13 +50,26 @@ def summary(result: SelectResult) -> Summary:
 
 def _suspects(result: SelectResult) -> list[Table]:
     rows = [(each.id, each.label_name, each.predicted_name, each.reason) for each in result.suspects]
-    return [Table("Labels to check", ("Input", "Label", "Predicted", "Why"), rows, 5)] if rows else []
+    return [Table("Labels to check", ("Input", "Label", "Predicted", "Why"), rows, 5, charted=True)] if rows else []
 
 
 def figures(result: SelectResult, brief: bool) -> list[Figure]:
     cards = [_selected(result, rank, each) for rank, each in enumerate(result.selected, 1)]
     layout = "pairs" if is_drawn(result.task) else "singles"
-    return [Cards(title="The inputs to label", note="Each has the model's answer.", layout=layout, cards=cards)]
+    suspects = [
+        Card(
+            [Picture(each.picture, each.id)] if each.picture else [],
+            [Words(f"labelled {each.label_name},", "bad"), Words(f"but looks like {each.predicted_name}", "strong")],
+            f"input {each.id}: {each.reason}",
+            {"id": each.id, "score": each.score},
+        )
+        for each in ([] if brief else result.suspects)
+    ]
+    note = "The model contradicts these labels most firmly. Either may be wrong."
+    return [
+        Cards(title="The inputs to label", note="Each has the model's answer.", layout=layout, cards=cards),
+        Cards(title="Labels to check", note=note, layout=layout, cards=suspects),
+    ]
 
 
 def _selected(result: SelectResult, rank: int, entry: Selected) -> Card:

@@ -43,6 +43,7 @@ class Suspect:
     label_name: str
     predicted_name: str
     reason: str
+    picture: str | None = None
 
 
 @dataclass(kw_only=True)

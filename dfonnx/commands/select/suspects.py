@@ -1,6 +1,6 @@
 """The labels that are likeliest to be wrong: those that the model contradicts most firmly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -10,6 +10,7 @@ from dfonnx.commands.select.result import Suspect
 from dfonnx.commands.slices.shortcuts import shortcut_classes
 from dfonnx.errors import some
 from dfonnx.runtime.batches import Batch
+from dfonnx.study.pictures import portraits
 from dfonnx.study.profile import Traces
 from dfonnx.study.snapshots import predict
 from dfonnx.study.study import Study
@@ -40,9 +41,11 @@ def find_suspects(study: Study[SelectSettings], traces: Traces) -> list[Suspect]
     rows = [row for row in np.argsort(-found.score, kind="stable").tolist() if 0 < found.score[row] < np.inf]
     if len(rows) > MOST:
         study.warn(f"The model contradicts {len(rows):,} labels, and only the {MOST} most suspect are listed.")
+    index = found.index[rows[:MOST]].tolist()
+    pictures = portraits(study, index, MOST)
     return [
-        Suspect(study.data.id(int(found.index[row])), int(found.index[row]), float(found.score[row]), *found.words[row])
-        for row in rows[:MOST]
+        replace(Suspect(study.data.id(at), at, float(found.score[row]), *found.words[row]), picture=pictures.get(at))
+        for row, at in zip(rows, index, strict=False)
     ]
 
 

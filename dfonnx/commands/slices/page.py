@@ -67,7 +67,7 @@ def tables(result: Result, found: Weaknesses) -> list[Table]:
     changes = [
         Table(
             f"Won and lost against the baseline, by {kind}",
-            (Column(kind.capitalize(), shows="group" if kind == "group" else "label"), "Images", "Won", "Lost", change),
+            (Column(kind.capitalize(), shows=kind), "Images", "Won", "Lost", change),
             [(e.name, e.count, e.won, e.lost, (e.baseline, e.candidate)) for e in found.changes if e.kind == kind],
             5 * any(each.won or each.lost for each in found.changes),
         )

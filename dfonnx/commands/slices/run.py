@@ -48,6 +48,7 @@ def slices(model: AnyModel, data: Any, settings: SlicesSettings) -> SlicesResult
             SlicesResult,
             _next_steps,
             maps_named=[(each.layer_index, each.channel) for part in (*shortcuts, *found) for each in part.maps],  # type: ignore[attr-defined]
+            grouped=group_names(study),
             slices=found,
             slice_measure=measure_title(study),
             shortcuts=shortcuts,

@@ -11,6 +11,7 @@ from dfonnx.commands.slices.result import SliceMap, WeakSlice
 from dfonnx.commands.slices.survey import Surveyed
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.measures.table import title_of
+from dfonnx.measures.tally import is_graded
 from dfonnx.mutations import keyed
 from dfonnx.options.shared import Settings
 from dfonnx.study.outcomes import Outcomes
@@ -45,6 +46,7 @@ class Worth:
 def measure_title(study: Study[Settings]) -> str:
     title = title_of(study.task.agrees_by)
     if study.labels and not study.task.collective:
+        title = "closeness to the label" if is_graded(study.task) else title
         return title if title == "accuracy" else f"mean {title} of an image"
     return "agreement with the baseline"
 

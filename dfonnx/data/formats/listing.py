@@ -13,6 +13,17 @@ from dfonnx.data.tables.columns import Columns, read_table
 from dfonnx.data.tables.names import match_files, plain, tidy, unspell
 from dfonnx.errors import DataError, some
 
+ROW_MARK = "#"
+
+
+def listed_rows(path: Path, named: Columns) -> tuple[Path, list[int]] | None:
+    """The file and its rows, where every row of the table names one as FILE#ROW."""
+    keys = next(iter(read_table(path, named, labelled=False).key_columns(for_files=True)), [""])
+    files, _, rows = zip(*(key.rpartition(ROW_MARK) for key in keys), strict=True)
+    if len(set(files)) > 1 or not all(map(str.isdecimal, rows)) or not os.path.isfile(path.parent / files[0]):
+        return None
+    return path.parent / files[0], list(map(int, rows))
+
 
 def listed_images(path: Path, named: Columns, *, labelled: bool = True) -> Draft:
     table = read_table(path, named, labelled=labelled)

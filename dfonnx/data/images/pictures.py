@@ -1,13 +1,15 @@
 """Small PNGs for a run's report, also with a model's answers drawn on them."""
 
+import io
 from collections.abc import Sequence
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from dfonnx.data.images.decode import encode_png, open_upright
+from dfonnx.geometry import Transform
 
-SMALL = 160
+SMALL, EXACT = 160, 64
 _RAMP = np.array([(12, 8, 40), (90, 22, 110), (190, 55, 82), (248, 142, 14), (252, 252, 180)])
 
 SIDE, GAP = 320, 6
@@ -60,3 +62,21 @@ def outlined(pixels: np.ndarray, box: np.ndarray) -> np.ndarray:
         (factor * box - [0, 0, 1, 1]).tolist(), outline=(255, 40, 40), width=max(image.size) // 80
     )
     return np.asarray(image)
+
+
+def compact(pixels: np.ndarray, side: int) -> tuple[str, bytes]:
+    """A file's suffix and its content. A tiny image stays exact, and a photo becomes a JPEG of at most this side."""
+    if max(pixels.shape[:2]) <= EXACT:
+        return "png", encode_png(pixels)
+    image = open_upright(np.ascontiguousarray(pixels))
+    image.thumbnail((side, side), Image.Resampling.BILINEAR)
+    image.save(file := io.BytesIO(), "jpeg", quality=75)
+    return "jpg", file.getvalue()
+
+
+def upright_part(pixels: np.ndarray, fit: Transform, side: int) -> np.ndarray:
+    """The photo in its own proportions, from the pixels that it was fitted to. What they cut away is black."""
+    box = np.rint(fit.points(np.array([(0, 0), fit.source]))).astype(int).ravel().tolist()
+    width, height = (max(round(side * each / max(fit.source)), 1) for each in fit.source)
+    part = open_upright(pixels).crop((*box[:2], max(box[2], box[0] + 1), max(box[3], box[1] + 1)))
+    return np.atleast_3d(np.asarray(part.resize((width, height), Image.Resampling.BILINEAR)))

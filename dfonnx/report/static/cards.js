@@ -5,24 +5,63 @@ const CARDS_ON_A_PAGE = { singles: 24, pairs: 12, strips: 6 };
 const toned = (words) => words && element("span", { class: words.tone }, words.text);
 const captionOf = (card) => card.caption.map((words) => [toned(words), " "]);
 
-function drawPicture(picture, images) {
+/** The original photo's address, if a browser can show it. */
+function originalOf(card) {
+  const isPhoto = /\.(jpe?g|png|webp|bmp|gif|avif)$/i.test(card.source ?? "");
+  return isPhoto && `./${card.source.split("/").map(encodeURIComponent).join("/")}`;
+}
+
+/** `sources` are tried in turn. `over` lies on the picture. */
+function drawPicture(picture, sources, over) {
   const absent = (words) => element("div", { class: "absent" }, words);
-  const error = (event) => event.target.replaceWith(absent(`Open this page in its run folder to see ${picture.file}`));
-  const source = Object.hasOwn(images, picture.file) && images[picture.file];
+  const error = ({ target }) => {
+    if (sources.length) target.src = sources.shift();
+    else target.parentNode.replaceWith(absent(`Open this page in its run folder to see ${picture.file}`));
+  };
   const load = ({ target }) => target.classList.toggle("photo", target.naturalWidth > 100);
+  const image = sources.length > 0 && element("img", { load, error, src: sources.shift(), alt: picture.description });
   return element(
     "div",
-    { class: "picture" },
+    { class: `picture ${picture.whose}` },
     picture.titles.length > 0 && element("div", { class: "titles" }, picture.titles.map((each) => element("span", {}, each))),
-    source ? element("img", { load, error, src: source, alt: picture.description }) : absent(`${picture.file} is missing`),
+    image ? element("div", { class: "frame" }, image, over) : absent(`${picture.file} is missing`),
     toned(picture.label),
     picture.note && element("small", {}, picture.note),
   );
 }
 
-function drawStrip(card, images) {
-  if (!card.pictures.length) return element("div", { class: "absent" }, "No picture was kept");
-  return element("div", { class: "strip" }, card.pictures.map((picture) => drawPicture(picture, images)));
+/** Each answer's lines in its own colour, with their captions. */
+function drawStrokes(card) {
+  return card.answers.filter((said) => said.strokes.length).map(({ whose, strokes }) => {
+    const lines = strokes.map(({ points }) => {
+      const isDot = !points.includes(" ");
+      return element("polyline", { points: isDot ? `${points} ${points}` : points, class: isDot && "dot" });
+    });
+    const captions = strokes.filter((each) => each.caption).map(({ points, caption }) => {
+      const [x, y] = points.split(" ")[0].split(",").map((each) => Math.min(Math.max(each / 10, 0), 92));
+      return element("span", { style: `left: ${Math.min(x, 75)}%; top: ${y}%` }, caption);
+    });
+    return element("div", { class: `strokes ${whose}` }, element("svg", { viewBox: "0 0 1000 1000", preserveAspectRatio: "none" }, lines), captions);
+  });
+}
+
+function drawStrip(card, images, isLarge) {
+  const original = originalOf(card);
+  const stand = original && { file: card.source, description: card.source, titles: [], whose: "" };
+  const pictures = card.pictures.length ? card.pictures : [stand].filter(Boolean);
+  if (!pictures.length) return element("div", { class: "absent" }, "No picture was kept");
+  const addressOf = ({ file }) => Object.hasOwn(images, file) && images[file];
+  const drawn = pictures.map((picture, at) => {
+    const sources = [!at && (isLarge || picture === stand) && original, addressOf(picture)].filter(Boolean);
+    const under = isLarge && picture.is_map && element("img", { class: "under", src: addressOf(pictures[0]), alt: "" });
+    return drawPicture(picture, sources, at ? under : drawStrokes(card));
+  });
+  return element("div", { class: "strip" }, drawn);
+}
+
+function drawAnswers(card) {
+  const line = ({ whose, words }) => words && element("div", { class: `said ${whose}` }, element("i", {}, `${whose} `), words);
+  return card.answers.map(line);
 }
 
 class CardListing extends Listing {
@@ -54,7 +93,8 @@ class CardListing extends Listing {
   wordsOf(row) {
     const card = this.data.cards[row];
     const labels = card.pictures.map((picture) => picture.label?.text ?? "");
-    return [...super.wordsOf(row), ...card.caption.map((words) => words.text), ...labels, card.note];
+    const answers = card.answers.map((said) => said.words);
+    return [...super.wordsOf(row), ...card.caption.map((words) => words.text), ...labels, ...answers, card.note];
   }
 
   describe(first, count) {
@@ -70,14 +110,49 @@ class CardListing extends Listing {
   drawCard(row) {
     const card = this.data.cards[row];
     const open = element("button", { type: "button", class: "open", click: () => this.open(row) }, captionOf(card));
-    const caption = element("figcaption", {}, open, card.note && element("small", {}, card.note));
+    const caption = element("figcaption", {}, drawAnswers(card), open, card.note && element("small", {}, card.note));
     return element("figure", {}, drawStrip(card, this.article.images), caption);
   }
 
   open(row) {
     const facts = this.data.rows[row];
     const isMap = !this.article.page && Number.isInteger(facts[this.layer]) && Number.isInteger(facts[this.channel]);
-    if (isMap) location.hash = placeAddress(facts[this.layer], facts[this.channel]);
-    else showCard(this.data, row, this.article);
+    go(isMap ? placeAddress(facts[this.layer], facts[this.channel]) : this.address(row));
+  }
+
+  changed(isTyping) {
+    this.refresh();
+    history[isTyping ? "replaceState" : "pushState"](null, "", this.address());
+  }
+
+  /** Its filters, and the card that is open. */
+  address(row) {
+    const parts = [["list", this.name], ...this.activeFilters.map(({ select }) => [select.name, select.value])];
+    if (this.search) parts.push(["search", this.search]);
+    if (row !== undefined) parts.push(["open", row]);
+    return `#${new URLSearchParams(parts)}`;
+  }
+
+  /** The way back from `address`. A value that no card has shows none. */
+  restore(parts) {
+    const before = this.address();
+    const strays = this.data.columns.flatMap(({ fact }, position) => {
+      const has = (row) => valuesOf(this.data.rows[row][position]).map(String).includes(parts.get(fact));
+      return parts.has(fact) && !this.members.some(has) ? [parts.get(fact)] : [];
+    });
+    for (const { select } of this.filters) select.value = parts.get(select.name) ?? "";
+    for (const { select } of this.filters) select.selectedIndex = Math.max(select.selectedIndex, 0);
+    this.isEmptied = strays.length > 0;
+    this.search = parts.get("search") ?? "";
+    if (this.searchBox) this.searchBox.value = this.search;
+    if (before !== this.address() || this.isEmptied || !this.matches.length) this.refresh();
+    this.isEmptied = false;
+    const row = Number(parts.get("open") ?? NaN);
+    if (this.matches.includes(row)) this.turnTo(Math.floor(this.matches.indexOf(row) / this.size));
+    return this.data.cards[row] ? row : undefined;
+  }
+
+  found() {
+    return this.isEmptied ? [] : super.found();
   }
 }

@@ -46,10 +46,10 @@ class Listing {
   makeFilters() {
     return this.data.columns.map((column, position) => {
       if (!column.filter) return null;
-      const values = [...new Set(this.members.map((row) => this.data.rows[row][position]))];
+      const values = [...new Set(this.members.flatMap((row) => this.data.rows[row][position]))];
       const choices = values.filter((value) => !isMissing(value)).sort((one, other) => compared(one, other, 1));
-      if (choices.length < 2) return null;
-      const select = element("select", { name: column.fact ?? column.title, change: () => this.refresh() });
+      if (values.length < 2) return null;
+      const select = element("select", { name: column.fact ?? column.title, change: () => this.changed() });
       select.append(new Option("All", ""), ...choices.map((choice) => new Option("", choice)));
       this.filters.push({ position, column, choices, select });
       return element("label", {}, column.title, select);
@@ -59,17 +59,14 @@ class Listing {
   makeSearch() {
     const input = (event) => {
       this.search = event.target.value.trim().toLowerCase();
-      this.refresh();
+      this.changed(true);
     };
     this.searchBox = element("input", { type: "search", name: "search", input });
     return element("label", {}, "Search", this.searchBox);
   }
 
-  /** Shows only the rows that have this value of a fact. */
-  showOnly(fact, value) {
-    for (const { select } of this.filters) select.value = select.name === fact ? value : "";
-    this.search = "";
-    if (this.searchBox) this.searchBox.value = "";
+  /** The user has changed a filter. */
+  changed() {
     this.refresh();
   }
 
@@ -106,14 +103,13 @@ class Listing {
     const found = this.found();
     const passing = (filters) => {
       const wanted = filters.map(({ position, choices, select }) => [position, choices[select.selectedIndex - 1]]);
-      return found.filter((row) => wanted.every(([position, value]) => rows[row][position] === value));
+      return found.filter((row) => wanted.every(([position, value]) => valuesOf(rows[row][position]).includes(value)));
     };
     // A choice's count is what choosing it would show, given the other filters.
     for (const filter of this.filters) {
       const counts = new Map(filter.choices.map((choice) => [choice, 0]));
       for (const row of passing(this.activeFilters.filter((other) => other !== filter))) {
-        const value = rows[row][filter.position];
-        counts.set(value, counts.get(value) + 1);
+        for (const value of valuesOf(rows[row][filter.position])) counts.set(value, counts.get(value) + 1);
       }
       filter.choices.forEach((choice, at) => {
         filter.select.options[at + 1].text = printable(`${choice} (${counted(counts.get(choice))})`);

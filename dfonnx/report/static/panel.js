@@ -7,7 +7,7 @@ const placeAddress = (layer, channel) => (channel === undefined ? `#layer=${laye
 function showPanel(title, links, ...content) {
   const close = element("button", { type: "button", class: "close", click: () => panel.close() }, "Close");
   const top = element("div", { class: "top" }, element("h2", { id: "panel-title" }, title), close);
-  const nearby = links.some(Boolean) && element("p", { class: "nearby" }, links);
+  const nearby = links.some(Boolean) && element("div", { class: "nearby" }, links);
   panel.replaceChildren(element("div", {}, top, nearby, content));
   if (!panel.open) panel.showModal();
   close.focus();
@@ -24,12 +24,25 @@ function drawFacts(data, row, left = []) {
 
 function drawLarge(card, article, caption) {
   const note = card.note && element("small", {}, card.note);
-  return element("figure", { class: "large" }, drawStrip(card, article.images), element("figcaption", {}, caption, note));
+  const change = ({ target }) => figure.classList.toggle("laid", target.checked);
+  const box = element("label", {}, element("input", { type: "checkbox", name: "laid", change }), "Lay the maps over the image");
+  const words = element("figcaption", {}, drawAnswers(card), caption, note, card.pictures.some((each) => each.is_map) && box);
+  const figure = element("figure", { class: "large" }, drawStrip(card, article.images, true), words);
+  return figure;
 }
 
-function showCard(data, row, article) {
-  const card = data.cards[row];
-  showPanel(captionOf(card).flat(), [], drawLarge(card, article), drawFacts(data, row));
+/** With the way to the cards before and after it, among those that pass the filters. */
+function showCard(listing, row) {
+  const { data, article, matches } = listing;
+  const [card, at] = [data.cards[row], matches.indexOf(row)];
+  const step = (by, key, words) => {
+    const click = () => go(listing.address(matches[at + by]), true);
+    return at >= 0 && at + by in matches && element("button", { type: "button", class: "close", "data-key": key, click }, words);
+  };
+  const place = at >= 0 && element("span", { class: "place" }, `${counted(at + 1)} of ${counted(matches.length)}`);
+  const own = data.is_gallery ? [element("label", {}, listing.drawTick(row), "Tick"), drawKey(data)] : [];
+  const links = [step(-1, "ArrowLeft", "‹ Back"), place, step(1, "ArrowRight", "Next ›"), ...own];
+  showPanel(captionOf(card).flat(), links, drawLarge(card, article), drawFacts(data, row));
 }
 
 /** Each listing that has rows about this layer, or about this one map of it, with those rows. */

@@ -11,7 +11,8 @@ function printable(text) {
 
 /** Functions among the attributes are listeners. Attributes and children that are false or missing are left out. */
 function element(tag, attributes = {}, ...children) {
-  const made = document.createElement(tag);
+  const isDrawn = tag === "svg" || tag === "polyline";
+  const made = isDrawn ? document.createElementNS("http://www.w3.org/2000/svg", tag) : document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) {
     if (typeof value === "function") made.addEventListener(name, value);
     else if (value || value === 0) made.setAttribute(name, value);
@@ -24,6 +25,7 @@ function element(tag, attributes = {}, ...children) {
 const counted = (number) => number.toLocaleString("en-US");
 const heading = (column) => (column.unit ? `${column.title}, ${column.unit}` : column.title);
 const isMissing = (value) => value === null || value === "";
+const valuesOf = (value) => (Array.isArray(value) ? value : [value]);
 const numberFormats = new Map();
 
 /** Python rounds a number's exact value, and a tie to even. A table must not contradict the headline above it. */

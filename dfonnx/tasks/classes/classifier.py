@@ -182,7 +182,10 @@ class Classifier(HasClasses, Counting, Fuzzable, Selectable, Exportable, Trainab
         if not figures.counts.size or figures.images < FEWEST_INPUTS:
             return
         accuracy, most = figures.values.get("accuracy"), int(figures.counts.max())
-        if accuracy is not None and figures.labelled >= FEWEST_INPUTS and accuracy < 1 / self.class_count + 0.1:
+        # A model that flags many images to find a rare class has a low accuracy, and high recalls.
+        recall = np.mean([*figures.by_class.values()]) if len(figures.by_class) > 1 else 0
+        chance = 1 / self.class_count + 0.1
+        if accuracy is not None and figures.labelled >= FEWEST_INPUTS and max(accuracy, recall) < chance:
             yield f"Clean accuracy is {accuracy:.1%}, which is near chance. {misfit.REMEDY}"
         elif not figures.labelled and most >= 0.9 * figures.images:
             name = self.name(int(figures.counts.argmax()), names)

@@ -25,6 +25,7 @@ from dfonnx.tasks.abilities import Breakage, Drawn, Fuzzable, Labelled, Mutated,
 from dfonnx.tasks.clues import Clues, Output
 from dfonnx.tasks.predictions import Predictions, Values, as_rows, finite_rows
 from dfonnx.tasks.segmentation.layouts import Layout, mask_layouts
+from dfonnx.tasks.sketching import Sketch
 from dfonnx.tasks.task import Task
 from dfonnx.tasks.warping import warp
 
@@ -61,7 +62,6 @@ class Dense(Drawn, Labelled, Fuzzable, Selectable):
     by_position: ClassVar[bool] = True
     usual_tolerance: ClassVar[float]
 
-    panels: ClassVar[tuple[str, ...]] = ("baseline", "candidate", "difference")
     is_sparse: ClassVar[bool] = False  # a label has holes, which must not be blended with their neighbours
 
     layout: Layout
@@ -165,6 +165,10 @@ class Dense(Drawn, Labelled, Fuzzable, Selectable):
 
     def draw(self, pixels: np.ndarray, prediction: Any, names: list[str]) -> np.ndarray:
         return self.picture(np.nan_to_num(prediction.values))
+
+    def sketch(self, prediction: Any, answer: Any, names: list[str]) -> Sketch:
+        values = self.read(answer) if isinstance(answer, Path) else answer.values
+        return Sketch("", picture=self.picture(np.nan_to_num(values)))
 
     def difference(self, found: Plane, expected: Plane) -> np.ndarray:
         """As a picture, which is brightest where it is the tolerance or more."""

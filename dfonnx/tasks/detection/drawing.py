@@ -5,11 +5,13 @@ import itertools
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from dfonnx.tasks.detection.boxes import Boxes
+from dfonnx.runs.mistakes import Stroke
+from dfonnx.tasks.detection.boxes import Boxes, upright
+from dfonnx.tasks.sketching import grid_for, outlines, stroke
 
 SMALLEST_SIDE = 320  # a smaller image is enlarged, so that the captions can be read
 FOUND, CULPRIT = (0, 150, 255), (255, 30, 30)
-MOST_CAPTIONS = 8
+MOST_CAPTIONS, MOST_SKETCHED = 8, 40
 TINTS = ((0, 230, 120), (255, 220, 0), (230, 60, 230), (0, 220, 230), (255, 130, 0))
 SURE = 0.3  # the confidence from which a keypoint is drawn
 _LIMBS = ((3, 1, 0, 2, 4), (9, 7, 5, 6, 8, 10), (5, 11, 13, 15), (6, 12, 14, 16), (11, 12))
@@ -69,3 +71,24 @@ def _outline(pen: ImageDraw.ImageDraw, box: np.ndarray, colour: tuple[int, int, 
         corner = max(0, min(left, pen.im.size[0] - length)), top - 14 if top >= 14 else min(bottom, pen.im.size[1] - 14)
         pen.rectangle((*corner, corner[0] + length, corner[1] + 14), fill=colour)
         pen.text((corner[0] + 2, corner[1]), caption, "white", font)
+
+
+def strokes_of(boxes: Boxes, size: tuple[int, int], names: list[str] | None) -> list[Stroke]:
+    """Of boxes in the photo's own pixels. Without `names`, only their keypoints."""
+    strokes, grid = [], grid_for(size)
+    for one in (boxes[at : at + 1] for at in range(min(len(boxes), MOST_SKETCHED))):
+        if names is not None:
+            corners, score = (upright(one.boxes) if one.corners is None else one.corners)[0], float(one.scores[0])
+            caption = class_name(int(one.classes[0]), names) + f" {score:.2f}" * (score < 1)
+            strokes.append(stroke(corners[[0, 1, 2, 3, 0]], size, caption))
+        if one.keypoints is not None:
+            points = one.keypoints[0]
+            is_sure = (points[:, 2] >= SURE) & np.isfinite(points).all(axis=1)
+            bones = BONES[is_sure[BONES].all(axis=1)] if len(points) == BONES.max() + 1 else []
+            strokes += [stroke(points[ends, :2], size) for ends in (*bones, *np.flatnonzero(is_sure)[:, None])]
+        if one.masks is not None and one.masks[0]:
+            left, top, inside = one.masks[0].moved(np.diag([*np.divide(grid, size), 1])).raster(*grid)
+            strokes += outlines(
+                np.pad(inside, [(top, grid[1] - top - len(inside)), (left, grid[0] - left - inside.shape[1])])
+            )
+    return strokes

@@ -58,12 +58,13 @@ from dfonnx.tasks.detection.boxes import (
 )
 from dfonnx.tasks.detection.changes import MATCH, Change, Cuts, worst_change
 from dfonnx.tasks.detection.doubt import likely_mistakes
-from dfonnx.tasks.detection.drawing import class_name, draw_boxes
+from dfonnx.tasks.detection.drawing import class_name, draw_boxes, strokes_of
 from dfonnx.tasks.detection.matching import box_errors, mistakes, surest_false_box
 from dfonnx.tasks.detection.parts import likenesses
 from dfonnx.tasks.detection.shapes import Shape
 from dfonnx.tasks.misfit import finds_nothing_right
 from dfonnx.tasks.predictions import Predictions, as_rows, finite_rows
+from dfonnx.tasks.sketching import Sketch
 from dfonnx.tasks.task import Task
 
 THRESHOLD, NMS_IOU, ROTATED_NMS_IOU = 0.25, 0.65, 0.5
@@ -380,6 +381,11 @@ class Detection(Drawn, HasClasses, Matching, Counting, Settling, Fuzzable, Selec
 
     def draw(self, pixels: np.ndarray, prediction: Any, names: list[str]) -> np.ndarray:
         return draw_boxes(pixels, prediction.above(self.cuts.counts), names)
+
+    def sketch(self, prediction: Any, answer: Any, names: list[str]) -> Sketch:
+        boxes = facing(prediction, answer)[1].above(self.cuts.counts).in_source()
+        words = self.name({"classes": boxes.classes[~boxes.ignored].tolist()}, names)
+        return Sketch(words, strokes_of(boxes[~boxes.crowd], prediction.frame.source, names))
 
     def breakage(self, failure: Mutated, names: list[str]) -> Breakage:
         found, truth = facing(failure.predictions.rows[0], failure.expected)

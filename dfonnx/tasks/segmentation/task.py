@@ -53,6 +53,7 @@ from dfonnx.tasks.segmentation.masks import (
     in_view,
     tinted,
 )
+from dfonnx.tasks.sketching import Sketch, grid_for, outlines
 from dfonnx.tasks.task import Task
 from dfonnx_kernels import masks as kernels
 
@@ -388,6 +389,15 @@ class Segmentation(Drawn, HasClasses, Counting, Fuzzable, Selectable, Exportable
     def draw(self, pixels: np.ndarray, prediction: Any, names: list[str]) -> np.ndarray:
         answer = self.plain(prediction)
         return tinted(pixels, prediction.seen, _background(names), self.name(answer, names) if answer else "NaN")
+
+    def sketch(self, prediction: Any, answer: Any, names: list[str]) -> Sketch:
+        size = prediction.frame.source
+        grid = Transform(np.diag([*np.divide(grid_for(size), size), 1]), size, grid_for(size))
+        mask = (answer if isinstance(answer, Segments) else as_mask(answer)).on(grid)
+        shares = {number: share for number, share in mask.shares().items() if share > 0.002}
+        shown = [number for number in shares if number != _background(names)]
+        strokes = [each for number in shown for each in outlines(mask.classes == number, _title(number, names))]
+        return Sketch(self.name({"shares": shares}, names), strokes)
 
     def breakage(self, failure: Mutated, names: list[str]) -> Breakage:
         found = failure.predictions.rows[0]
