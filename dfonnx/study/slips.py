@@ -114,7 +114,9 @@ def _slip(batch: Batch, own: Predictions, row: int, kind: str, answers: dict[str
         cells = task.label_cells(task.plain(expected[0]))
     cell = ";".join(map(str, cells)) if len(cells) == 1 or (cells and isinstance(task, Classifier)) else None
     mistake = Mistake("", index, kind, said, classes, errors, picture=attached("", pixels), label_cell=cell)
-    return Slip(_WEIGHTS[kind] + _shortfall(task, own, expected, first == "label"), mistake, pictures)
+    # Nearly every scene has some error in both models, so the one that changed most says more than the hardest.
+    judge = "baseline" if task.draws and kind == "wrong in both" else first
+    return Slip(_WEIGHTS[kind] + _shortfall(task, own, answers[judge], judge == "label"), mistake, pictures)
 
 
 def _sketch(task: Task, prediction: Any, answer: Any, names: list[str]) -> Sketch:

@@ -73,7 +73,7 @@ class CardListing extends Listing {
 
   mount() {
     this.body.className = `cards ${this.data.layout}`;
-    return super.mount(!this.article.page && this.members.length > 1, this.makeOrders());
+    return super.mount(!this.article.page && this.members.length > (this.data.columns.length ? 1 : this.size), this.makeOrders());
   }
 
   makeOrders() {
