@@ -201,6 +201,7 @@ class _Gate(
     metric: str | Callable[..., Any] | Sequence[str | Callable[..., Any]] | None | None
     regressions: PathLike | Sequence[PathLike] | None
     diagnose: bool
+    on_verdict: Callable[[Any], object] | None
     confident: bool
     checks: Sequence[GateCheck] | None
     allow_skipped: int

@@ -4,12 +4,15 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dfonnx.api import arguments
 from dfonnx.api.saving import result_of, retract, save, with_page
 from dfonnx.commands.config import out_of, read_config
+from dfonnx.commands.gate.options import GateSettings
 from dfonnx.commands.table import module_of, settings_of
 from dfonnx.errors import Interrupted, SettingsError, suggest
 from dfonnx.interrupts import uninterrupted
@@ -55,6 +58,8 @@ def _configured(command: str, named: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _saved(run: Callable[..., Result], sources: Sequence[Any], settings: RunSettings) -> Result:
     out = Path(settings.out) if settings.out else None
+    if isinstance(settings, GateSettings):
+        settings = replace(settings, on_verdict=partial(_early, out, settings.on_verdict))
     try:
         result = run(*sources, settings)
     except Interrupted as interruption:
@@ -64,3 +69,11 @@ def _saved(run: Callable[..., Result], sources: Sequence[Any], settings: RunSett
     with uninterrupted():
         save(with_page(result), out)
     return result
+
+
+def _early(out: Path | None, then: Callable[[Any], object] | None, result: Result) -> None:
+    """So that the verdict stands even if the process is killed while it looks for the cause."""
+    with uninterrupted():
+        save(with_page(result), out)
+    if then:
+        then(result)

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import gc
 import itertools
 import json as json_text
+import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -22,6 +24,7 @@ from dfonnx.errors import printable, suggest
 from dfonnx.options.shared import PREPROCESSING, USUAL_FILE, override
 
 if TYPE_CHECKING:
+    from dfonnx.commands.gate.result import GateResult
     from dfonnx.runs.result import Result
 
 CONFIG = Path(USUAL_FILE)
@@ -115,6 +118,7 @@ def doctor(json: bool) -> int:
 
 
 def _analyse(command: str, /, json: bool, **values: Any) -> int:
+    function = _loaded(command)
     from dfonnx.runs import folders
 
     declared = settings_of(command)
@@ -122,11 +126,13 @@ def _analyse(command: str, /, json: bool, **values: Any) -> int:
     options = _with_file(command, given(values, declared))
     if command == "init":
         options.setdefault("to", CONFIG)
+    if command == "gate":
+        options["on_verdict"] = _show_early
     needs_folder = declared.always_saved and "out" not in options and not options.get("resume")
     fresh = folders.next_folder(command) if needs_folder else None
     try:
         with progress_bar() as progress:
-            result = getattr(dfonnx, command)(*sources, **{"out": fresh} | options, progress=progress)
+            result = function(*sources, **{"out": fresh} | options, progress=progress)
     except dfonnx.Interrupted as interruption:
         _show(interruption.result, json)
         return 130
@@ -136,6 +142,22 @@ def _analyse(command: str, /, json: bool, **values: Any) -> int:
                 folder.rmdir()  # only if the run left it empty
     _show(result, json)
     return int(result.failed)
+
+
+def _loaded(command: str) -> Any:
+    """Imports make no garbage, and the collector would walk through all their objects again and again."""
+    if "onnxruntime" in sys.modules:
+        return getattr(dfonnx, command)
+    gc.disable()
+    try:
+        return getattr(dfonnx, command)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _show_early(result: GateResult) -> None:
+    click.echo(printable(f"The gate fails: {result.reason} Looking for the cause, which Ctrl-C skips."), err=True)
 
 
 def _retract(words: list[str], cause: Exception) -> None:

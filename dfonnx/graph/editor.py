@@ -16,11 +16,13 @@ SHAPE_READERS = {"Shape", "Size"}
 
 
 class Editor:
-    def __init__(self, proto: onnx.ModelProto) -> None:
-        self.original = proto
+    def __init__(self, proto: onnx.ModelProto, *, sorts: bool = True) -> None:
+        """Sorting the nodes is half the cost. ONNX Runtime needs none, so a graph that is only run can do without."""
+        self.original, self.sorts = proto, sorts
         self.graph = gs.import_onnx(proto)
         self.file_order = {id(node): position for position, node in enumerate(self.graph.nodes)}
-        self.graph.toposort()
+        if self.sorts:
+            self.graph.toposort()
         self.tensors = dict(self.graph.tensors())
         self.opset = next((entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")), 13)
 
@@ -58,7 +60,8 @@ class Editor:
         return names
 
     def finish(self) -> onnx.ModelProto:
-        self.graph.toposort()
+        if self.sorts:
+            self.graph.toposort()
         proto = gs.export_onnx(self.graph, do_type_check=False)
         proto.ir_version = max(self.original.ir_version, 4)  # before 4, every weight had to be an input too
         _replace(proto.opset_import, self.original.opset_import)

@@ -52,6 +52,7 @@ class RunSettings(Checked):
     needs_graph: ClassVar[bool] = False  # a model that is only a function will not do
     writes_folder: ClassVar[bool] = False  # -o names one, and not a file
     always_saved: ClassVar[bool] = True  # the command line makes a run folder even without --out
+    probes_batches: ClassVar[bool] = False  # it reports the batch sizes that a model can take
     decides: ClassVar[bool] = False  # it gives a verdict or writes a model, so --limit must spread over the data
 
     out: PathLike | None = option(None, v.path, "DIR", "The folder to save the run in.")

@@ -24,6 +24,7 @@ from dfonnx.graph.layers import find_layers, pick_layers
 from dfonnx.graph.model import Model, operator_names
 from dfonnx.graph.passes import rebatch
 from dfonnx.graph.passes.flatten import flatten
+from dfonnx.graph.passes.half import computes_in_half
 from dfonnx.graph.quantizers import quantized_operators
 from dfonnx.options.shared import ModelSettings
 from dfonnx.protocols import ModelFunction
@@ -40,6 +41,7 @@ from dfonnx.tasks.clues import UNKNOWN_OPERATOR, Clues, Output
 from dfonnx.tasks.inference import infer_task
 
 DEFAULT_SIDE = 224
+KEPT_BYTES = 32 << 20
 _SHAPED_BY_VALUES = {"NonZero", "Compress", "NonMaxSuppression", "Unique", "If", "Loop"}
 FUNCTION_PROBES = 4  # with no graph to read, only the values tell logits from probabilities
 
@@ -68,6 +70,7 @@ def describe(model: Model | ModelFunction | Dump, settings: ModelSettings, hints
 def _describe_graph(model: Model, settings: ModelSettings, hints: Hints) -> Subject:
     placement, advice = Placement.of(settings), conversion_advice(model.proto)
     placement = placement.for_quantized() if quantized_operators(model.proto) else placement
+    placement = placement.for_half() if computes_in_half(model.proto) else placement
     image = _find_image(model, settings, hints)
     tensors = signature.score_tensors(model.proto)
     declared = [value.name for value in model.proto.graph.output]
@@ -83,33 +86,44 @@ def _describe_graph(model: Model, settings: ModelSettings, hints: Hints) -> Subj
         notes.append(f"{config.problem} So it gives no class names.")
     clues = replace(clues, metadata=metadata, labels=hints.labels, config=config.values if config else {})
     task, doubt = infer_task(clues)
-    step, rebatched = _find_step(runner, base, feed, clues, task.outputs)
+    can_batch = _may_batch(base, feed, clues)
+    is_batched = can_batch and not image.batch and _runs_batches(runner, feed, clues, task.outputs, 3)
     inputs = feed.sample_inputs()
     fallback = find_fallback(model.name, runner.model, model.folder, placement, inputs) if placement.provider else None
     if fallback and fallback.complete:
         raise PlatformError(
             f"{fallback.words}, so a result would say nothing about it. Check its options, or drop --provider."
         )
-    del runner  # its session would double the memory that the probes below take
+    if len(runner.model) > KEPT_BYTES:  # its session would double the memory that the probes below take
+        runner = replace(runner)
     run_probe, raw = partial(probe, model, feed), settings.tap == "conv"
     with running(model.name, advice):
         flat = flatten(base, run_probe)
         extra = settings.tap_tensor or ()
         layers, layer_notes = find_layers(flat, image.name, image.batch or 1, run_probe, raw=raw, extra=extra)
-    return Subject(
+    subject = Subject(
         model.name,
         ModelFile(str(model.path) if model.path else None, model.sha256),
         settings,
         feed,
         clues,
         task,
-        step,
+        None,
         [*notes, *layer_notes, *([f"{fallback.words}."] if fallback else [])],
         doubt,
-        graph=Graph(model, base, flat, rebatched, placement, fallback, layer_notes),
+        graph=(graph := Graph(model, base, flat, False, placement, fallback, layer_notes, runner)),
         all_layers=layers,
         layers=pick_layers(layers, settings.layers, keep_named=True),
     )
+    if is_batched:
+        return subject
+    native = image.batch or 1
+    if can_batch and (native > 1 or not subject.runs_singly):
+        with suppress(ModelError), running(runner.name):
+            freed = replace(runner, model=rebatch.rebatch(base, image.name, native).SerializeToString())
+            if _runs_batches(freed, feed, clues, task.outputs, 2 * native + 1):
+                return replace(subject, graph=replace(graph, rebatched=True, as_saved=replace(runner)))
+    return replace(subject, step=native)
 
 
 def _describe_function(function: ModelFunction, settings: ModelSettings, hints: Hints) -> Subject:
@@ -278,24 +292,15 @@ def _gather_clues(
     return Clues(outputs, samples, settings, feed.frame.shape[:2], pixels=pixels)
 
 
-def _find_step(
-    runner: OnnxRunner, base: onnx.ModelProto, feed: Feed, clues: Clues, outputs: Sequence[Output]
-) -> tuple[int | None, bool]:
-    """The only batch size that gives the right answers, if there is one, and whether the graph needs rebatching."""
-    image = feed.image
-    native = image.batch or 1
+def _may_batch(base: onnx.ModelProto, feed: Feed, clues: Clues) -> bool:
     is_ragged = any(output.ragged for output in clues.outputs)
-    if "N" not in image.layout or is_ragged or rebatch.mixes_batch_mates(base, image.name):
-        return native, False
-    if not image.batch:
-        with suppress(ModelError):  # whatever is baked in, the native batch still works
-            if _agrees(runner, feed, clues, outputs, 3):
-                return None, False
-    with suppress(ModelError), running(runner.name):
-        freed = replace(runner, model=rebatch.rebatch(base, image.name, native).SerializeToString())
-        if _agrees(freed, feed, clues, outputs, 2 * native + 1):
-            return None, True
-    return native, False
+    return "N" in feed.image.layout and not is_ragged and not rebatch.mixes_batch_mates(base, feed.image.name)
+
+
+def _runs_batches(runner: Runner, feed: Feed, clues: Clues, outputs: Sequence[Output], count: int) -> bool:
+    with suppress(ModelError):  # whatever is baked in, the native batch still works
+        return _agrees(runner, feed, clues, outputs, count)
+    return False
 
 
 def _agrees(runner: Runner, feed: Feed, clues: Clues, outputs: Sequence[Output], count: int) -> bool:

@@ -47,10 +47,10 @@ def return_freed_memory() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-def choose_device(wanted: str) -> str:
+def choose_device(wanted: str, gpu: int = 0) -> str:
     if wanted == "cpu":
         return "cpu"
-    problem = driver_problem() or provider_problem()
+    problem = driver_problem() or provider_problem(gpu)
     if problem and wanted == "cuda":
         raise PlatformError(f"--device cuda: {problem} Run dfonnx doctor for more, or use --device cpu.")
     return "cpu" if problem else "cuda"
@@ -99,7 +99,7 @@ def _has_cudnn() -> bool:
 
 
 @functools.cache
-def provider_problem() -> str | None:
+def provider_problem(gpu: int = 0) -> str | None:
     """The GPU wheel lists CUDA on any machine, so the only test is to run a convolution on it."""
     if CUDA not in ort.get_available_providers():
         return "this ONNX Runtime has no CUDA provider. Uninstall it, then install onnxruntime-gpu."
@@ -112,7 +112,7 @@ def provider_problem() -> str | None:
     try:
         with contextlib.redirect_stdout(io.StringIO()):  # it prints its failures, and stdout may be JSON
             ort.preload_dlls()
-            open_session(model.SerializeToString(), provider=Provider(CUDA)).run(
+            open_session(model.SerializeToString(), provider=Provider(CUDA, {"device_id": str(gpu)})).run(
                 None, {"x": np.ones((1, 1, 1, 1), np.float32)}
             )
     except Exception as cause:

@@ -31,6 +31,7 @@ class Observation:
     # distance from this view. A lone view is measured against itself.
     statistics: np.ndarray
     maps: list[np.ndarray]  # if they were asked for: each tap as [view, input, channel, ...]
+    second: Predictions | None = None  # of another task
 
 
 class Binding(Protocol):
@@ -64,8 +65,13 @@ class Engine(ABC):
         *,
         keep_maps: bool = False,
         feeds: Mapping[str, np.ndarray] | None = None,
+        also: Task | None = None,
     ) -> Observation:
-        """Run each view of the images. `feeds` are further inputs with a row for each image."""
+        """Run each view of the images. `feeds` are further inputs with a row for each image.
+
+        `also` is a second task for the same outputs, which reads those of the first view.
+        """
+        second = also and _Decoding(also, images, views[0])
         count, buffers = len(images), self.maps
         statistics = np.empty((max(len(views) - 1, 1), count, 3, buffers.map_count), np.float32)
         kept = [np.empty((len(views), count, *tap.shape), np.float32) for tap in buffers.taps if keep_maps]
@@ -74,10 +80,12 @@ class Engine(ABC):
             for number, outputs in passes:
                 if decoders:
                     decoders[number].add(outputs)
+                if second and not number:
+                    second.add(outputs)
         predictions = [decoding.finish() for decoding in decoders]
         self._passes += count * len(views)
         self._non_finite += sum(int((~each.finite).sum()) for each in predictions)
-        return Observation(predictions, statistics, kept)
+        return Observation(predictions, statistics, kept, second.finish() if second else None)
 
     def render(self, pixels: np.ndarray, mutants: Mutants) -> np.ndarray:
         """The very pixels that `observe` runs. A GPU may round one differently from the host."""

@@ -17,7 +17,7 @@ from dfonnx.runtime.batches import Job, R, Reply, Request, label_rows
 from dfonnx.runtime.gpu.sizes import Gpu, batch_sizes
 from dfonnx.runtime.merging import Merger
 from dfonnx.runtime.program import Program
-from dfonnx.runtime.runners.providers import Place
+from dfonnx.runtime.runners.providers import Place, Placement
 from dfonnx.runtime.variants import Variant
 from dfonnx.runtime.workers import CallingThread, Threads, Workers
 
@@ -65,7 +65,7 @@ class Executor:
         self.places: set[Place] = set()
         self.deadline = math.inf  # on the monotonic clock; past it, a run raises OutOfTime
         if not (scheduler or settings.provider):
-            devices.choose_device(settings.device)  # it refuses a GPU that is not there, before any work is done
+            Placement.of(settings).device()  # it refuses a GPU that is not there, before any work is done
         self._workers: Workers | None = _connect(scheduler) if scheduler else None
         self._bounded: dict[tuple[Variant, int], Variant] = {}
         self._skipped: defaultdict[Dataset, dict[int, str]] = defaultdict(dict)
@@ -98,6 +98,8 @@ class Executor:
         one. `keeps_maps` says that it holds a copy of a batch's maps, which counts against --max-memory. A probe
         that is no part of the analysis is not `counted`.
         """
+        if time.monotonic() > self.deadline:
+            raise OutOfTime
         variants = [source.variant for source in sources.values()]
         workers = self._workers_for(variants)
         gpu, threads = _smallest_gpu(variants, workers), workers.count

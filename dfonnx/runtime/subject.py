@@ -59,6 +59,7 @@ class Graph:
     placement: Placement
     fallback: Fallback | None
     layer_notes: Sequence[str]  # why some parts of it are no layers
+    as_saved: OnnxRunner  # `base` on the CPU
 
     @cached_property
     def quantized(self) -> bool:
@@ -107,6 +108,16 @@ class Subject:
         return isinstance(self.function, DumpRunner)
 
     @property
+    def runs_singly(self) -> bool:
+        """One image fills the CPU's cache, so it is not worth finding out whether the model could take more."""
+        is_here = self.graph is not None and self.graph.placement.is_local_cpu and not self.settings.probes_batches
+        return is_here and not self._is_remote and self._program(None, ()).batch == 1
+
+    @property
+    def _is_remote(self) -> bool:
+        return bool(getattr(self.settings, "scheduler", None))
+
+    @property
     def feature_layers(self) -> list[Layer]:
         """The layer whose maps describe an input, if there is one."""
         return feature_layers(self.layers)
@@ -151,7 +162,9 @@ class Subject:
     def untouched(self) -> Variant:
         """The model as the user gave it, from which every verdict comes."""
         if not self._runners:
-            self._runners.append(self.function or self._runner(self._batchable))
+            graph = self.graph
+            is_as_saved = graph and not graph.rebatched and graph.placement.is_local_cpu and not self._is_remote
+            self._runners.append(self.function or (self.as_saved() if is_as_saved else self._runner(self._batchable)))
         return Variant(self._program(self.key, ()), self._runners[0])
 
     def exposing(self, layers: Sequence[Layer], *, blocked: bool = False) -> Variant:
@@ -187,8 +200,7 @@ class Subject:
         """On the CPU, with the batch axis as the file has it."""
         if self.function:
             return self.function
-        graph = self.require_graph("running")
-        return OnnxRunner(self.name, graph.base.SerializeToString(), graph.model.folder, graph.placement.on_cpu())
+        return self.require_graph("running").as_saved
 
     def probe(self, proto: onnx.ModelProto, names: list[str]) -> list[np.ndarray]:
         return probe(self.require_graph("probing").model, self.feed, proto, names)

@@ -91,7 +91,7 @@ def _settings(study: Study[ModelSettings]) -> dict[str, Any]:
     """Every option as it was used, so that a replay needs nothing else."""
     task, executor, space = study.task, study.executor, study.space
     values = pick(study.settings, type(study.settings))
-    values.pop("progress")
+    values = {name: each for name, each in values.items() if name not in ("progress", "on_verdict")}
     for name in values.keys() & _SOURCES:
         values[name] = values[name] if values[name] is None or isinstance(values[name], Path) else "in memory"
     values |= feeding_of(study.subject) | {"task": task.kind, "threshold": None, "tolerance": None} | task.settings()

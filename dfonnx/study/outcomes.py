@@ -1,9 +1,11 @@
 """What the untouched model, and perhaps a baseline, answer on each input and on its mutants."""
 
+import operator
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from dfonnx.runtime.executor import Source
 from dfonnx.runtime.merging import total
 from dfonnx.runtime.subject import Subject
 from dfonnx.study.cropping import excuse_cropped
+from dfonnx.study.outputs.measuring import raw_task, shared_sample
 from dfonnx.study.study import Study, Tallied, tally
 from dfonnx.tasks.abilities import Drawn, counts_of
 from dfonnx.tasks.classes.classifier import Classifier
@@ -59,6 +62,7 @@ class Outcomes(Tallied):
     candidate: Responses
     baseline: Responses | None
     comparison: Comparison | None
+    raw: dict[int, tuple[Any, Any]] = total(operator.or_)  # by input: both models' outputs, for a few
 
     def of(self, baseline: bool) -> Responses:
         responses = self.baseline if baseline else self.candidate
@@ -75,9 +79,8 @@ def measure(
 ) -> Outcomes:
     """`named` are measures beyond those that the task always gets."""
     sources = study.sources() | ({BASELINE: Source(baseline.untouched, study.data)} if baseline else {})
-    return study.run(
-        partial(_outcomes, spaces, named), sources, indices, step="Running the model", passes=1 + len(spaces)
-    )
+    job = partial(_outcomes, spaces, named, shared_sample(study) if baseline and indices is None else np.zeros(0, int))
+    return study.run(job, sources, indices, step="Running the model", passes=1 + len(spaces))
 
 
 def members(study: Study[Settings], outcomes: Outcomes) -> dict[int, np.ndarray]:
@@ -102,17 +105,33 @@ def likeness(study: Study[Settings], outcomes: Outcomes, name: str) -> Estimate 
     return estimate
 
 
-def _outcomes(spaces: Sequence[Space], named: Sequence[str], batch: Batch) -> Outcomes:
-    views = [None, *(space.random(batch.indices) for space in spaces)]
-    return outcomes_of(batch, views, batch.model.observe(views).predictions, named)
+def _outcomes(spaces: Sequence[Space], named: Sequence[str], sample: np.ndarray, batch: Batch) -> Outcomes:
+    views, rows = (
+        [None, *(space.random(batch.indices) for space in spaces)],
+        np.flatnonzero(np.isin(batch.indices, sample)),
+    )
+    own, *others = (
+        each.observe(views, also=raw_task(each.task) if len(rows) else None)
+        for each in filter(None, (batch.model, batch.baseline))
+    )
+    found = outcomes_of(batch, views, own.predictions, others[0].predictions if others else [], named)
+    if not (own.second and others[0].second):
+        return found
+    return replace(found, raw={int(batch.indices[at]): (own.second.rows[at], others[0].second.rows[at]) for at in rows})
 
 
-def outcomes_of(batch: Batch, views: Sequence[View], own: Sequence[Predictions], named: Sequence[str] = ()) -> Outcomes:
-    """For a job that has run the model itself, on the clean images first."""
+def outcomes_of(
+    batch: Batch,
+    views: Sequence[View],
+    own: Sequence[Predictions],
+    theirs: Sequence[Predictions],
+    named: Sequence[str] = (),
+) -> Outcomes:
+    """For a job that has run the model and any baseline itself, on the clean images first."""
     task = batch.model.task
     baseline = comparison = clean = None
     if batch.baseline:
-        other, theirs = batch.baseline.task, batch.baseline.observe(views).predictions
+        other = batch.baseline.task
         baseline = _responses(batch.baseline, views, theirs, batch.labels, named)
         expected = [other.answers(each) for each in theirs]
         agreement = [agreement_of(task).update(*pair) for pair in zip(own, expected, strict=True)]
@@ -126,7 +145,7 @@ def outcomes_of(batch: Batch, views: Sequence[View], own: Sequence[Predictions],
         )
     candidate = _responses(batch.model, views, own, batch.labels, named)
     return Outcomes(
-        batch.indices, batch.model.digests, candidate, baseline, comparison, tally=tally(batch, own[0], clean)
+        batch.indices, batch.model.digests, candidate, baseline, comparison, {}, tally=tally(batch, own[0], clean)
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from dfonnx.errors import ModelError, some
 from dfonnx.graph.model import Model
@@ -47,12 +47,14 @@ def _partners(
     candidate: Subject, mine: Sequence[Output], baseline: Subject, theirs: Sequence[Output]
 ) -> dict[Output, Output]:
     """By name, or else by shape and values. Where nothing tells two outputs apart, their order does."""
+    if min(len(mine), len(theirs)) == 0 or len(mine) == len(theirs) == 1:
+        return dict(zip(mine, theirs, strict=False))
     by_name = {output.name for output in theirs} == {output.name for output in mine}
     costs = np.zeros((len(mine), len(theirs)))
     for (row, own), (column, other) in itertools.product(enumerate(mine), enumerate(theirs)):
         apart = own.name != other.name if by_name else _apart(candidate, own, baseline, other)
         costs[row, column] = apart + 1e-3 * (row != column)
-    return {mine[row]: theirs[column] for row, column in zip(*linear_sum_assignment(costs), strict=True)}
+    return {mine[row]: theirs[column] for row, column in zip(*scipy.optimize.linear_sum_assignment(costs), strict=True)}
 
 
 def _are_alike(own: Output, other: Output) -> bool:

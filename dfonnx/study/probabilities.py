@@ -1,9 +1,11 @@
 """Class probabilities, in a record that stays small however many classes there are."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+import scipy
 from scipy.special import entr
 
 PRECISE_UP_TO = 100  # classes, in float64: in float32, confident answers would all tie at 1
@@ -68,7 +70,9 @@ class Probabilities:
                 smoothed += self.values[column] / (2 * near.shape[1])
             return np.asarray(1 - np.einsum("ij,ij->i", smoothed, smoothed))
         count, kept = self.values.shape
-        table = sparse.csr_array((self.values.ravel(), self.likeliest.ravel(), np.arange(count + 1) * kept), copy=True)
+        table = scipy.sparse.csr_array(
+            (self.values.ravel(), self.likeliest.ravel(), np.arange(count + 1) * kept), copy=True
+        )
         squares = []
         for rows in np.array_split(np.arange(count), -(-count // 256)):
             smoothed = table[rows] / 2

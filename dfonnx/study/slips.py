@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from dfonnx.data.images.pictures import compact, upright_part
+from dfonnx.data.images.pictures import EXACT, compact, upright_part
 from dfonnx.measures.slips import Slip, Slips
 from dfonnx.measures.tally import agreement_of, is_graded, worth_of
 from dfonnx.runs.mistakes import Mistake, Said
@@ -110,6 +110,9 @@ def _slip(batch: Batch, own: Predictions, row: int, kind: str, answers: dict[str
         classes = (
             [] if numbers is None else [task.name(each, names) for each in np.array(numbers, int, ndmin=1).tolist()]
         )
+    if not task.draws and max(pixels.shape) > EXACT:  # without any padding
+        left, top, right, bottom = np.rint(batch.model.images.transform(row).region()).astype(int)
+        pixels = pixels[top : max(bottom, top + 1), left : max(right, left + 1)]
     if first == "label" and isinstance(task, Labelled) and not task.draws:
         cells = task.label_cells(task.plain(expected[0]))
     cell = ";".join(map(str, cells)) if len(cells) == 1 or (cells and isinstance(task, Classifier)) else None

@@ -1,7 +1,7 @@
 """Signs that a model does not belong to some labels: it only guesses, or has its outputs in another order."""
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
 from dfonnx import notes
 from dfonnx.errors import some
@@ -86,10 +86,12 @@ def fitting_order(pairs: np.ndarray, count: int) -> np.ndarray | None:
     labelled, own = np.count_nonzero(votes.any(axis=1)), np.trace(shares)
     if np.count_nonzero(votes.any(axis=0)) < 2 or labelled < 2:  # one answer for all fits no order
         return None
+    is_firm = ((votes >= FEWEST_VOTES) & (shares >= 0.5)) | np.eye(len(used), dtype=bool)
+    if 2 * own >= labelled and is_firm.sum() == len(used):
+        return None
     outputs, fit = _assignment(shares)
     is_mostly_wrong = fit > 2 * own and fit - own > 0.25 * labelled
     if not is_mostly_wrong:
-        is_firm = ((votes >= FEWEST_VOTES) & (shares >= 0.5)) | np.eye(len(used), dtype=bool)
         outputs, fit = _assignment(shares * is_firm)
         if fit - own < 0.6:
             return None
@@ -100,7 +102,7 @@ def fitting_order(pairs: np.ndarray, count: int) -> np.ndarray | None:
 
 def _assignment(shares: np.ndarray) -> tuple[np.ndarray, float]:
     """Where nothing speaks for a move, a class stays."""
-    rows, columns = linear_sum_assignment(shares + 1e-6 * np.eye(len(shares)), maximize=True)
+    rows, columns = scipy.optimize.linear_sum_assignment(shares + 1e-6 * np.eye(len(shares)), maximize=True)
     return columns, float(shares[rows, columns].sum())
 
 

@@ -28,7 +28,7 @@ MODEL, PIXELS = graphs.classifier(), graphs.images(45)
 def pretend_cuda(monkeypatch):
     def start(problem=None, **options):
         device = PretendDevice(**options)
-        monkeypatch.setattr(devices, "choose_device", lambda wanted: "cpu" if wanted == "cpu" else "cuda")
+        monkeypatch.setattr(devices, "choose_device", lambda wanted, gpu=0: "cpu" if wanted == "cpu" else "cuda")
         monkeypatch.setattr(devices, "kernel_problem", lambda: problem)
         monkeypatch.setattr(onnx_runner, "open_session", device.open_session)
         monkeypatch.setattr(feeder, "Device", lambda number: device)

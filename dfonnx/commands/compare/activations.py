@@ -1,6 +1,7 @@
 """The values that reach a graph's quantizers, and what each quantizer does to them."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,8 @@ import onnx
 from dfonnx.graph.editor import with_outputs
 from dfonnx.graph.quantization.anatomy import Site
 from dfonnx.graph.quantization.grids import Grid
+from dfonnx.graph.quantization.twins import UNBOUNDED
+from dfonnx.runtime.devices import usable_cores
 from dfonnx.runtime.runners.sessions import open_session, running
 from dfonnx.runtime.subject import Subject
 
@@ -52,18 +55,25 @@ class Activations:
 def observe(
     subject: Subject, proto: onnx.ModelProto, sites: Sequence[Site], pixels: np.ndarray
 ) -> dict[Site, Activations]:
-    feed, graph, chance = subject.feed, subject.require_graph("editing"), np.random.default_rng(0)
+    feed, graph = subject.feed, subject.require_graph("editing")
     names = list(dict.fromkeys(site.source for site in sites if site.source != feed.image.name))
-    seen: dict[Site, list[Activations]] = {site: [] for site in sites}
     with running(subject.name):
         content = with_outputs(proto, [*names, proto.graph.output[0].name][: len(names) or 1]).SerializeToString()
         session, batch = open_session(content, graph.model.folder), feed.image.batch or 1
-        for image in pixels:
-            inputs = feed.inputs(feed.alone(image))
+
+        def on_image(number: int) -> list[Activations]:
+            inputs, chance = feed.inputs(feed.alone(pixels[number])), np.random.default_rng(number)
             tensors = inputs | dict(zip(names, session.run(names, inputs) if names else (), strict=True))
-            for site in sites:
-                seen[site].append(_summed_up(np.nan_to_num(np.clip(tensors[site.source], *site.bounds)), batch, chance))
-    return {site: _joined(parts) for site, parts in seen.items()}
+            return [_summed_up(_bounded(tensors[site.source], site), batch, chance) for site in sites]
+
+        with ThreadPoolExecutor(1 if feed.preprocess else min(subject.settings.threads or usable_cores(), 4)) as pool:
+            seen = list(pool.map(on_image, range(len(pixels))))
+    return {site: _joined(parts) for site, parts in zip(sites, zip(*seen, strict=True), strict=True)}
+
+
+def _bounded(tensor: np.ndarray, site: Site) -> np.ndarray:
+    tensor = tensor if site.bounds == UNBOUNDED else np.clip(tensor, *site.bounds)
+    return tensor if np.isfinite(tensor).all() else np.nan_to_num(tensor)
 
 
 def _summed_up(tensor: np.ndarray, batch: int, chance: np.random.Generator) -> Activations:

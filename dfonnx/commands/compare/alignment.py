@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
+import scipy
 
+from dfonnx.commands.compare.noise import in_parts, sample_size
 from dfonnx.graph.finders import blocks, heads
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.layers import spans
 from dfonnx.options.shared import Settings
-from dfonnx.runtime.batches import BASELINE, MODEL, Batch
+from dfonnx.runtime.batches import MODEL, Batch
 from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
 from dfonnx.study.neighbours import directions
@@ -26,6 +27,8 @@ def align(study: Study[Settings], baseline: Subject) -> list[tuple[Layer, Layer]
     fits = np.array([[_shapes(old) == _shapes(new) for new in sides[1]] for old in sides[0]], bool)
     if not fits.any():
         return []
+    if [_likeness(each) for each in sides[0]] == [_likeness(each) for each in sides[1]]:
+        return list(zip(*sides, strict=True))
     # Neighbouring blocks respond alike, and damaged ones like nothing. So where both stacks match, depth decides.
     stacks = [sorted((_shapes(each), each.depth) for each in layers if each.kind in STACKED) for layers in sides]
     if stacks[0] == stacks[1]:
@@ -39,9 +42,14 @@ def align(study: Study[Settings], baseline: Subject) -> list[tuple[Layer, Layer]
         marks = _fingerprints(study, baseline)
         for row, column in zip(*np.nonzero(fits), strict=True):
             scores[row, column] += 2 * marks[0][row] @ marks[1][column]
-    rows, columns = linear_sum_assignment(np.where(fits, scores + 10, 0), maximize=True)
+    rows, columns = scipy.optimize.linear_sum_assignment(np.where(fits, scores + 10, 0), maximize=True)
     pairs = [(sides[0][row], sides[1][column]) for row, column in zip(rows, columns, strict=True) if fits[row, column]]
     return pairs if 2 * len(pairs) >= len(sides[0]) else []
+
+
+def _likeness(layer: Layer) -> tuple[object, ...]:
+    """All of which a copy keeps, unless it was exported anew."""
+    return layer.name, layer.parents, _shapes(layer)
 
 
 def _shapes(layer: Layer) -> tuple[str, tuple[int, ...], list[int]]:
@@ -56,16 +64,16 @@ def _places(layers: Sequence[Layer]) -> np.ndarray:
 
 
 def _fingerprints(study: Study[Settings], baseline: Subject) -> list[list[np.ndarray]]:
-    subjects = {BASELINE: baseline, MODEL: study.subject}
-    sources = {name: Source(each.exposing(each.all_layers), study.data) for name, each in subjects.items()}
-    means = study.executor.run(_means, sources, np.arange(min(len(study.data), SAMPLE)))
-    marks = []
-    for name, subject in subjects.items():
-        finite = np.nan_to_num(means[name], posinf=0, neginf=0)
-        parts = [finite[:, span] for span in spans(subject.all_layers)]
-        marks.append([directions(part.reshape(1, -1), part.mean())[0] for part in parts])
+    marks: list[list[np.ndarray]] = [[], []]
+    index = np.arange(min(len(study.data), SAMPLE, sample_size(baseline)))
+    for own, subject in zip(marks, (baseline, study.subject), strict=True):
+        for part in in_parts([layer.tap for layer in subject.all_layers]):
+            layers = subject.all_layers[part]
+            source = Source(subject.maps_only([layer.tap for layer in layers]), study.data)
+            means = np.nan_to_num(study.executor.run(_means, {MODEL: source}, index), posinf=0, neginf=0)
+            own += [directions(means[:, span].reshape(1, -1), means[:, span].mean())[0] for span in spans(layers)]
     return marks
 
 
-def _means(batch: Batch) -> dict[str, np.ndarray]:
-    return {name: model.observe().statistics[0, :, MEAN] for name, model in batch.models.items()}
+def _means(batch: Batch) -> np.ndarray:
+    return batch.model.observe().statistics[0, :, MEAN]

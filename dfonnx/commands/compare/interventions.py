@@ -16,12 +16,14 @@ from dfonnx.graph.quantization.twins import FloatModel
 from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime.runners.sessions import running
 from dfonnx.runtime.subject import Subject
+from dfonnx.runtime.variants import Variant
 from dfonnx.study.snapshots import fitted_images, predict_on, take_snapshot
 from dfonnx.study.study import Study
 from dfonnx.tasks.predictions import Predictions
 
 Part = TypeVar("Part")
 
+CLEAR = 0.3  # how far from an even share of the harm a half must lie
 MOST, CALIBRATION = 128, 32  # images: of a trial, and for the ranges
 
 
@@ -40,6 +42,7 @@ class Laboratory:
         self.images = fitted_images(study, subject, indices)
         self.wanted = take_snapshot(study, baseline, indices).predictions
         self.few = min(sample_size(subject), MOST)
+        self.fewer = max(self.few // 3, min(self.few, 4))  # enough to tell which of two halves is the worse
 
     @property
     def exact(self) -> Plan:
@@ -53,16 +56,18 @@ class Laboratory:
     @functools.cached_property
     def activations(self) -> dict[Site, Activations]:
         """What reaches each quantizer where none before it has done harm."""
-        proto, pixels = apply(self.anatomy, self.in_float), self.images.pixels[:CALIBRATION]
+        proto, pixels = apply(self.anatomy, self.in_float, sorts=False), self.images.pixels[:CALIBRATION]
         return observe(self.study.subject, proto, self.anatomy.sites, pixels)
 
-    def predict(self, plan: Plan, count: int | None) -> Predictions:
+    def variant(self, plan: Plan) -> Variant:
+        if plan == Plan():
+            return self.study.subject.untouched
         graph = self.study.subject.require_graph("editing")
-        variant = self.study.subject.rewritten(graph.scoring(apply(self.anatomy, plan)))
-        return predict_on(self.study, variant, self.images[:count])
+        return self.study.subject.rewritten(graph.scoring(apply(self.anatomy, plan, sorts=False)))
 
-    def loss(self, plan: Plan) -> float:
-        return self.distance(self.predict(plan, self.few))
+    def loss(self, plan: Plan, count: int | None = None) -> float:
+        """On the first few images."""
+        return self.distance(predict_on(self.study, self.variant(plan), self.images[: count or self.few]))
 
     def distance(self, predictions: Predictions) -> float:
         """Noise over signal, in the task's terms. Unlike agreement, it moves with every change."""
@@ -71,17 +76,23 @@ class Laboratory:
 
     def harmful_sites(self, plan: Plan, among: Sequence[Site]) -> Iterator[Site]:
         """Each is tried with all the others removed, so that one fault cannot hide behind another."""
-        return worst_first(among, lambda kept: self.loss(plan.without(set(self.anatomy.sites) - set(kept))))
+        return worst_first(among, lambda kept: self.loss(plan.without(set(self.anatomy.sites) - set(kept)), self.fewer))
 
 
 def worst_first(parts: Sequence[Part], harm: Callable[[Sequence[Part]], float]) -> Iterator[Part]:
-    """By bisection. The first costs two trials a halving, and each further one goes on from the worst half left."""
+    """By bisection. Each further one goes on from the worst half left.
+
+    Harm roughly adds up, so where one half has little or nearly all of it, the other needs no trial.
+    """
     left: list[tuple[float, int, int]] = [(0.0, 0, len(parts))] if parts else []
     while left:
-        _, start, stop = heapq.heappop(left)
+        negated, start, stop = heapq.heappop(left)
         while stop - start > 1:
-            middle = (start + stop) // 2
-            halves = sorted((-harm(parts[begin:end]), begin, end) for begin, end in ((start, middle), (middle, stop)))
+            middle, whole = (start + stop) // 2, -negated
+            first = harm(parts[start:middle])
+            is_clear = whole > 0 and abs(first / whole - 0.5) > CLEAR
+            second = whole - first if is_clear else harm(parts[middle:stop])
+            halves = sorted([(-first, start, middle), (-second, middle, stop)])
             heapq.heappush(left, halves[1])
-            _, start, stop = halves[0]
+            negated, start, stop = halves[0]
         yield parts[start]

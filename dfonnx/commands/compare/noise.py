@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,6 +20,8 @@ from dfonnx_kernels.statistics import DISTANCE, MEAN, VARIANCE, reduce_pair
 
 CAP_DB = 200.0
 MAP_BYTES, FEWEST, MOST = 4e8, 16, 512
+LARGE_BYTES, FEWEST_LARGE = 1.6e9, 4  # a large image has as many places as several small ones
+PART_BYTES = 48 << 20
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,18 @@ class _Powers:
 
 def sample_size(subject: Subject) -> int:
     """How many images a diagnosis runs: as many as make so many bytes of maps."""
-    return int(np.clip(MAP_BYTES // subject.untouched.program.weight, FEWEST, MOST))
+    weight = subject.untouched.program.weight
+    return int(np.clip(MAP_BYTES // weight, np.clip(LARGE_BYTES // weight, FEWEST_LARGE, FEWEST), MOST))
+
+
+def in_parts(taps: Sequence[Tap]) -> Iterator[slice]:
+    """Runs of them whose maps for one image fit the memory that a diagnosis may take."""
+    start = size = 0
+    for at, tap in enumerate(taps):
+        if (size := size + 4 * math.prod(tap.shape)) > PART_BYTES and at > start:
+            yield slice(start, start := at)
+            size = 4 * math.prod(tap.shape)
+    yield slice(start, len(taps))
 
 
 def decibels(signal: np.ndarray | float, noise: np.ndarray | float) -> np.ndarray:
@@ -55,8 +69,15 @@ def decibels(signal: np.ndarray | float, noise: np.ndarray | float) -> np.ndarra
 def measure_noise(
     study: Study[Settings], baseline: Subject, taps: Sequence[tuple[Tap, Tap]], most: int | None
 ) -> list[Noise]:
+    parts = in_parts([old for old, _ in taps])
+    return [noise for part in parts for noise in _of_part(study, baseline, taps[part], most)]
+
+
+def _of_part(
+    study: Study[Settings], baseline: Subject, taps: Sequence[tuple[Tap, Tap]], most: int | None
+) -> list[Noise]:
     old_taps, new_taps = zip(*taps, strict=True)
-    variants = {BASELINE: baseline.rewritten(taps=old_taps), MODEL: study.subject.rewritten(taps=new_taps)}
+    variants = {BASELINE: baseline.maps_only(old_taps), MODEL: study.subject.maps_only(new_taps)}
     sources = {name: Source(variant, study.data) for name, variant in variants.items()}
     indices = np.arange(len(study.data))[:most]
     sums = study.executor.run(_powers, sources, indices, step="Comparing maps", passes=4, keeps_maps=True).sums

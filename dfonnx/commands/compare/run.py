@@ -49,7 +49,7 @@ def compare(baseline: AnyModel, candidate: AnyModel, data: Any, settings: Compar
         seen = outcomes.measure(study, old, [study.space] * mutates)
         assert old and seen.baseline and seen.comparison
         findings = [finding for subject in study.subjects for finding in examine(study, subject, seen)]
-        outputs = compare_outputs(study)
+        outputs = compare_outputs(study, seen.raw)
         differences = OutputJudge(study, outputs).findings() if seen.candidate.finite.all() else []
         speed = measure_speed(study)
         findings += [*differences, *slowness(study, speed)]

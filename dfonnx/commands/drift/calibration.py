@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import brentq, minimize
+import scipy
 from scipy.special import log_softmax, softmax
-from scipy.stats import binom
 
 MOST_CLASSES = 20  # with more, a few hundred images say too little about the share of each
 BALANCED = 2.5  # the most by which one class may outnumber another
@@ -67,7 +66,7 @@ def _temperature(logs: np.ndarray, labels: np.ndarray, biases: np.ndarray) -> fl
         return float(softmax(logs / temperature + biases, axis=1)[rows, answers].mean() - accuracy)
 
     if excess(COLDEST) * excess(HOTTEST) < 0:
-        return float(brentq(excess, COLDEST, HOTTEST))
+        return float(scipy.optimize.brentq(excess, COLDEST, HOTTEST))
     return min((1.0, COLDEST, HOTTEST), key=lambda each: round(abs(excess(each)), 2))
 
 
@@ -79,7 +78,7 @@ def _prior(logits: np.ndarray, labels: np.ndarray, shares: np.ndarray) -> np.nda
         logs = log_softmax(logits + np.log(shares) - log_prior, axis=1)
         return log_prior @ log_prior - (logs * wanted).sum(), 2 * log_prior + (wanted - np.exp(logs)).sum(axis=0)
 
-    return np.asarray(softmax(minimize(loss, np.zeros(len(shares)), jac=True, method="L-BFGS-B").x))
+    return np.asarray(softmax(scipy.optimize.minimize(loss, np.zeros(len(shares)), jac=True, method="L-BFGS-B").x))
 
 
 def _trust(chances: np.ndarray, answers: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -87,7 +86,7 @@ def _trust(chances: np.ndarray, answers: np.ndarray, right: np.ndarray) -> np.nd
     trust = np.ones(chances.shape[1])
     for number in np.unique(answers):
         hits, promised = right[answers == number], chances[answers == number, number].mean()
-        if binom.cdf(hits.sum(), len(hits), promised) < 1e-4:
+        if scipy.stats.binom.cdf(hits.sum(), len(hits), promised) < 1e-4:
             trust[number] = hits.mean() / promised
     return trust
 

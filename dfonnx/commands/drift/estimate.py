@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from scipy.stats import t as student
+import scipy
 
 from dfonnx.commands.drift.reference import Standing
 from dfonnx.commands.drift.result import EstimatedAccuracy
@@ -43,6 +43,8 @@ def audited_estimate(chance: np.ndarray, right: np.ndarray, audited: np.ndarray)
     # The normal interval is too narrow where few labels are wrong, or few are right. So we take Wilson's, at the
     # number of plain labels that these are worth, and add two labels that surprise the prediction.
     errors = (corrected.var() * count + 2 * value * (1 - value)) / count
-    variance = (errors / count + weight**2 * others.var() / len(others)) * (student.ppf(0.975, count - 2) / Z) ** 2
+    variance = (errors / count + weight**2 * others.var() / len(others)) * (
+        scipy.stats.t.ppf(0.975, count - 2) / Z
+    ) ** 2
     worth = max(value * (1 - value) / variance, count) if variance > 0 and weight else count
     return EstimatedAccuracy(value, *wilson(value, worth), audited=count)

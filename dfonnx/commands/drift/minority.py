@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
-from scipy.cluster.hierarchy import linkage, to_tree
+import scipy
 from scipy.special import bdtrc
 
 from dfonnx.commands.slices.clusters import clustered, grown, standardised, whitened
@@ -110,7 +110,9 @@ class Minority:
         for space in (values[:, self.blocks[-1]], values):
             loneliest = np.argsort(-_distances(space, order[: 3 * MOST_UNUSUAL], COMPANY), kind="stable")
             rows = loneliest[: min(int(UNUSUAL * len(order)), MOST_UNUSUAL)]
-            nodes = to_tree(linkage(_directions(space[rows]), "ward"), rd=True)[1]
+            nodes = scipy.cluster.hierarchy.to_tree(
+                scipy.cluster.hierarchy.linkage(_directions(space[rows]), "ward"), rd=True
+            )[1]
             branches += [rows[node.pre_order()] for node in nodes if node.count >= FEWEST + 2]
         groups = [np.isin(np.arange(len(order)), rows) for rows in branches]
         for members in sorted(groups, key=self._chance):

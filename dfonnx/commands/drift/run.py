@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.stats import norm
+import scipy
 
 from dfonnx.commands.advice import Advice, draw_an_audit
 from dfonnx.commands.drift.assessment import Assessment
@@ -63,7 +63,7 @@ def _shifts(found: Assessment) -> tuple[list[ShiftedLayer], list[ShiftedMap]]:
     known, sample, watched = found.reference.sample, found.sample, found.study.subject.layers
     moves = sample.means - known.means
     errors = np.sqrt(sum(each.deviations**2 / np.maximum(each.sums[0], 1) for each in (known, sample)))
-    beyond_chance = np.abs(moves) > norm.isf(LEVEL / 2 / len(moves)) * errors + 1e-6 * np.abs(known.means)
+    beyond_chance = np.abs(moves) > scipy.stats.norm.isf(LEVEL / 2 / len(moves)) * errors + 1e-6 * np.abs(known.means)
     layers, maps, start = [], [], 0
     for layer in watched:
         own = slice(start, start := start + layer.channels)

@@ -53,7 +53,7 @@ class Evidence:
 
     @cached_property
     def outputs(self) -> OutputJudge | None:
-        return OutputJudge(self.study, compare_outputs(self.study)) if self.baseline else None
+        return OutputJudge(self.study, compare_outputs(self.study, self.outcomes.raw)) if self.baseline else None
 
     @cached_property
     def speed(self) -> Speed | None:

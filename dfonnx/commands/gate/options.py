@@ -111,6 +111,9 @@ class GateSettings(_Limits, CompareSettings, ReferenceSettings):
         None, v.count, "N", "For --max-fuzz-rate: mutants to try. Default 5 for each seed image."
     )
     diagnose: bool = switch(True, "After a failure, look for its cause.")
+    on_verdict: Callable[[Any], object] | None = python_only(
+        "Called with a failing result, once that is saved and before its cause is looked for."
+    )
     confident: bool = switch(False, "Require each whole 95% interval to pass.")
     checks: Sequence[GateCheck] | None = python_only(
         "Your own thresholds, each an object that fits `dfonnx.GateCheck`."

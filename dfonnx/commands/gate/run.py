@@ -1,5 +1,7 @@
 """May this model ship?"""
 
+import math
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +11,7 @@ from dfonnx.commands.advice import Advice
 from dfonnx.commands.compare.breakdown import break_down
 from dfonnx.commands.compare.noise import sample_size
 from dfonnx.commands.compare.origin import Divergence
-from dfonnx.commands.compare.result import blamed
+from dfonnx.commands.compare.result import Origin, blamed
 from dfonnx.commands.gate import defaults, validity, verdict
 from dfonnx.commands.gate.evidence import Evidence, labelled_classes
 from dfonnx.commands.gate.limits import Limit, limits_of
@@ -22,10 +24,11 @@ from dfonnx.commands.gate.weak_spots import heavy_losses, weaknesses
 from dfonnx.commands.slices.groups import group_names
 from dfonnx.commands.slices.leaks import without_seen
 from dfonnx.commands.slices.result import Weaknesses
-from dfonnx.errors import ModelError, PlatformError
+from dfonnx.errors import ModelError
 from dfonnx.notes import Note, Weight
 from dfonnx.runs import folders
 from dfonnx.runs.result import Finding, NextStep
+from dfonnx.runtime.executor import OutOfTime
 from dfonnx.study.concluding import conclude
 from dfonnx.study.failures import load_failures
 from dfonnx.study.health.checking import examine
@@ -37,6 +40,7 @@ from dfonnx.study.outputs.measuring import compare_outputs
 from dfonnx.study.speed import ratios, slowness
 from dfonnx.study.study import Study
 
+BUDGET, LEAST_SECONDS = 5, 120.0  # for the diagnosis: so many times what the verdict took, or so long
 _WHATEVER_THE_INPUT = ("training_mode", "random", "batch", "output_order")  # findings
 
 
@@ -111,43 +115,63 @@ def _conclude(
 ) -> GateResult:
     study, baseline = evidence.study, evidence.baseline
     broken = [limit for limit, check in zip(limits, checks, strict=True) if not check.passed]
-    passed, origin = not (broken or faults), None
-    on_answers = [limit for limit in broken if limit.measure.reads_images]
-    if baseline and (faults or on_answers) and study.settings.diagnose and not study.is_retrained:
-        lost = any(limit.needs_baseline for limit in on_answers)
-        try:
-            origin = Divergence(study, baseline, evidence.outcomes, sample_size(study.subject)).origin(findings, lost)
-        except (ModelError, PlatformError, MemoryError) as cause:  # the verdict stands without it
-            study.warn(f"The cause could not be looked for. {cause}")
+    passed = not (broken or faults)
     breakdown = None if passed else break_down(study, evidence.outcomes)
-    causes = [each.explanation for each in (breakdown, origin) if each and each.explanation]
     if study.settings.queries and not any(limit.of == "fuzz_rate" for limit in limits):
         study.warn("--queries has no effect without --max-fuzz-rate.")
     if study.settings.min_sqnr is not None and not baseline:
         study.warn("--min-sqnr has no effect without --baseline.")
-    return conclude(
-        study,
-        GateResult,
-        maps_named=[(each.layer_index, each.channel) for part in weak.slices for each in part.maps] + blamed(origin),
-        grouped=group_names(study),
-        **vars(weak),
-        passed=passed,
-        speed=evidence.speed,
-        reason=reason(checks, faults, study.recorder.said(Weight.CAVEAT), causes),
-        checks=[*checks, *faults],
-        baseline=baseline.file if baseline else None,
-        origin=origin,
-        findings=list(map(Finding.of, findings)),
-        breakdown=breakdown,
-        outputs=evidence.outputs.comparison.table() if evidence.outputs else [],
-        measures=evidence.measures
-        | ratios(evidence.speed)
-        | {
-            each.title.removeprefix("min_").removeprefix("max_"): check.value
-            for each, check in zip(limits, checks, strict=True)
-        },
-        next_steps=_next_steps(Advice(study), broken, bool(faults)),
-    )
+
+    def concluded(origin: Origin | None) -> GateResult:
+        causes = [each.explanation for each in (breakdown, origin) if each and each.explanation]
+        return conclude(
+            study,
+            GateResult,
+            maps_named=[(each.layer_index, each.channel) for part in weak.slices for each in part.maps]
+            + blamed(origin),
+            grouped=group_names(study),
+            **vars(weak),
+            passed=passed,
+            speed=evidence.speed,
+            reason=reason(checks, faults, study.recorder.said(Weight.CAVEAT), causes),
+            checks=[*checks, *faults],
+            baseline=baseline.file if baseline else None,
+            origin=origin,
+            findings=list(map(Finding.of, findings)),
+            breakdown=breakdown,
+            outputs=evidence.outputs.comparison.table() if evidence.outputs else [],
+            measures=evidence.measures
+            | ratios(evidence.speed)
+            | {
+                each.title.removeprefix("min_").removeprefix("max_"): check.value
+                for each, check in zip(limits, checks, strict=True)
+            },
+            next_steps=_next_steps(Advice(study), broken, bool(faults)),
+        )
+
+    on_answers = [limit for limit in broken if limit.measure.reads_images]
+    if not (baseline and (faults or on_answers) and study.settings.diagnose) or study.is_retrained:
+        return concluded(None)
+    if study.settings.on_verdict:
+        study.settings.on_verdict(concluded(None))
+    return concluded(_diagnose(evidence, findings, any(limit.needs_baseline for limit in on_answers)))
+
+
+def _diagnose(evidence: Evidence, findings: list[Note], lost: bool) -> Origin | None:
+    """Whatever goes wrong here, the verdict stands."""
+    study = evidence.study
+    assert study.baseline
+    budget = max(LEAST_SECONDS, BUDGET * (time.perf_counter() - study.recorder.started))
+    study.executor.deadline, remedy = time.monotonic() + budget, "The command compare looks for it without a limit."
+    try:
+        return Divergence(study, study.baseline, evidence.outcomes, sample_size(study.subject)).origin(findings, lost)
+    except OutOfTime:
+        study.warn(f"The cause was not found within {budget:.0f} seconds. {remedy}")
+    except (Exception, KeyboardInterrupt) as cause:
+        study.warn(f"The cause could not be looked for. {str(cause) or type(cause).__name__}")
+    finally:
+        study.executor.deadline = math.inf
+    return None
 
 
 def _next_steps(advice: Advice, broken: Sequence[Limit], has_faults: bool) -> list[NextStep]:

@@ -4,6 +4,7 @@ from dfonnx.options.shared import ModelSettings
 
 
 class InspectSettings(ModelSettings):
+    probes_batches = True
     example = "model.onnx"
     usual = ("task", "output", "size", "channels", "input", "tap_tensor", "layers", "out")
     arguments = ("model",)

@@ -4,7 +4,7 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.optimize import minimize
+import scipy
 from scipy.special import log_softmax
 from threadpoolctl import threadpool_limits
 
@@ -76,7 +76,7 @@ def _fit(
         slope = standard.T @ (errors * weights[:, None])[:, -start.shape[1] :] + stiffness * step
         return float(stiffness * flat @ flat / 2 - weights @ logs[every, truth]), slope.ravel()
 
-    found = minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options={"maxiter": 40})
+    found = scipy.optimize.minimize(loss, np.zeros(start.size), jac=True, method="L-BFGS-B", options={"maxiter": 40})
     step = found.x.reshape(start.shape) / spread[:, None]
     step[-1] -= centre @ step
     return np.asarray(start + step)

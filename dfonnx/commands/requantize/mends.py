@@ -11,12 +11,15 @@ from dfonnx.graph.operators import PRODUCTS
 from dfonnx.graph.quantization.anatomy import Site, Weight
 from dfonnx.graph.quantization.plan import Coding, Plan, apply
 from dfonnx.measures.tally import agreement_of
+from dfonnx.study.snapshots import predict_on
+from dfonnx.tasks.predictions import Predictions
 
 INTEGER_SHARE = 0.9  # of the candidate's integer multiplications, which must stay
 GAIN = 0.03  # the share of the remaining loss that a mend must return
 COSTLY_GAIN = 0.12  # the same for one that makes the model slower
 PORTABLE_LOSS = 0.25  # by which the loss may grow, so that no processor saturates
 SLOW_SHARE, FAR = 0.25, 0.015  # of the multiplications may use slower kernels, unless the target is this far off
+LUCK = 0.08  # the share of the loss by which a good plan may look worse on a few images
 FLOAT_ROUNDS, FLOAT_TRIES = 4, 2
 
 
@@ -24,7 +27,9 @@ class Mender:
     def __init__(self, lab: Laboratory, target: float, risky: Callable[[Plan], list[Weight]]) -> None:
         self.lab, self.anatomy, self.target, self.risky = lab, lab.anatomy, target, risky
         self.plan = Plan()
-        self.loss, self.agreement = self._measured(self.plan)
+        self.found = predict_on(lab.study, lab.variant(self.plan), lab.images)
+        self.loss, self.agreement = lab.distance(self.found), self._agreement(self.found)
+        self._harmful: Iterator[Site] | None = None
 
     def mend(self, is_short: bool) -> Plan:
         """`is_short` says that other images have shown the target to be missed."""
@@ -42,22 +47,26 @@ class Mender:
             self._try(self.plan.coded(risky, Coding.UNSIGNED), -PORTABLE_LOSS)
         return self.plan
 
-    def _measured(self, plan: Plan) -> tuple[float, float]:
-        lab = self.lab
-        found, metric = lab.predict(plan, None), agreement_of(lab.study.task)
-        agreement = metric.compute(metric.update(found, lab.baseline.task.answers(lab.wanted))) or 0.0
-        return lab.distance(found), agreement
+    def _agreement(self, found: Predictions) -> float:
+        metric = agreement_of(self.lab.study.task)
+        return metric.compute(metric.update(found, self.lab.baseline.task.answers(self.lab.wanted))) or 0.0
 
     def _try(self, plan: Plan, gain: float = GAIN) -> bool:
+        """A few images come first, and most bad plans go no further."""
         if plan == self.plan:
+            return False
+        lab, variant = self.lab, self.lab.variant(plan)
+        found = predict_on(lab.study, variant, lab.images[: lab.few])
+        if lab.distance(found) > (1 - gain + LUCK) * lab.distance(self.found[: lab.few]):
+            return False
+        if len(lab.images) > lab.few:
+            found = type(found).join([found, predict_on(lab.study, variant, lab.images[lab.few :])])
+        if (loss := lab.distance(found)) > (1 - gain) * self.loss:
             return False
         # Only the runtime knows which products it fuses.
         if plan.removed != self.plan.removed and self._measured_work(plan) < self._least_work:
             return False
-        loss, agreement = self._measured(plan)
-        if loss > (1 - gain) * self.loss:
-            return False
-        self.plan, self.loss, self.agreement = plan, loss, agreement
+        self.plan, self.found, self.loss, self.agreement = plan, found, loss, self._agreement(found)
         return True
 
     def _with_ranges(self, sites: list[Site]) -> Plan:
@@ -115,7 +124,9 @@ class Mender:
         exact = self.plan.coded(
             [each for each in self.anatomy.products if each not in self.plan.codings], Coding.UNSIGNED
         )
-        worst: Iterator[Site] = self.lab.harmful_sites(exact, affordable)
+        # Each is tried with all the others removed, so one ranking serves every round.
+        self._harmful = self._harmful or self.lab.harmful_sites(exact, affordable)
+        worst = (each for each in self._harmful if each in affordable)
         return any(self._try(self._without([site]), COSTLY_GAIN / 2) for site in itertools.islice(worst, FLOAT_TRIES))
 
     @functools.cached_property
@@ -126,7 +137,7 @@ class Mender:
         subject = self.lab.study.subject
         inputs = subject.feed.sample_inputs()
         folder = subject.require_graph("requantize").model.folder
-        return integer_multiplications(apply(self.anatomy, plan), folder, inputs)[0]
+        return integer_multiplications(apply(self.anatomy, plan, sorts=False), folder, inputs)[0]
 
     def _without(self, sites: list[Site]) -> Plan:
         """A node's quantized constants, such as a detector's anchors, go to float with its result."""

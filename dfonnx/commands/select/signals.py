@@ -99,7 +99,7 @@ def gather(profile: Pool, data: Dataset, traces: Traces, views: Sequence[WeakMut
     available = traces.finite & (profile.available(traces.index) if traces is profile.tested else True)
     reach, first = max(1, profile.budget(pool) / pool / USUAL_BUDGET), 0
     for share, last in STAGES:
-        rows = _most_doubted(signals.doubt, available, max(round(share * reach * count), FEWEST_MUTATED))
+        rows = most_doubted(signals.doubt, available, max(round(share * reach * count), FEWEST_MUTATED))
         if len(rows):
             job, given = partial(_support, views[first:last], first), {"answer": traces.answers[rows]}
             sources, indices = profile.study.sources(data=data), traces.index[rows]
@@ -129,7 +129,7 @@ def _unmutated(profile: Pool, traces: Traces, views: Sequence[WeakMutation]) -> 
     )
 
 
-def _most_doubted(doubt: np.ndarray, available: np.ndarray, count: int) -> np.ndarray:
+def most_doubted(doubt: np.ndarray, available: np.ndarray, count: int) -> np.ndarray:
     """With all that tie for the last place. Where a model is sure of everything, only mutants tell inputs apart."""
     least = np.sort(doubt[available])[-count:].min(initial=np.inf)
     return np.flatnonzero(available & (doubt >= least))

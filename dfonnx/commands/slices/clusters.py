@@ -4,7 +4,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.cluster.vq import kmeans2, vq
+import scipy
 
 CLUSTERS, IMAGES_A_CLUSTER = 25, 12
 MOST_FITTED = 4000  # images that shape the clusters
@@ -33,8 +33,8 @@ def clustered(values: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     if count < 2:
         return np.zeros(len(values), int)
     with warnings.catch_warnings(action="ignore"):  # about an empty cluster
-        centres = kmeans2(rows, count, iter=12, minit="++", seed=0, check_finite=False)[0]
-    return np.asarray(vq(values, centres, check_finite=False)[0])
+        centres = scipy.cluster.vq.kmeans2(rows, count, iter=12, minit="++", seed=0, check_finite=False)[0]
+    return np.asarray(scipy.cluster.vq.vq(values, centres, check_finite=False)[0])
 
 
 def whitened(values: np.ndarray, fitted: np.ndarray) -> np.ndarray:

@@ -5,8 +5,8 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
+import scipy
 from PIL import Image
-from scipy.ndimage import gaussian_filter
 
 from dfonnx.commands.slices.survey import Surveyed
 from dfonnx.data.dataset import Dataset
@@ -112,7 +112,10 @@ def _nearest(own: np.ndarray, theirs: np.ndarray, unit: Any) -> tuple[np.ndarray
 def _band(images: np.ndarray) -> np.ndarray:
     """Without the finest grain, which compression changes, and the coarsest shape, which a whole class shares."""
     values = images.astype(np.float32)
-    return np.asarray(gaussian_filter(values, 1.0, axes=(-2, -1)) - gaussian_filter(values, 2.4, axes=(-2, -1)))
+    return np.asarray(
+        scipy.ndimage.gaussian_filter(values, 1.0, axes=(-2, -1))
+        - scipy.ndimage.gaussian_filter(values, 2.4, axes=(-2, -1))
+    )
 
 
 def _detail(thumbnails: np.ndarray) -> np.ndarray:
@@ -125,7 +128,7 @@ def _unit(rows: np.ndarray) -> np.ndarray:
 
 def _blurred_likeness(first: np.ndarray, second: np.ndarray) -> float:
     pair = np.array([first, second], np.float32)
-    blurred = np.array([gaussian_filter(pair, each, axes=(1, 2)) for each in BLURS])
+    blurred = np.array([scipy.ndimage.gaussian_filter(pair, each, axes=(1, 2)) for each in BLURS])
     return max(float((_detail(blurred[:, side]) @ _detail(pair)[1 - side]).max()) for side in (0, 1))
 
 

@@ -74,7 +74,7 @@ def evenly(count: int, most: int) -> np.ndarray:
 
 def _survey(surveyed: Surveyed, batch: Batch) -> Survey:
     clean, seen = batch.observe_clean()
-    outcomes = outcomes_of(batch, [None], [clean])
+    outcomes = outcomes_of(batch, [None], [clean], [batch.baseline.predict()] if batch.baseline else [])
     return Survey(outcomes, surveyed.looks_of(seen.statistics[0]), tally=outcomes.tally)
 
 

@@ -1,8 +1,10 @@
 """OpenCV's resize, within one grey level. Unlike Pillow's, its linear one does not antialias."""
 
+from __future__ import annotations
+
 import numpy as np
+import scipy
 from PIL import Image
-from scipy import sparse
 
 
 def resize(image: Image.Image, size: tuple[int, int], name: str) -> Image.Image:
@@ -15,7 +17,7 @@ def resize(image: Image.Image, size: tuple[int, int], name: str) -> Image.Image:
     return Image.fromarray((values + 0.5).astype(np.uint8))
 
 
-def _neighbours(old: int, new: int, name: str) -> sparse.csr_array:
+def _neighbours(old: int, new: int, name: str) -> scipy.sparse.csr_array:
     """Each new pixel lies between two old ones. Where an image grows, `area` blends only at an old pixel's edge."""
     pixels, step = np.arange(new), 1 / (new / old)
     if name == "opencv-area":
@@ -28,15 +30,15 @@ def _neighbours(old: int, new: int, name: str) -> sparse.csr_array:
     return _matrix(columns, np.column_stack([1 - share, share]), old)
 
 
-def _areas(old: int, new: int) -> sparse.csr_array:
+def _areas(old: int, new: int) -> scipy.sparse.csr_array:
     edges = np.arange(new + 1) * (old / new)
     columns = np.floor(edges[:-1, None]) + np.arange(old // new + 2)
     covered = np.minimum(columns + 1, edges[1:, None]) - np.maximum(columns, edges[:-1, None])
     return _matrix(np.minimum(columns, old - 1), covered.clip(0) * (new / old), old)
 
 
-def _matrix(columns: np.ndarray, weights: np.ndarray, old: int) -> sparse.csr_array:
+def _matrix(columns: np.ndarray, weights: np.ndarray, old: int) -> scipy.sparse.csr_array:
     starts = np.arange(len(columns) + 1) * columns.shape[1]
-    return sparse.csr_array(
+    return scipy.sparse.csr_array(
         (weights.ravel().astype(np.float32), columns.ravel().astype(int), starts), (len(columns), old)
     )

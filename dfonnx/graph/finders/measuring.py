@@ -40,7 +40,7 @@ class Measured:
 
 def measure(proto: onnx.ModelProto, names: set[str], probe: Probe) -> Measured:
     """Shapes and types as they are at run time. Shape inference fails on too many real files."""
-    editor = Editor(proto)
+    editor = Editor(proto, sorts=False)
     stored = {name: tensor for name in names if isinstance(tensor := editor.tensors[name], gs.Constant)}
     computed, outputs = sorted(names - stored.keys()), []
     flat, first = editor.constant(np.array([-1])), editor.constant(np.zeros(0, np.int64))

@@ -7,6 +7,7 @@ import onnx
 import onnx_graphsurgeon as gs
 
 from dfonnx.graph.editor import Editor, node_name
+from dfonnx.graph.edits.weights import weight_tensors
 from dfonnx.graph.model import all_tensors
 from dfonnx.graph.taps import Tap
 
@@ -128,3 +129,11 @@ def _writes_half(node: gs.Node, half: set[str]) -> bool:
         return False
     # Which input gives the result its type.
     return is_half(node.inputs[1 if node.op in ("Where", "CastLike", "DequantizeLinear") else 0])
+
+
+def computes_in_half(proto: onnx.ModelProto) -> bool:
+    """Whether every convolution and matrix product with weights has them in float16."""
+    weights = weight_tensors(proto)
+    products = (node for node in proto.graph.node if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul"))
+    types = {weights[name].data_type for node in products for name in node.input[:2] if name in weights}
+    return types == {onnx.TensorProto.FLOAT16}

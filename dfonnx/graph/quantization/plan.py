@@ -47,8 +47,8 @@ class Plan:
         return all(site is not None and site not in self.removed for site in needed)
 
 
-def apply(anatomy: Anatomy, plan: Plan) -> onnx.ModelProto:
-    editor = Editor(anatomy.proto)
+def apply(anatomy: Anatomy, plan: Plan, *, sorts: bool = True) -> onnx.ModelProto:
+    editor = Editor(anatomy.proto, sorts=sorts)
     nodes = {node_name(node): node for node in editor.graph.nodes}
     for weight in anatomy.weights:
         if weight in plan.codings or weight in plan.means or weight.entry in plan.grids:

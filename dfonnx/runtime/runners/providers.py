@@ -28,6 +28,7 @@ class Placement:
     wanted: str = "cpu"  # --device
     provider: str | None = None  # --provider, as ONNX Runtime spells it
     options: Mapping[str, str] = field(default_factory=dict)
+    allows_tf32: bool = False
 
     @classmethod
     def of(cls, settings: ModelSettings) -> Placement:
@@ -52,13 +53,21 @@ class Placement:
         """CUDA would compute it in float, and so give other answers than the file does where it is deployed."""
         return replace(self, wanted="cpu") if self.wanted == "auto" and not self.provider else self
 
+    def for_half(self) -> Placement:
+        """Without TF32, ONNX Runtime denies every convolution the tensor cores, also one in float16."""
+        return replace(self, allows_tf32=True)
+
+    @property
+    def is_local_cpu(self) -> bool:
+        return not self.provider and self.device() == "cpu"
+
     @property
     def gpu(self) -> int | None:
         """The number of the CUDA device that it would use, on a machine that has one."""
         return None if self.provider or self.wanted == "cpu" else int(self.options.get("device_id", 0))
 
     def device(self) -> str:
-        return short_name(self.provider) if self.provider else devices.choose_device(self.wanted)
+        return short_name(self.provider) if self.provider else devices.choose_device(self.wanted, self.gpu or 0)
 
     def provider_choice(self) -> Provider:
         if self.provider and self.provider not in (available := ort.get_available_providers()):
@@ -66,7 +75,8 @@ class Placement:
                 f"--provider: this ONNX Runtime has no {self.provider}, only {some(available, 9)}. "
                 "Install a build that has it, in an environment of its own: the builds overwrite each other."
             )
-        return Provider(self.provider or (CUDA if self.device() == "cuda" else CPU), self.options)
+        name = self.provider or (CUDA if self.device() == "cuda" else CPU)
+        return Provider(name, {"use_tf32": "1", **self.options} if self.allows_tf32 and name == CUDA else self.options)
 
 
 @dataclass(frozen=True)

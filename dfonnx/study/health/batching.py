@@ -28,8 +28,8 @@ def check(exam: Exam) -> Iterator[Note]:
     )
     if one_at_a_time or exam.found("random", "training_mode") or any(each.ragged for each in exam.task.outputs):
         return
-    count = min(image.batch or subject.settings.batch_size or len(exam.sample.index), len(exam.sample.index))
-    images = exam.sample.images[np.arange(image.batch or max(count, 2)) % count]
+    count = min(image.batch or subject.settings.batch_size or len(exam.images), len(exam.images))
+    images = exam.images[np.arange(image.batch or max(count, 2)) % count]
     try:
         together = exam.outputs(images.pixels)
     except ModelError as cause:

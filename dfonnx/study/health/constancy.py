@@ -49,7 +49,7 @@ def ignores_the_image(study: Study[ModelSettings], subject: Subject, seen: Predi
 
 
 def _one_output(exam: Exam) -> str:
-    is_deaf = ignores_the_image(exam.study, exam.subject, exam.sample.predictions)
+    is_deaf = ignores_the_image(exam.study, exam.subject, exam.predictions)
     return "your images, noise, black and white all give nearly the same values" * is_deaf
 
 

@@ -13,7 +13,7 @@ from dfonnx.options.shared import ModelSettings
 from dfonnx.runtime.runners.runner import Runner
 from dfonnx.runtime.subject import Subject
 from dfonnx.study.outcomes import Outcomes
-from dfonnx.study.snapshots import Snapshot, predict_on, take_snapshot
+from dfonnx.study.snapshots import fitted_images, predict_on
 from dfonnx.study.study import Study
 from dfonnx.tasks.predictions import Predictions
 
@@ -34,12 +34,15 @@ class Exam:
         return live_nodes(graph.flat, [output.tensor for output in self.task.outputs]) if graph else []
 
     @cached_property
-    def sample(self) -> Snapshot:
-        """A few of the data's images, from all over it. Without data, made-up ones."""
-        if self.outcomes is not None:
-            return take_snapshot(self.study, self.subject, spread(self.outcomes.index, SAMPLE), counted=False)
-        images = Fitted.as_they_are(sample_images(self.subject.feed, 3))
-        return Snapshot(np.arange(len(images)), images, self.predict(images))
+    def images(self) -> Fitted:
+        """A few of the data's, from all over it. Without data, made-up ones."""
+        if self.outcomes is None:
+            return Fitted.as_they_are(sample_images(self.subject.feed, 3))
+        return fitted_images(self.study, self.subject, spread(self.outcomes.index, SAMPLE))
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        return self.predict(self.images)
 
     @cached_property
     def as_saved(self) -> Runner:

@@ -108,7 +108,7 @@ def _baked_node(exam: Exam, baseline: Subject, size: Size, wanted: Outputs, allo
 def _run(exam: Exam, subject: Subject, runner: Runner, size: Size) -> Outputs | ModelError:
     feed = replace(subject.feed, frame=replace(subject.feed.frame, height=size[0], width=size[1]))
     outputs = []
-    for pixels in exam.sample.images.pixels[:: max(len(exam.sample.index) // IMAGES, 1)][:IMAGES]:
+    for pixels in exam.images.pixels[:: max(len(exam.images) // IMAGES, 1)][:IMAGES]:
         resized = np.atleast_3d(np.asarray(Image.fromarray(np.squeeze(pixels)).resize(size[::-1])))
         try:
             values = runner.run(feed.inputs(feed.alone(resized)))

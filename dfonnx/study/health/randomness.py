@@ -17,7 +17,7 @@ def check(exam: Exam) -> Iterator[Note]:
     drawing = [node for node in (*exam.nodes, *inner) if node.op_type in DRAWING]
     if not drawing and exam.found("training_mode"):
         return
-    batches = [exam.subject.feed.alone(image) for image in exam.sample.images.pixels[: None if drawing else 1]]
+    batches = [exam.subject.feed.alone(image) for image in exam.images.pixels[: None if drawing else 1]]
     pairs = [pair for pixels in batches for pair in zip(exam.outputs(pixels), exam.outputs(pixels), strict=True)]
     gap, count = max(relative_gap(*pair) for pair in pairs), len(batches)
     if drawing:

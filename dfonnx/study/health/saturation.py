@@ -18,7 +18,7 @@ def check(exam: Exam) -> Iterator[Note]:
     subject, graph = exam.subject, exam.subject.graph
     if not graph or not graph.quantized:
         return
-    pixels = exam.sample.images.pixels
+    pixels = exam.images.pixels
     if exam.outcomes is None:
         # Made-up images have no highlights, as photos do, and those are where a first layer saturates.
         pixels = np.concatenate([pixels, 255 - pixels[:2] // 2])

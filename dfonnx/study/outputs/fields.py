@@ -16,6 +16,7 @@ SMALLEST_HALF = 2.0**-24
 EXPLAINED = 0.2  # of the difference, the most that an explanation may leave
 FAR = 0.05  # of the spread between images, from which a gain and an offset are far from 1 and 0
 FOLLOWS = 0.25  # of the candidate's own spread, the most that a gain and an offset may leave
+SCREENED_VALUES, SCREENED_IMAGES = 1 << 19, 4  # of a large output, on which an explanation is tried first
 FEW_NUMBERS = 8
 FEWEST_TO_FIT = 8  # values, for a field to get a gain and an offset of its own
 
@@ -105,15 +106,19 @@ class Fields:
     def explanation(self) -> Rescaling | Squashing | None:
         """The one that leaves least, for some kind of field."""
         found: list[tuple[float, Rescaling | Squashing]] = []
+        step = min(self.baseline.size // SCREENED_VALUES, len(self.baseline) // SCREENED_IMAGES)
         for group in (each for each in self.groups if np.isin(each, self.differing).any()):
-            old, new = (each[..., group].astype(np.float64) for each in (self.baseline, self.candidate))
-            if (whole := _rms(new - old)) < 1e12:
-                offers: list[tuple[float, Rescaling | Squashing]] = [
-                    *_squashings(old, new),
-                    *_rescalings(old, new, group),
-                ]
-                found += [(left / whole, each) for left, each in offers if left <= EXPLAINED * whole]
+            if step < 2 or self._explanations(group, step, 2 * EXPLAINED):
+                found += self._explanations(group, 1, EXPLAINED)
         return min(found, key=lambda pair: round(pair[0], 3))[1] if found else None
+
+    def _explanations(self, group: np.ndarray, step: int, most: float) -> list[tuple[float, Rescaling | Squashing]]:
+        """On every `step`th image: those that leave no more than this share of the difference, each with its own."""
+        old, new = (each[::step, :, group].astype(np.float64) for each in (self.baseline, self.candidate))
+        if not 0 < (whole := _rms(new - old)) < 1e12:
+            return []
+        offers: list[tuple[float, Rescaling | Squashing]] = [*_squashings(old, new), *_rescalings(old, new, group)]
+        return [(left / whole, each) for left, each in offers if left <= most * whole]
 
 
 def _squashings(old: np.ndarray, new: np.ndarray) -> Iterator[tuple[float, Squashing]]:

@@ -1,8 +1,9 @@
 """Running both models on a few images, and the baseline again with noise, to compare all that they give."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +20,7 @@ from dfonnx.tasks import tensor
 from dfonnx.tasks.abilities import Matching
 from dfonnx.tasks.clues import Output
 from dfonnx.tasks.predictions import Predictions
+from dfonnx.tasks.task import Task
 
 NOISE = 2.0  # grey levels, which is less than a camera's
 FEWEST, USUAL, MOST = 8, 32, 256  # images
@@ -97,42 +99,79 @@ class _Seen:
     noisy: Predictions
 
 
-def compare_outputs(study: Study[ModelSettings]) -> Comparison:
-    """Like the health checks' probes, its passes are not counted."""
-    subject, baseline, task = study.subject, study.baseline, study.task
-    assert baseline
-    pairs, outputs = pairing.paired_outputs(subject, baseline), list[Compared]()
+def raw_task(task: Task) -> Task:
+    return tensor.Raw.of(task.outputs)
+
+
+def shared_sample(study: Study[ModelSettings]) -> np.ndarray:
+    """The inputs whose outputs the clean pass should keep. None unless the task reads all that is compared."""
+    if not study.baseline:
+        return np.zeros(0, int)
+    pairs = pairing.paired_outputs(study.subject, study.baseline)
+    is_read = pairs == list(zip(study.task.outputs, study.baseline.task.outputs, strict=False))
+    is_whole = len(pairs) == len(study.task.outputs) == len(study.baseline.task.outputs)
+    return _sample(study, pairs) if is_read and is_whole and not _needs_matching(study, pairs) else np.zeros(0, int)
+
+
+def _sample(study: Study[ModelSettings], pairs: Sequence[tuple[Output, Output]]) -> np.ndarray:
     values = sum(min(own.size, tensor.MOST_VALUES) for own, _ in pairs)
     wanted = min(max(round(SHARE * len(study.data)), USUAL), MOST)
     count = min(max(MOST_VALUES // max(values, 1), FEWEST), wanted)
-    sample = keyed.sample(study.shared.seed, "outputs", np.arange(len(study.data)), count)
+    return keyed.sample(study.shared.seed, "outputs", np.arange(len(study.data)), count)
+
+
+def _needs_matching(study: Study[ModelSettings], pairs: Sequence[tuple[Output, Output]]) -> bool:
+    task, baseline = study.task, study.baseline
+    assert baseline
+    lines_up = set(task.outputs) <= {own for own, _ in pairs} and (
+        not isinstance(task, Matching) or task.lines_up(baseline.task)
+    )
+    return task.draws and not (lines_up and study.subject.feed.frame == baseline.feed.frame)
+
+
+def compare_outputs(study: Study[ModelSettings], raw: Mapping[int, tuple[Any, Any]] | None = None) -> Comparison:
+    """`raw` is what the clean pass kept. Like the health checks' probes, further passes are not counted."""
+    subject, baseline, task = study.subject, study.baseline, study.task
+    assert baseline
+    pairs, outputs = pairing.paired_outputs(subject, baseline), list[Compared]()
+    sample = _sample(study, pairs)
 
     def run(mine: Variant, theirs: Variant) -> _Seen:
         sources = {MODEL: Source(mine, study.data), BASELINE: Source(theirs, study.data)}
         return study.executor.run(_observe, sources, sample, passes=3, counted=False)
 
-    lines_up = set(task.outputs) <= {own for own, _ in pairs} and (
-        not isinstance(task, Matching) or task.lines_up(baseline.task)
-    )
-    if task.draws and not (lines_up and subject.feed.frame == baseline.feed.frame):
+    if _needs_matching(study, pairs):
         pairs = [pair for pair in pairs if pair[0] not in task.outputs]
         outputs += _matched(study, run(subject.untouched, baseline.untouched))
     covered = {own for own, _ in pairs} | (set(task.outputs) if outputs else set())
     if pairs:
         mine, theirs = zip(*pairs, strict=True)
-        seen = run(subject.giving(tensor.Raw.of(mine)), baseline.giving(tensor.Raw.of(theirs)))
+        if raw:
+            source = Source(baseline.untouched.with_program(task=raw_task(baseline.task), subject=None), study.data)
+            noisy = study.executor.run(_under_noise, {MODEL: source}, np.array(sorted(raw)), counted=False).rows
+            new, old = zip(*(raw[index] for index in sorted(raw)), strict=True)
+        else:
+            seen = run(subject.giving(tensor.Raw.of(mine)), baseline.giving(tensor.Raw.of(theirs)))
+            old, new, noisy = tuple(seen.baseline.rows), tuple(seen.candidate.rows), seen.noisy.rows
         for number, own in enumerate(mine):
-            columns = ([row[number] for row in each.rows] for each in (seen.baseline, seen.candidate, seen.noisy))
+            columns = ([row[number] for row in each] for each in (old, new, noisy))
             outputs.append(_compared(own, theirs[number], *columns))
     return Comparison(outputs, set(task.outputs) <= covered)
 
 
 def _observe(batch: Batch) -> _Seen:
     assert batch.baseline
-    pixels = batch.baseline.pixels
-    noise = np.stack([np.random.default_rng(index).normal(0, NOISE, pixels.shape[1:]) for index in batch.indices])
-    noisy = np.clip(np.rint(pixels + noise), 0, 255).astype(np.uint8)
+    noisy = _noisy(batch.baseline.pixels, batch.indices)
     return _Seen(batch.model.predict(), *batch.baseline.observe([None, noisy]).predictions)
+
+
+def _under_noise(batch: Batch) -> Predictions:
+    return batch.model.predict(_noisy(batch.model.pixels, batch.indices))
+
+
+def _noisy(pixels: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    noise = np.stack([np.random.default_rng(index).normal(0, NOISE, pixels.shape[1:]) for index in indices])
+    return np.asarray(np.clip(np.rint(pixels + noise), 0, 255), np.uint8)
 
 
 def _compared(

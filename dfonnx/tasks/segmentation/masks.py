@@ -7,8 +7,9 @@ from __future__ import annotations
 
 import base64
 import colorsys
+import math
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -23,6 +24,7 @@ from dfonnx_kernels import masks as kernels
 IGNORED = -1
 NO_CLASS = np.iinfo(np.int16).max  # what NaN outputs give: it is judged, and matches nothing
 ASPECT_SLACK = 0.01
+MOST_SCORES = 1 << 22
 SMALLEST_CAPTIONED = 64  # in a smaller picture, words would hide the mask
 _NOTHING_COVERED = np.zeros((0, 0), bool)
 
@@ -87,14 +89,27 @@ class Segments:
     frame: Transform  # from the source image to the pixels that the model saw
     scores: np.ndarray | None = None  # float32 [y, x, class], unless the model gives only classes
     sureness: np.ndarray | None = None  # [y, x]: from 0 at a tie towards 1
+    thinned: np.ndarray | None = None  # the scores at every few places, where they were too many to keep
+    whole: Mask | None = None  # and what they gave at the source image's size
 
     @cached_property
     def seen(self) -> Mask:
         """In the pixels that the model saw."""
         return self.on(self.frame)
 
+    def reduced(self) -> Segments:
+        """Without large scores. Those have about the input's own size, so little is left for them to decide."""
+        if self.scores is None or self.scores.size <= MOST_SCORES or self.best.shape != self.frame.target[::-1]:
+            return self
+        step = math.ceil(math.sqrt(8 * self.scores.size / MOST_SCORES))
+        is_small = math.prod(self.frame.source) <= self.scores.size / 2
+        whole = self.on(Transform.identity(*self.frame.source)) if is_small else None
+        return replace(self, scores=None, thinned=self.scores[::step, ::step].copy(), whole=whole)
+
     def on(self, grid: Transform) -> Mask:
         """What this view of the image does not show is IGNORED, and so is what is no part of the photo."""
+        if self.whole and grid.target == grid.source and np.array_equal(grid.matrix, np.eye(3)) and not grid.mutated:
+            return self.whole
         classes, matrix = _blank(grid, np.int16), _reading(grid, self.frame, self.best)
         if self.scores is None:
             kernels.nearest(self.best, matrix, classes)

@@ -185,7 +185,7 @@ class Segmentation(Drawn, HasClasses, Counting, Fuzzable, Selectable, Exportable
             top = np.clip(top, TINY, 1 - TINY)
             top = np.log(top) if self.threshold is None else logit(top)
         lead = top[0] - top[1]
-        return Segments(best, frame, scores, lead / (lead + HALF_SURE))
+        return Segments(best, frame, scores, lead / (lead + HALF_SURE)).reduced()
 
     def _against_threshold(self, scores: np.ndarray, threshold: float) -> np.ndarray:
         """The threshold as the first class's score, so that two classes are decided as any number are."""
@@ -251,8 +251,9 @@ class Segmentation(Drawn, HasClasses, Counting, Fuzzable, Selectable, Exportable
             return 1.0, np.nan
         is_alike = self.layout.form == other.layout.form and own.best.shape == wanted.best.shape
         is_aligned = is_alike and np.array_equal(own.frame.matrix, wanted.frame.matrix)
-        if is_aligned and own.scores is not None and wanted.scores is not None:
-            after, before = self._own_scores(own.scores), other._own_scores(wanted.scores)
+        mine, theirs = (each.thinned if each.scores is None else each.scores for each in (own, wanted))
+        if is_aligned and mine is not None and theirs is not None and mine.shape[:2] == theirs.shape[:2]:
+            after, before = self._own_scores(mine), other._own_scores(theirs)
             return float(np.square(before, dtype=float).sum()), float(np.square(after - before, dtype=float).sum())
         # Scores of another size or kind cannot be subtracted, so each pixel scores 1 for its class and 0 for the rest.
         overlap = Overlap.of(*in_view(own, wanted), self.columns)
