@@ -4,6 +4,9 @@
     python tools/bench.py overhead dinov2/model.onnx
     python tools/bench.py profile lenet5.onnx resnet20.onnx
     python tools/bench.py gpu resnet20.onnx resnet50.onnx
+    python tools/bench.py verdict ../shared
+    python tools/bench.py segmenter ../shared
+    python tools/bench.py gallery
     python tools/bench.py kernels
     python tools/bench.py report
     python tools/bench.py release OTHER_CHECKOUT lenet5.onnx resnet20.onnx
@@ -16,7 +19,20 @@ Every time is a median of interleaved rounds.
 
 import argparse
 
-from benchmarks import adequacy, detection, gpu, kernels, release, report, scaling, scan, shares, variants
+from benchmarks import (
+    adequacy,
+    detection,
+    gpu,
+    kernels,
+    release,
+    report,
+    scaling,
+    scan,
+    shares,
+    slicing,
+    variants,
+    verdict,
+)
 
 BENCHMARKS = {
     "scan": scan.run,
@@ -36,6 +52,10 @@ BENCHMARKS = {
     "variants": variants.run,
     "release": release.run,
     "adequacy": adequacy.run,
+    "verdict": verdict.run,
+    "segmenter": verdict.segmenter,
+    "slices": slicing.run,
+    "gallery": report.gallery,
 }
 
 
@@ -45,7 +65,7 @@ def main() -> None:
     parser.add_argument("models", nargs="*")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    if not args.models and args.benchmark not in ("kernels", "startup", "huge", "report"):
+    if not args.models and args.benchmark not in ("kernels", "startup", "huge", "report", "gallery"):
         parser.error(f"{args.benchmark} needs at least one model")
     BENCHMARKS[args.benchmark](args.models, args.rounds)
 

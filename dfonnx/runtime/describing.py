@@ -37,7 +37,7 @@ from dfonnx.runtime.runners.providers import Placement, find_fallback
 from dfonnx.runtime.runners.runner import Runner
 from dfonnx.runtime.runners.sessions import Session, running
 from dfonnx.runtime.subject import Graph, Subject, probe
-from dfonnx.tasks.clues import UNKNOWN_OPERATOR, Clues, Output
+from dfonnx.tasks.clues import HUGE, UNKNOWN_OPERATOR, Clues, Output
 from dfonnx.tasks.inference import infer_task
 
 DEFAULT_SIDE = 224
@@ -79,6 +79,10 @@ def _describe_graph(model: Model, settings: ModelSettings, hints: Hints) -> Subj
     feed, notes = _find_feed(model, image, settings, hints, runner)
     operators = {name: signature.last_operator(base, tensor) for name, tensor in tensors.items()}
     clues = _gather_clues(runner, feed, settings, 2, tensors, operators, rebatch.ragged_outputs(base))
+    if is_huge := any(each.is_huge for each in clues.outputs):
+        placement = replace(placement, keeps_memory=False)
+        runner = replace(runner, placement=placement.on_cpu())
+        clues = replace(clues, samples={name: [each.copy() for each in own] for name, own in clues.samples.items()})
     metadata, config = model.metadata, model.config or (hints.partner and hints.partner.config)
     if config and config.class_names:  # where a task looks for them
         metadata.setdefault("names", repr(config.class_names))
@@ -87,7 +91,7 @@ def _describe_graph(model: Model, settings: ModelSettings, hints: Hints) -> Subj
     clues = replace(clues, metadata=metadata, labels=hints.labels, config=config.values if config else {})
     task, doubt = infer_task(clues)
     can_batch = _may_batch(base, feed, clues)
-    is_batched = can_batch and not image.batch and _runs_batches(runner, feed, clues, task.outputs, 3)
+    is_batched = can_batch and not image.batch and _runs_batches(runner, feed, clues, task.outputs, 3 - is_huge)
     inputs = feed.sample_inputs()
     fallback = find_fallback(model.name, runner.model, model.folder, placement, inputs) if placement.provider else None
     if fallback and fallback.complete:
@@ -272,7 +276,9 @@ def _gather_clues(
     """From `count` batches. A graph also says the tensor behind each output, its operator, and a ragged one's width."""
     native, ragged = feed.image.batch or 1, ragged or {}
     pixels = sample_images(feed, count * native)
-    runs = [runner.run(feed.inputs(part)) for part in np.split(pixels, count)]
+    runs = [runner.run(feed.inputs(pixels[:native]))]
+    count = 1 if any(np.size(each) > native * HUGE for each in runs[0].values()) else count
+    runs += [runner.run(feed.inputs(part)) for part in np.split(pixels[: count * native], count)[1:]]
     outputs, samples = [], {}
     for name, tensor in (tensors or {name: name for name in runs[0]}).items():
         values = [run[tensor] for run in runs]
@@ -287,7 +293,7 @@ def _gather_clues(
             samples[name] = [value.reshape(-1, *shape) for value in values]
         else:
             shape = first.shape[1:] if first.shape[:1] == (native,) else first.shape
-            samples[name] = list(np.stack(values).reshape(count * native, *shape))
+            samples[name] = [each for value in values for each in value.reshape(native, *shape)]
         outputs.append(Output(name, tensor, shape, first.dtype.kind == "f", operator, is_ragged))
     return Clues(outputs, samples, settings, feed.frame.shape[:2], pixels=pixels)
 

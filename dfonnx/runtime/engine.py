@@ -163,7 +163,9 @@ def real_rows(task: Task, values: Sequence[np.ndarray], size: int, count: int) -
         if rest or (rows != 1 and not output.ragged):
             raise ModelError(f"The output '{output.name}' changes its size. Choose another with --output.")
         shape = (size, rows, *output.shape) if output.ragged else (size, *output.shape)
-        outputs.append(value.reshape(shape)[:count].copy())
+        outputs.append(
+            np.array(value.reshape(shape)[:count], copy=not (output.is_huge and value.flags.owndata) or None)
+        )
     return outputs
 
 

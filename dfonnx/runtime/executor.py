@@ -203,6 +203,8 @@ class Executor:
             )
         if gpu and gpu.fed:  # its threads have no buffers of their own
             return wanted
+        # A huge output is there several times over while it is read.
+        each += sum(8 * output.size for program in programs for output in program.task.outputs if output.is_huge)
         return max(1, min(wanted, int(self.settings.max_memory or DEFAULT_MEMORY) // each))
 
 

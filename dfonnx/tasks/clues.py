@@ -11,6 +11,7 @@ from dfonnx.data.labels.matching import LabelKind
 from dfonnx.errors import ModelError, SettingsError, some, suggest
 from dfonnx.options.shared import ModelSettings
 
+HUGE = 1 << 22  # values
 UNKNOWN_OPERATOR = "function"  # there is no graph to look at
 
 
@@ -26,6 +27,11 @@ class Output:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def is_huge(self) -> bool:
+        """A few copies of it would fill the memory."""
+        return self.size > HUGE
 
     @property
     def is_vector(self) -> bool:
@@ -86,7 +92,8 @@ class Clues:
 
     def values(self, output: Output) -> np.ndarray:
         """[made-up image, value], for an output that is not ragged."""
-        return np.stack([sample.ravel() for sample in self.samples[output.name]]).astype(np.float32)
+        rows = [sample.ravel() for sample in self.samples[output.name]]
+        return np.asarray(rows[0][None] if output.is_huge and len(rows) == 1 else rows, np.float32)
 
     def are_probabilities(self, output: Output) -> bool:
         values = self.values(output)

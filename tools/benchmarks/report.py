@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
 
 import dfonnx
-from benchmarks.common import photos
+from benchmarks.common import medians, photos, timed
 from dfonnx.api.saving import save
 from dfonnx.commands.fuzz.collecting import picture_paths
 from dfonnx.commands.fuzz.result import FuzzResult, Group, Triage
@@ -41,6 +42,37 @@ def run(_: list[str], rounds: int) -> None:
         finally:
             browser.close()
     table(f"{FAILURES:,} failures", ["Images", "Page, MB", "Seconds to open", "The browser's CPU seconds"], rows)
+
+
+def gallery(_: list[str], rounds: int) -> None:
+    """A gate on 50,000 images, with labels that make a tenth of them mistakes."""
+    assets = Path(str(resources.files("dfonnx") / "assets"))
+    model, chance = str(assets / "fashion_cnn.onnx"), np.random.default_rng(0)
+    with np.load(assets / "fashion_1000.npz") as file:
+        images = np.tile(file["images"], (50, 1, 1, 1)) ^ chance.integers(0, 8, (50_000, 28, 28, 1), np.uint8)
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    feeds = (
+        {session.get_inputs()[0].name: each.transpose(0, 3, 1, 2) / np.float32(255)} for each in np.split(images, 100)
+    )
+    labels = np.concatenate([session.run(None, each)[0].argmax(axis=1) for each in feeds])
+    labels[::10] = (labels[::10] + chance.integers(1, 10, 5000)) % 10
+    with tempfile.TemporaryDirectory() as folder:
+        result = dfonnx.gate(model, (images, labels), min_accuracy=0.8, scale=1 / 255, out=Path(folder, "run"))
+        size = sum(each.stat().st_size for each in Path(folder, "run").rglob("*.*"))
+        browser = runpy.run_path(str(BROWSERS))["Chromium"](shutil.which("chromium"), Path(folder, "profile"))
+        actions = {
+            "open": lambda: browser.open(Path(folder, "run/report.html")),
+            "filter": lambda: browser.click(".cell a"),
+            "enlarge": lambda: browser.click(".cards .open"),
+            "next": lambda: browser.press("ArrowRight"),
+        }
+        try:
+            seconds = medians({name: timed(each) for name, each in actions.items()}, rounds)
+        finally:
+            browser.close()
+    pictured = sum(bool(each.picture) for each in result.mistakes)
+    title = f"{result.mistake_count:,} mistakes, {pictured:,} with pictures: {size / 1e6:.1f} MB"
+    table(title, ["Action", "Seconds"], [(name, f"{each:.2f}") for name, each in seconds.items()])
 
 
 def _opening(browser: Any, page: Path) -> tuple[float, float]:

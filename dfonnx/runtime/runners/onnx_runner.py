@@ -146,6 +146,10 @@ class _OnnxBinding:
             if self.copies_input:
                 binding.synchronize_outputs()
             results = binding.get_outputs_as_ortvaluevector()
+            if any(output.is_huge for output in self.outputs):  # a binding holds on to its last outputs
+                del self.bindings[slot, size]
+                devices.return_freed_memory()
+                return [results[number].numpy().copy() for number in range(len(self.outputs))]
             return [results[number].numpy() for number in range(len(self.outputs))]
 
     def _bind(self, slot: int, size: int) -> tuple[Any, object]:

@@ -29,6 +29,7 @@ class Placement:
     provider: str | None = None  # --provider, as ONNX Runtime spells it
     options: Mapping[str, str] = field(default_factory=dict)
     allows_tf32: bool = False
+    keeps_memory: bool = True  # between runs, which saves time unless the tensors are huge
 
     @classmethod
     def of(cls, settings: ModelSettings) -> Placement:
@@ -47,7 +48,8 @@ class Placement:
         return cls(settings.device, provider, options)
 
     def on_cpu(self) -> Placement:
-        return Placement(options={key: value for key, value in self.options.items() if "." in key or key == LEVEL})
+        options = {key: value for key, value in self.options.items() if "." in key or key == LEVEL}
+        return Placement(options=options, keeps_memory=self.keeps_memory)
 
     def for_quantized(self) -> Placement:
         """CUDA would compute it in float, and so give other answers than the file does where it is deployed."""
@@ -76,7 +78,8 @@ class Placement:
                 "Install a build that has it, in an environment of its own: the builds overwrite each other."
             )
         name = self.provider or (CUDA if self.device() == "cuda" else CPU)
-        return Provider(name, {"use_tf32": "1", **self.options} if self.allows_tf32 and name == CUDA else self.options)
+        options = {"use_tf32": "1", **self.options} if self.allows_tf32 and name == CUDA else self.options
+        return Provider(name, options, self.keeps_memory)
 
 
 @dataclass(frozen=True)

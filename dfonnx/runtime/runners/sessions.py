@@ -43,6 +43,7 @@ class Provider:
 
     name: str = CPU
     options: Mapping[str, str] = field(default_factory=dict)
+    keeps_memory: bool = True
 
     @property
     def own_options(self) -> dict[str, str]:
@@ -62,6 +63,7 @@ def open_session(
     """A session for one thread at a time per run: the pipeline gives each core its own batches instead."""
     options = ort.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.enable_cpu_mem_arena = options.enable_mem_pattern = provider.keeps_memory and optimise
     options.log_severity_level = _SILENT
     options.optimized_model_filepath = save_to
     options.enable_profiling, options.profile_file_prefix = bool(profile_to), profile_to

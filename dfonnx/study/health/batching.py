@@ -29,6 +29,7 @@ def check(exam: Exam) -> Iterator[Note]:
     if one_at_a_time or exam.found("random", "training_mode") or any(each.ragged for each in exam.task.outputs):
         return
     count = min(image.batch or subject.settings.batch_size or len(exam.images), len(exam.images))
+    count = min(count, 2) if any(each.is_huge for each in exam.task.outputs) else count
     images = exam.images[np.arange(image.batch or max(count, 2)) % count]
     try:
         together = exam.outputs(images.pixels)

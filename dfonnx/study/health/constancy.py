@@ -49,7 +49,10 @@ def ignores_the_image(study: Study[ModelSettings], subject: Subject, seen: Predi
 
 
 def _one_output(exam: Exam) -> str:
-    is_deaf = ignores_the_image(exam.study, exam.subject, exam.predictions)
+    pair = exam.predict(exam.images[[0, -1]])  # as a rule, two images are enough to show a difference
+    if pair.finite.all() and not exam.task.is_flat(pair):
+        return ""
+    is_deaf = ignores_the_image(exam.study, exam.subject, exam.predict(exam.images))
     return "your images, noise, black and white all give nearly the same values" * is_deaf
 
 

@@ -15,6 +15,7 @@ from dfonnx.runtime.subject import Subject
 from dfonnx.study.outcomes import Outcomes
 from dfonnx.study.snapshots import fitted_images, predict_on
 from dfonnx.study.study import Study
+from dfonnx.tasks.clues import HUGE
 from dfonnx.tasks.predictions import Predictions
 
 SAMPLE = 8
@@ -41,10 +42,6 @@ class Exam:
         return fitted_images(self.study, self.subject, spread(self.outcomes.index, SAMPLE))
 
     @cached_property
-    def predictions(self) -> Predictions:
-        return self.predict(self.images)
-
-    @cached_property
     def as_saved(self) -> Runner:
         return self.subject.as_saved()
 
@@ -69,6 +66,7 @@ def relative_gap(outputs: np.ndarray, others: np.ndarray) -> float:
     """The largest difference as a share of the largest value. Values that are not finite are another check's matter."""
     if outputs.shape != others.shape:
         return np.inf
+    outputs, others = (each.ravel()[:: 1 + each.size // HUGE * 6] for each in (outputs, others))
     usable = np.isfinite(outputs) & np.isfinite(others)
     gaps = np.abs(outputs[usable].astype(np.float64) - others[usable])
     return float(gaps.max(initial=0) / max(np.abs(outputs[usable]).max(initial=0), 1e-30))

@@ -18,13 +18,13 @@ from PIL import Image, ImageDraw
 
 from dfonnx.errors import DataError
 from dfonnx.geometry import Transform
+from dfonnx.tasks.clues import HUGE
 from dfonnx.tasks.predictions import Predictions
 from dfonnx_kernels import masks as kernels
 
 IGNORED = -1
 NO_CLASS = np.iinfo(np.int16).max  # what NaN outputs give: it is judged, and matches nothing
 ASPECT_SLACK = 0.01
-MOST_SCORES = 1 << 22
 SMALLEST_CAPTIONED = 64  # in a smaller picture, words would hide the mask
 _NOTHING_COVERED = np.zeros((0, 0), bool)
 
@@ -99,9 +99,9 @@ class Segments:
 
     def reduced(self) -> Segments:
         """Without large scores. Those have about the input's own size, so little is left for them to decide."""
-        if self.scores is None or self.scores.size <= MOST_SCORES or self.best.shape != self.frame.target[::-1]:
+        if self.scores is None or self.scores.size <= HUGE or self.best.shape != self.frame.target[::-1]:
             return self
-        step = math.ceil(math.sqrt(8 * self.scores.size / MOST_SCORES))
+        step = math.ceil(math.sqrt(8 * self.scores.size / HUGE))
         is_small = math.prod(self.frame.source) <= self.scores.size / 2
         whole = self.on(Transform.identity(*self.frame.source)) if is_small else None
         return replace(self, scores=None, thinned=self.scores[::step, ::step].copy(), whole=whole)
