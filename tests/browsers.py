@@ -8,10 +8,13 @@ import itertools
 import json
 import os
 import select
+import shutil
 import socket
 import subprocess
 import time
 from pathlib import Path
+
+import pytest
 
 PATIENCE = 90  # seconds
 KEYS = {"Tab": 9, "Enter": 13, "Escape": 27, "ArrowLeft": 37, "ArrowRight": 39, "ArrowDown": 40}
@@ -221,3 +224,9 @@ class Firefox:
         )
         self.send("Marionette:SetContext", value="content")
         return [message for message in messages if "file://" in message]
+
+
+def started(kind, name, folders):
+    if not (program := shutil.which(name)):
+        pytest.skip(f"{name} is not installed")
+    return kind(program, folders.mktemp("profile"))

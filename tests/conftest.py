@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests import browsers
+
 # The tests run on every core already, so the spinning threads of NumPy's BLAS would only slow them down.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
@@ -114,3 +116,10 @@ def run(monkeypatch, capsys):
         return subprocess.CompletedProcess(words, ending.value.code, *capsys.readouterr())
 
     return call
+
+
+@pytest.fixture(scope="session")
+def browser(tmp_path_factory):
+    chromium = browsers.started(browsers.Chromium, "chromium", tmp_path_factory)
+    yield chromium
+    chromium.close()

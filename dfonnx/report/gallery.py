@@ -52,7 +52,7 @@ def _confusion(result: Result) -> list[Figure]:
         is_wrong = count and expected != answer
         return GridCell(count, count / most if is_wrong else 0, None if count else 0, shows=facts if is_wrong else None)
 
-    note = f"A row is the {whose}'s class, and a column the model's answer. A cell leads to its images."
+    note = f"Each row is the {whose}'s class, and its cells count the model's answers. A click shows their images."
     note += f" These are the {len(shown)} most confused of {len(wrong):,} classes." * (len(shown) < len(wrong))
     rows = [GridRow(name(result, expected), [cell(expected, answer) for answer in shown]) for expected in shown]
     columns = [name(result, each) for each in shown]

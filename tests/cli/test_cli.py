@@ -74,7 +74,7 @@ def test_json_is_alone_on_stdout_and_runs_are_numbered(run, model, npz):
     run("scan", model, npz)
     done = run("scan", model, npz, "--json")
     assert done.stdout == Path("runs/scan-2/result.json").read_text()
-    assert done.stderr.startswith("Clean accuracy")
+    assert done.stderr.splitlines()[1].startswith("Clean accuracy")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

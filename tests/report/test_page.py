@@ -25,25 +25,12 @@ pytestmark = pytest.mark.slow
 
 ODD = "</script><img src=x onerror=1><!--&#"
 NAMES = [f"{number}{ODD}" for number in range(10)]
-CARDS, MAPS = "section:has(.cards)", "#scan-table-0"
+CARDS, MAPS = "section:has([name=cause])", "#scan-table-0"
 OFF_SCREEN = """[...document.querySelectorAll("td, th, img, select, input, button, p")]
   .filter(each => each.getBoundingClientRect().right > innerWidth).map(each => each.outerHTML.slice(0, 80))"""
 BROKEN = (
     "[...document.images].filter(image => !image.naturalWidth).length + document.querySelectorAll('.absent').length"
 )
-
-
-def started(kind, name, folders):
-    if not (program := shutil.which(name)):
-        pytest.skip(f"{name} is not installed")
-    return kind(program, folders.mktemp("profile"))
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    chromium = started(browsers.Chromium, "chromium", tmp_path_factory)
-    yield chromium
-    chromium.close()
 
 
 @pytest.fixture(scope="module")
@@ -93,8 +80,8 @@ def test_failures_are_paged_filtered_and_sorted(browser, runs):
     assert sorted(listed_inputs(browser)) == sorted(each.id for each in caused)
 
     number, count = Counter(each.expected for each in caused).most_common(1)[0]
-    assert f"{NAMES[number]} ({count})" in browser.each("[name=class] option", "each.text")
-    browser.choose("[name=class]", NAMES[number])
+    assert f"{NAMES[number]} ({count})" in browser.each(f"{CARDS} [name=class] option", "each.text")
+    browser.choose(f"{CARDS} [name=class]", NAMES[number])
     browser.choose("[name=order]", "query highest")
     latest_first = sorted((each for each in caused if each.expected == number), key=lambda each: -each.query)
     assert listed_inputs(browser) == [each.id for each in latest_first]
@@ -109,7 +96,7 @@ def test_any_layer_and_map_opens(browser, runs):
     browser.open(page_of(runs["scan"]))
     browser.click(".heat a.marked")
     assert browser.each("dialog h2") == [f"Layer {maps[0].layer_index}, channel {maps[0].channel}"]
-    assert (facts(browser)["Rank"], len(browser.each("dialog img"))) == ("1", 5)
+    assert (facts(browser)["Rank"], len(browser.each("dialog img:not(.under)"))) == ("1", 6)
 
     browser.click("dialog .nearby a")
     browser.click("dialog [aria-label='Last page']")
@@ -126,7 +113,7 @@ def test_any_layer_and_map_opens(browser, runs):
 def test_by_keyboard(browser, runs):
     maps = runs["scan"].maps
     browser.open(page_of(runs["scan"]))
-    for key in ("Tab", "Tab", "Enter"):
+    for key in ("Tab", "Tab", "Tab", "Enter"):
         browser.press(key)
     assert browser.each("dialog[open] h2") == ["Layer 1"]
     browser.press("Escape")
@@ -197,7 +184,7 @@ def test_pictures_over_the_budget_come_from_the_run_folder(browser, runs, monkey
 def test_any_table_gets_the_controls_and_says_what_is_cut(browser, runs):
     table = Table("Shifts", ("Part", "Count"), [("ab"[number % 2], number) for number in range(40)])
     page = Page(lambda result: Summary("The SQNR fell.", tables=[table]))
-    shown = view(dataclasses.replace(runs["gate"], command="survey", page=page))
+    shown = view(dataclasses.replace(runs["gate"], command="survey", page=page, mistakes=[], patches=[]))
     shown["tables"][0]["total"] = 50
     Path("page.html").write_text(draw(shown), encoding="utf-8")
     browser.open("page.html")
@@ -225,7 +212,7 @@ def test_the_script_writes_numbers_as_python_does_and_no_other_script_runs(brows
 def test_in_firefox(runs, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(pictures, "BUDGET", 3000)
     light = dfonnx.render(shutil.copytree(runs["fuzz"].folder, "run"))
-    firefox = started(browsers.Firefox, "firefox-esr", tmp_path_factory)
+    firefox = browsers.started(browsers.Firefox, "firefox-esr", tmp_path_factory)
     try:
         for result in (runs["demo"], runs["compare"], light, runs["scan"]):
             firefox.open(page_of(result))

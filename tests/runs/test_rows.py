@@ -24,7 +24,7 @@ def test_a_table_keyed_by_name(scan):
 
 def test_an_unknown_table_lists_the_tables(scan):
     with pytest.raises(
-        dfonnx.SettingsError, match=r"no table 'task'.*data\.skipped, examples, maps, next_steps, operators"
+        dfonnx.SettingsError, match=r"no table 'task'.*data\.skipped, examples, maps, mistakes, next_steps, operators"
     ):
         scan.rows("task")
 

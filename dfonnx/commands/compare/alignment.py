@@ -27,7 +27,8 @@ def align(study: Study[Settings], baseline: Subject) -> list[tuple[Layer, Layer]
     fits = np.array([[_shapes(old) == _shapes(new) for new in sides[1]] for old in sides[0]], bool)
     if not fits.any():
         return []
-    if [_likeness(each) for each in sides[0]] == [_likeness(each) for each in sides[1]]:
+    old_places, new_places = ([repr((each.parents, _shapes(each))) for each in layers] for layers in sides)
+    if old_places == new_places and len(set(old_places)) == len(old_places):  # the same graph, and no twins in it
         return list(zip(*sides, strict=True))
     # Neighbouring blocks respond alike, and damaged ones like nothing. So where both stacks match, depth decides.
     stacks = [sorted((_shapes(each), each.depth) for each in layers if each.kind in STACKED) for layers in sides]
@@ -45,11 +46,6 @@ def align(study: Study[Settings], baseline: Subject) -> list[tuple[Layer, Layer]
     rows, columns = scipy.optimize.linear_sum_assignment(np.where(fits, scores + 10, 0), maximize=True)
     pairs = [(sides[0][row], sides[1][column]) for row, column in zip(rows, columns, strict=True) if fits[row, column]]
     return pairs if 2 * len(pairs) >= len(sides[0]) else []
-
-
-def _likeness(layer: Layer) -> tuple[object, ...]:
-    """All of which a copy keeps, unless it was exported anew."""
-    return layer.name, layer.parents, _shapes(layer)
 
 
 def _shapes(layer: Layer) -> tuple[str, tuple[int, ...], list[int]]:

@@ -12,6 +12,7 @@ from dfonnx.graph.quantizers import Quantizer, mark_clipping
 from dfonnx.graph.taps import Tap
 from dfonnx.options.shared import Settings
 from dfonnx.runtime.batches import BASELINE, MODEL, Batch
+from dfonnx.runtime.devices import return_freed_memory
 from dfonnx.runtime.executor import Source
 from dfonnx.runtime.merging import total
 from dfonnx.runtime.subject import Subject
@@ -21,7 +22,7 @@ from dfonnx_kernels.statistics import DISTANCE, MEAN, VARIANCE, reduce_pair
 CAP_DB = 200.0
 MAP_BYTES, FEWEST, MOST = 4e8, 16, 512
 LARGE_BYTES, FEWEST_LARGE = 1.6e9, 4  # a large image has as many places as several small ones
-PART_BYTES = 48 << 20
+PART_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ def measure_noise(
 def _of_part(
     study: Study[Settings], baseline: Subject, taps: Sequence[tuple[Tap, Tap]], most: int | None
 ) -> list[Noise]:
+    return_freed_memory()
     old_taps, new_taps = zip(*taps, strict=True)
     variants = {BASELINE: baseline.maps_only(old_taps), MODEL: study.subject.maps_only(new_taps)}
     sources = {name: Source(variant, study.data) for name, variant in variants.items()}

@@ -33,7 +33,11 @@ def summary(result: CoverageResult) -> Summary:
     leading = deed(first, f"the model's {result.units:,} feature maps")
     return Summary(
         f"These {result.data.count:,} images {leading} {_judgement(result, first)}",
-        [*(f"They {deed(name, 'the maps')}" for name in others), "A map's activation is its mean over the image."],
+        [
+            *(f"They {deed(name, 'the maps')}" for name in others),
+            "A map's activation is its mean over the image.",
+            "Coverage says little of faults, and adequacy says more.",
+        ],
         [
             Table("Coverage", ("Criterion", Column("Covered", PERCENT)), list(result.criteria.items()), glance),
             *_missing_combinations(result),

@@ -141,6 +141,9 @@ def _edits(study: Study[RepairSettings], search: Shortcuts, proofs: list[Proof],
             known = np.flatnonzero(search.answers[np.searchsorted(search.index, index[own])] == proof.patch.number)
             spare = known[len(own) // 2 :]
             fair[own[spare]] = bare[spare]
+            # Others are covered there too, or the layer would learn the cover in the place of the patch.
+            blank = np.flatnonzero(~is_own)[::2]
+            fair[blank] = covered(fair[blank], np.resize(proof.boxes, (len(blank), 4)))
             found.append(edited(f"{name} with its patch covered", own, bare))
             found.append(edited(f"others with the patch of {name}", others, proof.pasted_on(images.pixels[others])))
     return [edited("all images with the patch on half of its class", np.arange(len(index)), fair), *found]

@@ -26,6 +26,7 @@ CLOSER = 0.3  # a copy's distance, over the rival's
 # Correlations: worth a closer look, a small copy, a photo's copy, and the same pixels.
 LIKELY, SMALL_COPY, PHOTO_COPY, SAME = 0.9, 0.988, 0.9, 0.9999
 LIKELY_FEATURES = 0.6
+LEVELS = 5  # by which saving a photo again may change a pixel of its thumbnail
 BLURS = (0.5, 0.8, 1.1)  # what resizing does to a small image, in pixels
 CUTS = np.geomspace(1, 0.5, 15)  # the share of a photo's side that a copy may keep
 ROWS = 2048
@@ -69,14 +70,20 @@ def find_copies(study: Study[S], seen: Dataset) -> np.ndarray:
         }
     rivals = likeness[:, -1] if len(theirs.index) > RIVAL else np.zeros(len(likeness))
     needed = np.clip(1 - CLOSER * (1 - rivals), np.where(is_photo, PHOTO_COPY, SMALL_COPY), SAME)
-    found = set(np.flatnonzero(likeness[:, 0] >= needed).tolist())
-    for row, other in sorted(pairs):
-        if row not in found:
-            best = _blurred_likeness(own.thumbnails[row], theirs.thumbnails[other])
-            if best < needed[row] and is_photo[row]:
-                sides = (study.data, own, row), (seen, theirs, other)
-                best = _cut_likeness(*(_whole(data, each.index[at], each.sizes[at]) for data, each, at in sides))
-            found |= {row} if best >= needed[row] else set()
+    is_one_scene = is_photo & (rivals >= LIKELY)
+    found = set(np.flatnonzero((likeness[:, 0] >= needed) & ~is_one_scene).tolist())
+    for row, other in (pair for pair in sorted(pairs) if pair[0] not in found):
+        is_copy = (
+            not is_one_scene[row] and _blurred_likeness(own.thumbnails[row], theirs.thumbnails[other]) >= needed[row]
+        )
+        if is_photo[row] and not is_copy:
+            photos = [
+                _whole(data, each.index[at], each.sizes[at])
+                for data, each, at in ((study.data, own, row), (seen, theirs, other))
+            ]
+            is_copy = _is_equal_everywhere(*photos) if is_one_scene[row] else _cut_likeness(*photos) >= needed[row]
+        if is_copy:
+            found.add(row)
     return np.asarray(own.index[sorted(found)])
 
 
@@ -136,6 +143,12 @@ def _whole(data: Dataset, index: int, size: np.ndarray) -> Image.Image:
     """In grey, with its own proportions."""
     width, height = np.maximum(np.rint(4 * SIDE * size / size.max()), 8).astype(int).tolist()
     return open_upright(decode(data.take(np.array([index])), Frame(height, width, 1))[0].pixels[0])
+
+
+def _is_equal_everywhere(first: Image.Image, second: Image.Image) -> bool:
+    """Where all the images show one scene, a small part is all that tells two apart."""
+    one, other = (np.asarray(each.resize((SIDE, SIDE)), int) for each in (first, second))
+    return bool(np.abs(one - other).max() <= LEVELS)
 
 
 def _cut_likeness(first: Image.Image, second: Image.Image) -> float:

@@ -41,7 +41,7 @@ def test_without_labels_it_writes_only_what_is_declared(model, bare_model, data)
 
 def test_without_labels_the_preprocessing_is_shown_and_one_class_is_suspect(run, model, npz):
     done = run("select", model, npz, "--unlabelled", "--scale", "0.00001")
-    assert done.stdout.startswith("Preprocessing: stretch to 28x28, scale 1e-05")
+    assert done.stdout.splitlines()[1].startswith("Preprocessing: stretch to 28x28, scale 1e-05")
     assert "takes 100% of the predictions" in done.stderr
 
 
