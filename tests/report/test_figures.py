@@ -10,7 +10,6 @@ from PIL import Image
 
 import dfonnx
 from dfonnx.data.images.pictures import heat_map
-from dfonnx.migrations import result
 from dfonnx.report.glossary import Explainer
 from dfonnx.report.html import page
 from dfonnx.report.view import view
@@ -73,7 +72,7 @@ def test_compare_shows_the_damaged_map_as_each_model_makes_it(model, data):
 
 
 def test_every_pick_has_a_card_and_a_picture(model, data):
-    shown = view(dfonnx.select(model, data, budget=150, method="gini", out="run"))
+    shown = view(result := dfonnx.select(model, data, budget=150, method="gini", out="run"))
     assert len(shown["figures"][0]["cards"]) == 150 and {each.picture for each in result.selected} <= set(
         shown["images"]
     )

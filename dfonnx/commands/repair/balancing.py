@@ -10,7 +10,7 @@ from dfonnx.commands.repair.refitting import FOLDS, Examples, refitted
 from dfonnx.commands.repair.result import MendedGroup, RepairResult
 from dfonnx.commands.scan.result import Accuracy
 from dfonnx.commands.slices.groups import group_rows
-from dfonnx.commands.slices.shortcuts import Proof, Shortcuts, covered
+from dfonnx.commands.slices.shortcuts import Proof, Shortcuts
 from dfonnx.commands.slices.survey import Surveyed, take_survey
 from dfonnx.commands.slices.weak import Slicing, Worth
 from dfonnx.data.dataset import Dataset
@@ -36,6 +36,7 @@ from dfonnx_kernels.statistics import MEAN
 
 TESTED = 0.4  # of the images. One layer needs few, and the proof of a small loss many
 MOST_EDITED, MOST_PASTED = 6000, 1500  # images, which are held in memory
+STEPS = (1.0, 0.9, 0.75)  # of the change. A smaller one is tried where the held-out images lose too much
 GAIN = 0.05  # in the worst group, that counts as help
 _MORE = "Add labelled images, or raise --max-accuracy-drop."
 
@@ -73,11 +74,17 @@ def mend_slices(study: Study[RepairSettings], target: Path) -> RepairResult:
     )
     features, numbers, index = (each[~is_tested[index]] for each in (features, numbers, index))
     examples = Examples(features, study.labels.values[index], numbers, folds[index])
-    proto = layer.written(refitted(layer.read(), examples, 0.75 * limit, layer.bias is not None))  # some is for chance
-    mended = described_like(subject, replace(graph.model, proto=proto))
+    start = layer.read()
+    change = refitted(start, examples, 0.75 * limit, layer.bias is not None) - start  # some of the limit is for chance
     groups += [_Images("all images as they are", whole.index)] * bool(whole.edited)
-    old, new = ([_hits(study, model, each)[is_tested[each.index]] for each in groups] for model in (subject, mended))
-    drop = drop_of(old[0], new[0], digests[whole.index][is_tested[whole.index]])
+    old = [_hits(study, subject, each)[is_tested[each.index]] for each in groups]
+    for share in STEPS:
+        proto = layer.written(start + share * change)
+        mended = described_like(subject, replace(graph.model, proto=proto))
+        new = [_hits(study, mended, each)[is_tested[each.index]] for each in groups]
+        drop = drop_of(old[0], new[0], digests[whole.index][is_tested[whole.index]])
+        if drop.rate.value <= limit + 1e-12:
+            break
     worst = [min(each.mean() for each in hits[1 : 1 + len(weak)]) for hits in (old, new)]
     if helped := bool(worst[1] >= worst[0] + GAIN and drop.rate.value <= limit + 1e-12):
         require_evidence(drop, limit, TESTED, _MORE)
@@ -137,13 +144,10 @@ def _edits(study: Study[RepairSettings], search: Shortcuts, proofs: list[Proof],
         is_own, name = study.labels.values[index] == proof.patch.number, class_title(proof.patch.number, study.names)
         own, others = np.flatnonzero(is_own), np.flatnonzero(~is_own)[:: 1 + len(index) // MOST_PASTED]
         if len(own) and len(others):
-            bare = covered(images.pixels[own], search.boxes(proof.patch, images[own]))
+            bare = search.without(proof, images[own], images.pixels[others])
             known = np.flatnonzero(search.answers[np.searchsorted(search.index, index[own])] == proof.patch.number)
             spare = known[len(own) // 2 :]
             fair[own[spare]] = bare[spare]
-            # Others are covered there too, or the layer would learn the cover in the place of the patch.
-            blank = np.flatnonzero(~is_own)[::2]
-            fair[blank] = covered(fair[blank], np.resize(proof.boxes, (len(blank), 4)))
             found.append(edited(f"{name} with its patch covered", own, bare))
             found.append(edited(f"others with the patch of {name}", others, proof.pasted_on(images.pixels[others])))
     return [edited("all images with the patch on half of its class", np.arange(len(index)), fair), *found]

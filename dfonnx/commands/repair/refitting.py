@@ -11,6 +11,7 @@ from threadpoolctl import threadpool_limits
 SHARES = (0.02, 0.04, 0.07, 0.11, 0.17, 0.25, 0.4)  # of the loss, that the weak groups get between them
 STIFFNESS = (2e-2, 3e-3)  # how firmly the weights are held to the original's
 FOLDS = 3
+ENOUGH = 0.5  # for the worst group. More than that is not bought with the others' accuracy
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,22 +37,23 @@ def refitted(start: np.ndarray, examples: Examples, limit: float, has_bias: bool
         return np.asarray(np.bincount(groups, logits.argmax(axis=1) == truth) / sizes)
 
     before = accuracies(_logits(rows, start))
+    enough = max(ENOUGH, (before[1:].min() + before[0]) / 2)
     needs = np.square(1 - before[1:]) + 1e-3
-    chosen, record = None, _merit(before)
+    chosen, record = None, _merit(before, enough)
     for share, stiffness in itertools.product(SHARES, STIFFNESS):
         weights, logits = (np.append(1 - share, share * needs / needs.sum()) / sizes)[groups], _logits(rows, start)
         for fold in (examples.folds == each for each in range(FOLDS)):
             values = _fit(start, rows[~fold], truth[~fold], weights[~fold], stiffness, has_bias)
             logits[fold] = _logits(rows[fold], values)
         after = accuracies(logits)
-        if before[0] - after[0] <= limit and _merit(after) > record:
-            chosen, record = (weights, stiffness), _merit(after)
+        if before[0] - after[0] <= limit and _merit(after, enough) > record:
+            chosen, record = (weights, stiffness), _merit(after, enough)
     return _fit(start, rows, truth, *chosen, has_bias) if chosen else start
 
 
-def _merit(accuracies: np.ndarray) -> float:
+def _merit(accuracies: np.ndarray, enough: float) -> float:
     """The first points of the worst group are worth more of the whole's than later ones."""
-    return float(np.sqrt(accuracies[1:].min()) + 3 * accuracies[0])
+    return float(np.sqrt(min(accuracies[1:].min(), enough)) + 3 * accuracies[0])
 
 
 def _fit(

@@ -25,8 +25,8 @@ RIVAL = 8  # the training image of this rank shows how alike different images ar
 CLOSER = 0.3  # a copy's distance, over the rival's
 # Correlations: worth a closer look, a small copy, a photo's copy, and the same pixels.
 LIKELY, SMALL_COPY, PHOTO_COPY, SAME = 0.9, 0.988, 0.9, 0.9999
-LIKELY_FEATURES = 0.6
-LEVELS = 5  # by which saving a photo again may change a pixel of its thumbnail
+LIKELY_FEATURES, ONE_SCENE = 0.6, 0.75
+LEVELS = 8  # by which saving a photo again may change a pixel of a small copy
 BLURS = (0.5, 0.8, 1.1)  # what resizing does to a small image, in pixels
 CUTS = np.geomspace(1, 0.5, 15)  # the share of a photo's side that a copy may keep
 ROWS = 2048
@@ -70,7 +70,7 @@ def find_copies(study: Study[S], seen: Dataset) -> np.ndarray:
         }
     rivals = likeness[:, -1] if len(theirs.index) > RIVAL else np.zeros(len(likeness))
     needed = np.clip(1 - CLOSER * (1 - rivals), np.where(is_photo, PHOTO_COPY, SMALL_COPY), SAME)
-    is_one_scene = is_photo & (rivals >= LIKELY)
+    is_one_scene = is_photo & (rivals >= ONE_SCENE)
     found = set(np.flatnonzero((likeness[:, 0] >= needed) & ~is_one_scene).tolist())
     for row, other in (pair for pair in sorted(pairs) if pair[0] not in found):
         is_copy = (
@@ -147,7 +147,7 @@ def _whole(data: Dataset, index: int, size: np.ndarray) -> Image.Image:
 
 def _is_equal_everywhere(first: Image.Image, second: Image.Image) -> bool:
     """Where all the images show one scene, a small part is all that tells two apart."""
-    one, other = (np.asarray(each.resize((SIDE, SIDE)), int) for each in (first, second))
+    one, other = (np.asarray(each.resize((2 * SIDE, 2 * SIDE)), int) for each in (first, second))
     return bool(np.abs(one - other).max() <= LEVELS)
 
 

@@ -25,6 +25,7 @@ SAMPLE = 1000
 TRYING, PROVING = 8, 48  # images
 ROOMY, SIDE = 0.36, 0.25  # of the image's side: the box that screens a map, and the one that proves
 SCREENED, LOST, TAKEN = 0.5, 0.6, 0.3
+STEADY = 8  # grey levels
 STEPS = tuple(sorted(itertools.product((0, -0.08, 0.08), repeat=2), key=np.count_nonzero))
 
 
@@ -68,9 +69,28 @@ class Shortcuts:
         likely = sorted(self.classes, key=lambda number: -self.shifts[number].max())[:MOST_CLASSES]
         return sorted(filter(None, map(self._prove, likely)), key=lambda each: -each.lost)
 
-    def boxes(self, patch: Patch, images: Fitted, side: float = SIDE) -> np.ndarray:
+    def boxes(self, patch: Patch, images: Fitted) -> np.ndarray:
         places = find_peaks(self.study, self.surveyed.layers, [(patch.layer, patch.channel)], images).places[:, 0]
-        return boxes_around(places + patch.step, side, images.pixels.shape[1:3])
+        return boxes_around(places + patch.step, SIDE, images.pixels.shape[1:3])
+
+    def without(self, proof: Proof, images: Fitted, others: np.ndarray) -> np.ndarray:
+        """These images of its class with as little as possible changed, because a model could learn the cover too.
+
+        A mark that is the same in all of them, and in one place, gets what the `others` usually have there.
+        """
+        mark, usual = (np.median(each[:PROVING], axis=0) for each in (proof.donors.pixels, others))
+        is_steady = np.median(np.abs(proof.donors.pixels - mark), axis=0).max(axis=2) <= STEADY
+        is_mark, is_near = is_steady & (np.abs(mark - usual).max(axis=2) > 4 * STEADY), np.zeros_like(is_steady)
+        for left, top, right, bottom in proof.boxes:
+            is_near[max(top - 2, 0) : bottom + 2, max(left - 2, 0) : right + 2] = True
+
+        def erased(pixels: np.ndarray) -> np.ndarray:
+            has_it = is_mark & is_near & (np.abs(pixels - mark.astype(np.int16)).max(axis=3) <= 3 * STEADY)
+            return np.where(has_it[..., None], usual, pixels).astype(np.uint8)
+
+        if np.mean(self._answers(erased(proof.donors.pixels)) != proof.patch.number) >= LOST:
+            return erased(images.pixels)
+        return covered(images.pixels, self.boxes(proof.patch, images))
 
     def described(self, proof: Proof) -> Shortcut:
         study, number, box, donor = self.study, proof.patch.number, proof.boxes[0], proof.donors.pixels[:1]
