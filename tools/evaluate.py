@@ -20,7 +20,7 @@ from experiments.common import Subject, writing
 EXPERIMENTS = (
     *("selection", "label_errors", "fuzzing", "attack", "repair", "checkpoints", "compare", "detection"),
     *("quantizers", "requantizing", "drift", "transformers", "embeddings", "passes"),
-    *("fuzzers", "transfer", "aligned", "criteria", "defaults", "edits", "latency", "slicing"),
+    *("fuzzers", "transfer", "aligned", "criteria", "defaults", "edits", "latency", "slicing", "alarms"),
 )
 
 

@@ -1,12 +1,16 @@
-"""How purely `slices` finds a change to 5% of the images, beside other ways to find it, and its false alarms."""
+"""How purely `slices` finds a change to 5% of the images, beside other ways to find it."""
 
 import argparse
+import tempfile
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
+from PIL import Image
 from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
+from threadpoolctl import threadpool_limits
 
 import dfonnx
 from dfonnx.commands.slices.options import SlicesSettings
@@ -24,7 +28,9 @@ CHANGES = {
 
 def run(subjects: Sequence[Subject], args: argparse.Namespace) -> None:
     for subject in subjects:
-        assert not isinstance(subject.data, str), "this experiment needs an .npz file"
+        if isinstance(subject.data, str):
+            _of_detector(subject, Path(subject.data))
+            continue
         images, labels = subject.data
         rows = []
         for number, (name, change) in enumerate(CHANGES.items()):
@@ -50,6 +56,23 @@ def run(subjects: Sequence[Subject], args: argparse.Namespace) -> None:
         )
 
 
+def _of_detector(subject: Subject, labels: Path) -> None:
+    """COCO's labels, with images/ beside them. There are few photos, so three in ten are changed."""
+    photos, rows = sorted((labels.parent / "images").iterdir()), []
+    for name in ("impulse_noise 3", "pixelate 3", "haze"):
+        with tempfile.TemporaryDirectory() as folder:
+            changed = {each.name for at, each in enumerate(photos) if at % 10 < 3}
+            for photo in photos:
+                pixels = np.array(Image.open(photo).convert("RGB"))[None]
+                Image.fromarray((CHANGES[name](pixels) if photo.name in changed else pixels)[0]).save(
+                    Path(folder, photo.name), quality=95
+                )
+            found = dfonnx.slices(subject.model, folder, labels=labels, **subject.options).slices[:1]
+        shares = [(len(each.ids), f"{len(changed.intersection(each.ids)) / len(each.ids):.2f}") for each in found]
+        rows.append([name, *(shares or [(0, "none found")])[0]])
+    table(f"{subject.name}: the first slice", ("Change", "Images", "Share that was changed"), rows, subject.name)
+
+
 def _purity(slices: Sequence[np.ndarray], group: np.ndarray) -> float:
     return max((float(group[rows].mean()) for rows in slices[:FIRST]), default=0.0)
 
@@ -67,6 +90,7 @@ def _last_layer(subject: Subject, images: np.ndarray, labels: np.ndarray) -> tup
     return survey.looks[:, : survey.looks.shape[1] // 2], survey.outcomes.candidate.chances
 
 
+@threadpool_limits.wrap(limits=1)
 def _domino(features: np.ndarray, labels: np.ndarray, chances: np.ndarray, weight: float = 10) -> np.ndarray:
     """The error-aware mixture of Eyuboglu and others (2022): a diagonal Gaussian, a label and an answer a slice.
 

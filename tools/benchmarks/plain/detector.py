@@ -32,7 +32,7 @@ def main(labels: Path, models: list[str]) -> None:
         factor, canvas = side / max(photo.size), Image.new("RGB", (side, side), (114,) * 3)
         size = [round(each * factor) for each in photo.size]
         corner = [(side - each) // 2 for each in size]
-        canvas.paste(photo.resize(size, Image.Resampling.BILINEAR), corner)
+        canvas.paste(photo.resize(size, Image.Resampling.BILINEAR), tuple(corner))
         pixels = np.asarray(canvas, np.float32).transpose(2, 0, 1)[None] / 255
         for session, own in zip(sessions, found, strict=True):
             rows = session.run(None, {session.get_inputs()[0].name: pixels})[0][0].T
