@@ -141,5 +141,5 @@ def _thinned(values: np.ndarray, output: Output) -> np.ndarray:
         return values
     sides, axes = field_axes(output, 0)
     longest = max([axis for axis in range(len(sides)) if axis not in axes] or [0], key=sides.__getitem__)
-    kept = np.arange(0, sides[longest], math.ceil(output.size / MOST_VALUES))
+    kept = np.arange(0, sides[longest], math.ceil(output.size / MOST_VALUES * (4 if output.is_huge else 1)))
     return values.reshape(len(values), *sides).take(kept, axis=longest + 1)

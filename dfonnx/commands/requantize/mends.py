@@ -19,7 +19,7 @@ GAIN = 0.03  # the share of the remaining loss that a mend must return
 COSTLY_GAIN = 0.12  # the same for one that makes the model slower
 PORTABLE_LOSS = 0.25  # by which the loss may grow, so that no processor saturates
 SLOW_SHARE, FAR = 0.25, 0.015  # of the multiplications may use slower kernels, unless the target is this far off
-LUCK = 0.08  # the share of the loss by which a good plan may look worse on a few images
+LUCK = 0.2  # the share of the loss by which a good plan may look worse on a few images
 FLOAT_ROUNDS, FLOAT_TRIES = 4, 2
 
 
