@@ -21,6 +21,7 @@ from dfonnx.tasks.predictions import as_rows
 
 PER_CLASS = 20
 FEWEST, MOST = 64, 1000  # images to confirm an order on
+GLANCE = 12  # which settle it where the labels are plainly not shifted
 SCENES = 48  # the same, where an image holds several objects
 
 
@@ -97,6 +98,12 @@ def best_reading(study: Study[ModelSettings], judge: Subject, data: Dataset, rea
     first = readings[0]
     if len(readings) == 1 and not first.labels.assumed:
         return first
+    if first.is_plain and not first.labels.assumed and not study.task.draws:
+        own, *others = (
+            int((each[:, 0] == each[:, 1]).sum()) for each in confusions(study, judge, data, readings, GLANCE)
+        )
+        if own - max(others) >= GLANCE / 2:
+            return first
     pairs = confusions(study, judge, data, readings)
     hits = [int((each[:, 0] == each[:, 1]).sum()) for each in pairs]
     best = int(np.argmax(hits))
@@ -113,11 +120,11 @@ def best_reading(study: Study[ModelSettings], judge: Subject, data: Dataset, rea
 
 
 def confusions(
-    study: Study[ModelSettings], judge: Subject, data: Dataset, readings: Sequence[Reading]
+    study: Study[ModelSettings], judge: Subject, data: Dataset, readings: Sequence[Reading], most: int = MOST
 ) -> list[np.ndarray]:
     """For each reading, pairs of a label and the class that the model gives there."""
     wanted = PER_CLASS * study.task.class_count if readings[0].labels.assumed or len(readings) == 1 else 0
-    count = SCENES if study.task.draws else min(max(wanted, FEWEST), MOST)
+    count = SCENES if study.task.draws else min(max(wanted, FEWEST), most)
     sample = np.sort(spread_order(study, data, readings[0].labels)[:count])
     if not len(sample):
         return [np.zeros((0, 2), int) for _ in readings]
