@@ -22,6 +22,7 @@ BARE = """import sys, numpy, onnx, onnxruntime, PIL.Image
 session = onnxruntime.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
 images = numpy.load(sys.argv[2])["images"].transpose(0, 3, 1, 2) / numpy.float32(255)
 session.run(None, {session.get_inputs()[0].name: images})"""
+PEAK = "import os, subprocess, sys; print(os.wait4(subprocess.Popen(sys.argv[1:]).pid, 0)[2].ru_maxrss)"
 VAL = """import sys, ultralytics
 for model in sys.argv[2:]:
     ultralytics.YOLO(model, task="detect").val(data=sys.argv[1], imgsz=320, device="cpu", plots=False, workers=0)"""
@@ -117,13 +118,12 @@ def segmenter(arguments: Sequence[str], _: int) -> None:
             "gate damaged.onnx photos --baseline sound.onnx --scale 1/255 --fit stretch --task segmentation --out run"
         )
         for more in ("", "--max-memory 512MB"):
-            command = [sys.executable, "-m", "dfonnx", *f"{gate} {more}".split()]
-            child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-            usage, result = os.wait4(child.pid, 0)[2], json.loads(Path(folder, "run/result.json").read_text())
-            rows.append(
-                (more or "none", f"{usage.ru_maxrss / 1e6:.2f}", result["passed"], (result["origin"] or {}).get("node"))
-            )
-    table("A failing gate of a large segmenter", ("Option", "Peak memory, GB", "Passed", "Cause"), rows)
+            # A child's peak starts from its parent's, so a small process stands between.
+            command = [sys.executable, "-c", PEAK, sys.executable, "-m", "dfonnx", *f"{gate} {more}".split()]
+            peak = int(subprocess.run(command, cwd=folder, capture_output=True, check=True).stdout.split()[-1])
+            result = json.loads(Path(folder, "run/result.json").read_text())
+            rows.append((more or "none", f"{peak / 2**20:.2f}", result["passed"], (result["origin"] or {}).get("node")))
+    table("A failing gate of a large segmenter", ("Option", "Peak memory, GiB", "Passed", "Cause"), rows)
 
 
 def _segmenter(is_damaged: bool) -> onnx.ModelProto:
