@@ -91,17 +91,19 @@ class Executor:
         keeps_maps: bool = False,
         counted: bool = True,
         names: list[str] | None = None,
+        serial: bool = False,
     ) -> R:
         """The job's merged results, over those of the inputs that can be read.
 
         `labels` and `given` have a row for each index. `passes` is about how many forward passes the job spends on
         one. `keeps_maps` says that it holds a copy of a batch's maps, which counts against --max-memory. A probe
-        that is no part of the analysis is not `counted`.
+        that is no part of the analysis is not `counted`. `names` are the classes', if the mistakes will be shown. A
+        `serial` job takes one thread, and so one thread's memory.
         """
         if time.monotonic() > self.deadline:
             raise OutOfTime
         variants = [source.variant for source in sources.values()]
-        workers = self._workers_for(variants)
+        workers = CallingThread() if serial and not self.scheduler else self._workers_for(variants)
         gpu, threads = _smallest_gpu(variants, workers), workers.count
         # An engine has two buffers of maps, and a feeder's serve all threads. A job that keeps maps needs a third, and
         # room to work on it.

@@ -81,8 +81,10 @@ def _of_part(
     old_taps, new_taps = zip(*taps, strict=True)
     variants = {BASELINE: baseline.maps_only(old_taps), MODEL: study.subject.maps_only(new_taps)}
     sources = {name: Source(variant, study.data) for name, variant in variants.items()}
-    indices = np.arange(len(study.data))[:most]
-    sums = study.executor.run(_powers, sources, indices, step="Comparing maps", passes=4, keeps_maps=True).sums
+    indices, is_huge = np.arange(len(study.data))[:most], any(each.is_huge for each in study.task.outputs)
+    sums = study.executor.run(
+        _powers, sources, indices, step="Comparing maps", passes=4, keeps_maps=True, serial=is_huge
+    ).sums
     noises = []
     for old, new, error in np.split(sums, np.cumsum([tap.shape[0] for tap, _ in taps])[:-1], axis=1):
         with np.errstate(all="ignore"):
