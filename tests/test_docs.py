@@ -15,10 +15,11 @@ import tomllib
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from PIL import Image
 
-from tests import graphs
+from tests import graphs, planted
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -97,6 +98,43 @@ def test_the_settings(project, run, page, command):
 
 def commands(page):
     return [shlex.split(line)[1:] for block in blocks(page, "sh") for line in block.splitlines() if line.strip()]
+
+
+@pytest.mark.slow
+def test_the_guide_to_the_training_and_a_history(project, run, fashion):
+    is_new = np.arange(1000) % 5 == 0
+    Path("cameras").mkdir()
+    with open("cameras.csv", "w") as table:
+        print("file,label,camera", file=table)
+        for index, image in enumerate(planted.banded(fashion[0], is_new)):
+            Image.fromarray(image[..., 0]).save(f"cameras/{index}.png")
+            print(f"cameras/{index}.png,{fashion[1][index]},{'new' if is_new[index] else 'old'}", file=table)
+    assert [run(*words).returncode for words in commands("training.md")] == [0, 1, 0, 0]
+    assert run("scan", "model.onnx", "test").returncode == 0
+    assert [run(*words).returncode for words in commands("reports.md")] == [0, 0]
+
+
+@pytest.mark.slow
+def test_the_readmes_commands(run, shared, bare_model, fashion):
+    """Each prints the start of every line that the README quotes, but for figures that depend on the processor."""
+    shutil.copy(bare_model, "model.onnx")
+    (int8,) = (each for each in bare_model.parent.glob("*.onnx") if each != bare_model)
+    shutil.copy(int8, "int8.onnx")
+    for index, (image, label) in enumerate(zip(*fashion, strict=True)):
+        (folder := Path(f"test/{label}" if index < 700 else "tonight")).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image[..., 0] // (1 if index < 700 else 4)).save(folder / f"{index}.png")
+    shutil.copy(shared / "models/detection/yolov8n_320.onnx", "yolo.onnx")
+    shutil.copy(shared / "models/detection/yolov8n_320_int8_concat_fault.onnx", "yolo-int8.onnx")
+    Path("photos").mkdir()
+    for photo in sorted((shared / "data/coco/images").iterdir())[:36]:
+        shutil.copy(photo, "photos")
+    examples = re.findall(r"```sh\ndfonnx (.*)\n```\n\n((?:>.*\n)+)", text(PAGES[0]))
+    assert len(examples) == text(PAGES[0]).count("```sh\ndfonnx") > 5
+    for command, quoted in examples:
+        said = run(*shlex.split(command)).stdout
+        print(said)
+        for line in re.findall(r"> (.+)", quoted):
+            assert re.sub(r"[\d.,]+", "", line)[:48] in re.sub(r"[\d.,]+", "", said), (command, said)
 
 
 @pytest.mark.slow

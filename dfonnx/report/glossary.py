@@ -29,6 +29,8 @@ GLOSSARY = {
         Term("dead", "A map that has one value everywhere, on every input."),
         Term("baseline", "The model that you trust, such as the float original."),
         Term("candidate", "The model under test, such as a quantized copy."),
+        Term("slice", "A kind of image on which the model does much worse than on others of the same classes."),
+        Term("shortcut", "One small patch, such as a mark, by which the model knows a class."),
         Term("decoder", "The code that turns a detector's raw outputs into boxes."),
         Term("recipe", "One way to prepare images: their resizing, scale, mean, deviation and channel order."),
         Term("label offset", "The shift between the numbers of your labels and those of the model's outputs."),
