@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dfonnx.data.formats.listing import ROW_MARK
+from dfonnx.data.tables.cells import TABLE_SUFFIXES
 from dfonnx.options.shared import ModelSettings
 from dfonnx.runs.mistakes import Confusion
 from dfonnx.study.study import Study
@@ -40,6 +41,8 @@ def _source(study: Study[ModelSettings], index: int) -> str | None:
         path, row = image, ""
     elif path and path.is_file() and data.ids is None:
         row = f"{ROW_MARK}{data.id(index)}"
+    elif path and path.suffix.lower() in TABLE_SUFFIXES:  # it lists rows of another file
+        path, row = data.files[0], f"{ROW_MARK}{data.id(index)}"
     else:
         return None
     with suppress(ValueError):  # on another drive

@@ -7,14 +7,15 @@ import numpy as np
 
 from dfonnx.commands.repair.options import RepairSettings
 from dfonnx.commands.repair.refitting import FOLDS, Examples, refitted
-from dfonnx.commands.repair.result import MendedGroup, RepairResult
+from dfonnx.commands.repair.result import GAIN, MendedGroup, RepairResult
 from dfonnx.commands.scan.result import Accuracy
-from dfonnx.commands.slices.groups import group_rows
+from dfonnx.commands.slices.groups import FEWEST_OF_A_CLASS, group_rows, scarce_classes
+from dfonnx.commands.slices.leaks import families
 from dfonnx.commands.slices.shortcuts import Proof, Shortcuts
 from dfonnx.commands.slices.survey import Surveyed, take_survey
 from dfonnx.commands.slices.weak import Slicing, Worth
 from dfonnx.data.dataset import Dataset
-from dfonnx.errors import DataError, SettingsError
+from dfonnx.errors import DataError, SettingsError, some
 from dfonnx.geometry import Fitted
 from dfonnx.graph.editor import with_outputs
 from dfonnx.graph.edits.last_layer import find_last_layer
@@ -37,7 +38,6 @@ from dfonnx_kernels.statistics import MEAN
 TESTED = 0.4  # of the images. One layer needs few, and the proof of a small loss many
 MOST_EDITED, MOST_PASTED = 6000, 1500  # images, which are held in memory
 STEPS = (1.0, 0.9, 0.75)  # of the change. A smaller one is tried where the held-out images lose too much
-GAIN = 0.05  # in the worst group, that counts as help
 _MORE = "Add labelled images, or raise --max-accuracy-drop."
 
 
@@ -55,7 +55,13 @@ def mend_slices(study: Study[RepairSettings], target: Path) -> RepairResult:
     if not (study.task.exclusive and study.labels):
         raise SettingsError("--mend slices needs a classifier with one class an image, and labels. Add --labels FILE.")
     layer = find_last_layer(graph.model, study.task.outputs[0].tensor)
+    if scarce := scarce_classes(study):
+        raise DataError(
+            f"{study.data.name} has under {FEWEST_OF_A_CLASS} labelled images of {some(scarce)}. The mended model "
+            "would forget what it is not shown, and no test here would tell. Add images of every class."
+        )
     whole, weak, digests = _groups(study)
+    digests = digests[families(study)]
     draws = keyed.uniform(study.settings.seed, "holdout", digests, count=2)  # by digest, so that copies stay together
     is_tested, folds = draws[:, 0] < TESTED, (draws[:, 1] * FOLDS).astype(int)
     weak = [each for each in weak if np.bincount(is_tested[each.index], minlength=2).min() >= FEWEST / 2]
@@ -94,6 +100,7 @@ def mend_slices(study: Study[RepairSettings], target: Path) -> RepairResult:
         for each, before, after in zip(groups, old, new, strict=True)
     ]
     advice = "Gate the new model on your test set, with the old one as --baseline. It has not seen those images."
+    retry = f"Try more labelled images{' or a larger --max-accuracy-drop' * bool(drop.rate.value > 0)}."
     plain = rows[-1 if whole.edited else 0]
     return conclude(
         study,
@@ -106,7 +113,7 @@ def mend_slices(study: Study[RepairSettings], target: Path) -> RepairResult:
         maps=[],
         checkpoints=[],
         groups=rows,
-        next_steps=[NextStep(advice if helped else "Try more labelled images or a larger --max-accuracy-drop.")],
+        next_steps=[NextStep(advice if helped else retry)],
     )
 
 

@@ -1,6 +1,6 @@
 """What repair says and shows."""
 
-from dfonnx.commands.repair.result import RepairResult
+from dfonnx.commands.repair.result import GAIN, RepairResult
 from dfonnx.report.formats import ARROW, FIGURE, PERCENT, percent
 from dfonnx.report.summary import Column, Summary, Table
 
@@ -55,7 +55,9 @@ def summary(result: RepairResult) -> Summary:
 def _of_groups(result: RepairResult) -> Summary:
     before, after = (min(getattr(each, when) for each in result.groups if each.is_weak) for when in ("before", "after"))
     wholes = [f"{e.name} from {percent(e.before)} to {percent(e.after)}" for e in result.groups if not e.is_weak]
-    refusal = "That is no gain within --max-accuracy-drop, so no model was written."
+    refusal = (
+        f"No model was written: that takes {100 * GAIN:g} points more in the worst group, within --max-accuracy-drop."
+    )
     rows = [(each.name, each.count, each.before, each.after) for each in result.groups]
     columns = ("Group", "Images", Column("Before", PERCENT), Column("After", PERCENT))
     return Summary(

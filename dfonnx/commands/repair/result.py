@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from dfonnx.commands.scan.result import Accuracy
 from dfonnx.runs.result import Result
 
+GAIN = 0.05  # in the worst group, that counts as help
+
 
 @dataclass(frozen=True)
 class TargetedMap:

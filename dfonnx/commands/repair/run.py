@@ -15,6 +15,7 @@ from dfonnx.commands.scan.aligned import Aligner, measure_aligned
 from dfonnx.commands.scan.result import Accuracy
 from dfonnx.commands.scan.run import rank_maps
 from dfonnx.commands.scan.vulnerability import measure_vulnerability
+from dfonnx.commands.slices.leaks import families
 from dfonnx.errors import DataError, SettingsError
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.model import ModelSource
@@ -173,7 +174,8 @@ def _split(study: Study[RepairSettings]) -> tuple[np.ndarray, np.ndarray, np.nda
             f"Repair needs at least {FEWEST_INPUTS} labelled images, and {study.data.name} has {len(labelled)}. "
             "Add --labels FILE."
         )
-    order = keyed.shuffled(study.settings.seed, "holdout", labelled)
+    # Near copies stay together, or the held-out images would be known from training.
+    order = labelled[np.argsort(keyed.uniform(study.settings.seed, "holdout", families(study)[labelled])[:, 0])]
     half = max(1, round(len(order) * study.settings.holdout / 2))
     if half < FEWEST:  # no training could settle it
         unchanged = np.ones(half, bool)

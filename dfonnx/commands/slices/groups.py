@@ -13,10 +13,12 @@ from dfonnx.measures.tally import metric_of
 from dfonnx.options.shared import Settings
 from dfonnx.study.outcomes import Outcomes, members
 from dfonnx.study.study import Study
+from dfonnx.tasks.classes.classifier import Classifier
 from dfonnx.tasks.misfit import class_title
 
 FOLDER, NONE = "folder", "(none)"
 MOST_GROUPS = 1000
+FEWEST_OF_A_CLASS = 5
 CHANGED = 0.25  # of an image's measure, from which it counts as won or lost
 
 
@@ -53,6 +55,14 @@ def group_rows(study: Study[Settings], seen: Outcomes) -> dict[str, np.ndarray]:
         return {}
     names, known = names[seen.index], study.labels.counted[seen.index]
     return {name: known & (names == name) for name in sorted(set(names[known]))}
+
+
+def scarce_classes(study: Study[Settings]) -> list[str]:
+    """Those of a classifier with hardly any labelled image, which fitting on this data would make it forget."""
+    assert study.labels and isinstance(study.task, Classifier)
+    task, truth = study.task, study.labels.values[study.labels.known]
+    scarce = [at for at in range(task.class_count) if task.says(truth, at).sum() < FEWEST_OF_A_CLASS]
+    return [class_title(at, study.names) for at in scarce]
 
 
 def measure_groups(study: Study[Settings], seen: Outcomes) -> list[Group]:

@@ -1,4 +1,4 @@
-"""Test images that are copies of training images, also resized, recompressed or cut (docs/methods.md, "Leaks")."""
+"""Images that are copies of others, also resized, recompressed or cut (docs/methods.md, "Leaks")."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,11 +8,12 @@ import numpy as np
 import scipy
 from PIL import Image
 
+from dfonnx.commands.slices.groups import group_names
 from dfonnx.commands.slices.survey import Surveyed
 from dfonnx.data.dataset import Dataset
 from dfonnx.data.images.decode import decode, open_upright
 from dfonnx.data.images.fitting import Frame
-from dfonnx.errors import DataError
+from dfonnx.errors import DataError, some
 from dfonnx.options.shared import Settings
 from dfonnx.runtime.batches import Batch
 from dfonnx.study.opening import open_more_data
@@ -50,6 +51,11 @@ def without_seen(study: Study[S], source: Any) -> tuple[Study[S], list[str]]:
         raise DataError(
             f"All the images of {study.data.name} are in {seen.name} too. Test on images that it never saw."
         )
+    if (groups := group_names(study)) is not None and (gone := set(groups) - set(np.delete(groups, copies))):
+        raise DataError(
+            f"All the images of the group {some(sorted(gone))} are in {seen.name} too, so it cannot be judged. Add "
+            "images of it that the model never saw, or take it out of the data."
+        )
     ids = [study.data.id(index) for index in copies.tolist()]
     return study.on_rows(np.delete(np.arange(len(study.data)), copies)) if ids else study, ids
 
@@ -85,6 +91,17 @@ def find_copies(study: Study[S], seen: Dataset) -> np.ndarray:
         if is_copy:
             found.add(row)
     return np.asarray(own.index[sorted(found)])
+
+
+def families(study: Study[S]) -> np.ndarray:
+    """For each input, the first of those that are nearly the same image, as the frames of a burst are."""
+    own, firsts = _prints(study, study.data, with_features=False), np.arange(len(study.data))
+    nearest, likeness = _nearest(own.thumbnails, own.thumbnails, _detail)
+    rows, ranks = np.nonzero(likeness >= SMALL_COPY)
+    links = scipy.sparse.coo_array((np.ones(len(rows)), (rows, nearest[rows, ranks])), shape=(len(nearest),) * 2)
+    family = scipy.sparse.csgraph.connected_components(links, directed=False)[1]
+    firsts[own.index] = own.index[np.unique(family, return_index=True)[1][family]]
+    return firsts
 
 
 def _prints(study: Study[S], data: Dataset, with_features: bool) -> _Prints:

@@ -4,7 +4,7 @@ from typing import Any
 
 from dfonnx.commands.advice import Advice
 from dfonnx.commands.slices.finding import FEWEST_IMAGES
-from dfonnx.commands.slices.groups import group_names, measure_changes, measure_groups
+from dfonnx.commands.slices.groups import group_names, measure_changes, measure_groups, scarce_classes
 from dfonnx.commands.slices.leaks import without_seen
 from dfonnx.commands.slices.operating import operating_points
 from dfonnx.commands.slices.options import SlicesSettings
@@ -18,6 +18,8 @@ from dfonnx.study.concluding import conclude
 from dfonnx.study.models import AnyModel
 from dfonnx.study.opening import open_study
 from dfonnx.study.study import Study
+
+FEWEST_TO_MEND = 40  # images of a slice, since some must be held out
 
 
 def slices(model: AnyModel, data: Any, settings: SlicesSettings) -> SlicesResult:
@@ -79,7 +81,8 @@ def _next_steps(study: Study[SlicesSettings], result: SlicesResult) -> list[Next
     steps = [NextStep("Train with more images like those of each slice.")] if result.slices else []
     if result.shortcuts:
         steps = [NextStep("If the patch is no part of the object, take it out of the training images."), *steps]
-    if study.labels and study.task.exclusive:
+    is_large = result.shortcuts or any(len(each.ids) >= FEWEST_TO_MEND for each in result.slices)
+    if study.labels and study.task.exclusive and is_large and not scarce_classes(study):
         own = {"mend": "slices", "group_by": study.settings.group_by, "to": advice.new_file("mended")}
         steps.append(advice.on_data("To refit the last layer instead", "repair", **own))
     return steps

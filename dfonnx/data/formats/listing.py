@@ -20,9 +20,13 @@ def listed_rows(path: Path, named: Columns) -> tuple[Path, list[int]] | None:
     """The file and its rows, where every row of the table names one as FILE#ROW."""
     keys = next(iter(read_table(path, named, labelled=False).key_columns(for_files=True)), [""])
     files, _, rows = zip(*(key.rpartition(ROW_MARK) for key in keys), strict=True)
-    if len(set(files)) > 1 or not all(map(str.isdecimal, rows)) or not os.path.isfile(path.parent / files[0]):
+    named_files = [file if row.isdecimal() else "" for file, row in zip(files, rows, strict=True)]
+    arrays = [file for file in dict.fromkeys(named_files) if os.path.isfile(path.parent / file)]
+    if not arrays:
         return None
-    return path.parent / files[0], list(map(int, rows))
+    if len(set(named_files)) > 1:
+        raise DataError(f"{path} lists rows of {arrays[0]} among other things. Give each source a table of its own.")
+    return path.parent / arrays[0], list(map(int, rows))
 
 
 def listed_images(path: Path, named: Columns, *, labelled: bool = True) -> Draft:

@@ -109,6 +109,38 @@ def test_nothing_is_refitted_without_a_weak_group(model, fashion):
     assert not Path("mended.onnx").exists()
 
 
+def test_nothing_is_refitted_on_some_of_the_classes(model, cameras):
+    images, labels = (each[cameras[1] < 8] for each in cameras)
+    with pytest.raises(dfonnx.DataError, match=r"under 5 labelled images of class 8.*class 9"):
+        dfonnx.repair(model, (images, labels), mend="slices", to="mended.onnx")
+
+
+def test_the_frames_of_a_burst_prove_no_mend(model, fashion):
+    noise = np.random.default_rng(0).normal(0, 1.5, (1200, 28, 28, 1))
+    frames = np.clip(fashion[0][:150].repeat(8, axis=0) + noise, 0, 255).astype("u1")
+    np.savez("burst.npz", images=frames, labels=fashion[1][:150].repeat(8), camera=np.arange(1200) // 600)
+    assert not dfonnx.repair(model, "burst.npz", mend="slices", group_by="camera", to="mended.onnx").helped
+
+
+def test_a_group_that_was_all_seen_is_not_passed_over(model, fashion):
+    np.savez("data.npz", images=fashion[0][:200], labels=fashion[1][:200], camera=["north"] * 150 + ["south"] * 50)
+    with pytest.raises(dfonnx.DataError, match="All the images of the group south"):
+        dfonnx.gate(model, "data.npz", group_by="camera", seen=fashion[0][150:300], min_worst_group_accuracy=0.5)
+
+
+def test_a_table_of_rows_keeps_its_source_and_has_only_one(model, fashion):
+    np.savez("a.npz", images=fashion[0][:100])
+    np.savez("b.npz", images=fashion[0][:100])
+    lines = ["file,label", *(f"a.npz#{at},{fashion[1][at]}" for at in range(10, 100))]
+    Path("rows.csv").write_text("\n".join(lines))
+    mistakes = dfonnx.gate(model, "rows.csv", min_accuracy=0.99, out="run").mistakes
+    wrong = np.flatnonzero(~planted.hits(model, *fashion)[10:100]) + 10
+    assert len(wrong) and {each.source for each in mistakes} == {f"../a.npz#{at}" for at in wrong}
+    Path("rows.csv").write_text("\n".join([*lines, "b.npz#3,1"]))
+    with pytest.raises(dfonnx.DataError, match="each source a table of its own"):
+        dfonnx.gate(model, "rows.csv", min_accuracy=0.5)
+
+
 def test_a_label_that_a_shortcut_explains_is_no_suspect(shortcut):
     proto, (images, labels) = shortcut
     images, labels = planted.marked(images, np.arange(1000) % 40 == 0), labels.copy()
