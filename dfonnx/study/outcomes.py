@@ -3,6 +3,7 @@
 import operator
 from collections import Counter
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -117,7 +118,8 @@ def _outcomes(spaces: Sequence[Space], named: Sequence[str], sample: np.ndarray,
     found = outcomes_of(batch, views, own.predictions, others[0].predictions if others else [], named)
     if not (own.second and others[0].second):
         return found
-    return replace(found, raw={int(batch.indices[at]): (own.second.rows[at], others[0].second.rows[at]) for at in rows})
+    raw = {int(batch.indices[at]): (own.second.rows[at], others[0].second.rows[at]) for at in rows}
+    return replace(found, raw=deepcopy(raw))  # a view would keep its whole batch
 
 
 def outcomes_of(

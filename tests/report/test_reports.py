@@ -6,6 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import jsonschema
+import numpy as np
 import onnx
 import pandas as pd
 import pytest
@@ -19,7 +20,7 @@ from dfonnx.report.view import view
 from dfonnx.runs.result import Finding, ModelFile, Result
 from dfonnx.runs.reviving import revive
 from generating.schema import RESULTS, schema_text
-from tests import graphs
+from tests import graphs, planted
 
 pytestmark = pytest.mark.slow
 
@@ -28,7 +29,7 @@ COMMANDS = [name for name in RESULTS if name != "repair"]
 
 
 @pytest.fixture(scope="module")
-def results(tmp_path_factory, model, data):
+def results(tmp_path_factory, model, data, fashion):
     """A saved run of every command that needs no PyTorch, with hostile class, node and file names."""
     home, proto = tmp_path_factory.mktemp("runs"), onnx.load(model)
     for node in proto.graph.node:
@@ -36,7 +37,8 @@ def results(tmp_path_factory, model, data):
     onnx.save(proto, model := home / f"{HOSTILE}.onnx")
     worse = graphs.with_weight(model, "Conv", 1, lambda weights: weights[:6].fill(0))
     miscalibrated = graphs.quantized(model, home / "int8.onnx", data[0], factor=255)
-    calls = {name: ((model, data), {}) for name in ("init", "scan", "slices", "select", "coverage", "fuzz")} | {
+    calls = {name: ((model, data), {}) for name in ("init", "scan", "select", "coverage", "fuzz")} | {
+        "slices": ((model, (planted.banded(fashion[0], np.arange(1000) % 8 == 0), fashion[1])), {}),
         "inspect": ((model,), {}),
         "expose": ((model,), {"to": home / "exposed.onnx"}),
         "dump": ((model, data), {"to": home / "dumped", "limit": 4}),

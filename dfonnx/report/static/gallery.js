@@ -76,7 +76,7 @@ class Gallery extends CardListing {
     this.draw();
   }
 
-  /** Images that were only in memory have no file, so the table has their ids. */
+  /** For images that have no file, the table has their ids. */
   table() {
     const cards = this.chosen.map((row) => this.data.cards[row]);
     const hasLabels = cards.some((card) => card.label_cell !== null);

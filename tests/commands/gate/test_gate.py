@@ -57,6 +57,7 @@ def truth(model, worse, data):
     return {
         "min_accuracy": np.mean(new == labels),
         "min_class_accuracy": recalls[1].min(),
+        "min_worst_group_accuracy": min(np.mean((new == labels)[half::2]) for half in range(2)),
         "min_recall": recalls[1].min(),
         "min_specificity": min(np.mean(new[labels != n] != n) for n in range(10)),
         "min_mutated_accuracy": np.mean(moved == labels),
@@ -77,10 +78,12 @@ def truth(model, worse, data):
 @pytest.mark.slow
 def test_each_check_measures_rightly_and_can_fail(model, worse, data, truth, name, monkeypatch):
     monkeypatch.setattr("dfonnx.commands.gate.verdict.shortfall", lambda *_: None)  # test_evidence.py has that
+    np.savez("data.npz", images=data[0], labels=data[1], half=np.arange(len(data[1])) % 2)
     for margin, passes in ((-1e-4, True), (1e-3, False)):
         margin *= 1 if LIMITS[name].at_least else -1
         limit = {"nac": truth[name] + margin} if name == "min_coverage" else max(truth[name] + margin, 0)
-        result = dfonnx.gate(worse, data, baseline=model if LIMITS[name].needs_baseline else None, **{name: limit})
+        options = {name: limit, "group_by": "half" if "group" in name else None}
+        result = dfonnx.gate(worse, "data.npz", baseline=model if LIMITS[name].needs_baseline else None, **options)
         assert (result.checks[0].value, result.checks[0].passed) == (pytest.approx(truth[name], rel=1e-5), passes)
 
 

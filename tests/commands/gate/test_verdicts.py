@@ -67,9 +67,12 @@ def verdicts_only(monkeypatch, name):
 
 @pytest.mark.parametrize("name", broken.LIMITS)
 @pytest.mark.parametrize("task", TASKS)
-def test_no_broken_model_passes(task, name, tmp_path, verdicts_only):
+def test_no_broken_model_passes(task, name, tmp_path, verdicts_only, monkeypatch):
     rule, healthy, subject = broken.LIMITS[name], built(task), broken.SUBJECTS[task]
     options = subject.options | subject.data(tmp_path) | lenient(name)
+    if rule.of == "worst_group_accuracy":
+        monkeypatch.setattr("dfonnx.commands.slices.groups.groupings", lambda data: {"site": ["one"] * len(data)})
+        options |= {"group_by": "site"}
     if rule.measure.needs_reference:
         options |= {"reference": options["data"], "reference_labels": options.get("labels")}
 
@@ -86,7 +89,7 @@ def test_no_broken_model_passes(task, name, tmp_path, verdicts_only):
     if (
         lacks
         or (rule.measure.tasks and task not in rule.measure.tasks)
-        or (rule.of in ("accuracy", "mutated_accuracy") and "accuracy" not in metrics)
+        or (rule.of in ("accuracy", "mutated_accuracy", "worst_group_accuracy") and "accuracy" not in metrics)
     ):
         assert exit_code(None, healthy) == 2
         return
