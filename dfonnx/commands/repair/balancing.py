@@ -9,13 +9,13 @@ from dfonnx.commands.repair.options import RepairSettings
 from dfonnx.commands.repair.refitting import FOLDS, Examples, refitted
 from dfonnx.commands.repair.result import GAIN, MendedGroup, RepairResult
 from dfonnx.commands.scan.result import Accuracy
-from dfonnx.commands.slices.groups import FEWEST_OF_A_CLASS, group_rows, scarce_classes
+from dfonnx.commands.slices.groups import group_rows
 from dfonnx.commands.slices.leaks import families
 from dfonnx.commands.slices.shortcuts import Proof, Shortcuts
 from dfonnx.commands.slices.survey import Surveyed, take_survey
 from dfonnx.commands.slices.weak import Slicing, Worth
 from dfonnx.data.dataset import Dataset
-from dfonnx.errors import DataError, SettingsError, some
+from dfonnx.errors import DataError, SettingsError
 from dfonnx.geometry import Fitted
 from dfonnx.graph.editor import with_outputs
 from dfonnx.graph.edits.last_layer import find_last_layer
@@ -55,11 +55,6 @@ def mend_slices(study: Study[RepairSettings], target: Path) -> RepairResult:
     if not (study.task.exclusive and study.labels):
         raise SettingsError("--mend slices needs a classifier with one class an image, and labels. Add --labels FILE.")
     layer = find_last_layer(graph.model, study.task.outputs[0].tensor)
-    if scarce := scarce_classes(study):
-        raise DataError(
-            f"{study.data.name} has under {FEWEST_OF_A_CLASS} labelled images of {some(scarce)}. The mended model "
-            "would forget what it is not shown, and no test here would tell. Add images of every class."
-        )
     whole, weak, digests = _groups(study)
     digests = digests[families(study)]
     draws = keyed.uniform(study.settings.seed, "holdout", digests, count=2)  # by digest, so that copies stay together

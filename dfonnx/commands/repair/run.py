@@ -15,8 +15,9 @@ from dfonnx.commands.scan.aligned import Aligner, measure_aligned
 from dfonnx.commands.scan.result import Accuracy
 from dfonnx.commands.scan.run import rank_maps
 from dfonnx.commands.scan.vulnerability import measure_vulnerability
+from dfonnx.commands.slices.groups import FEWEST_OF_A_CLASS, scarce_classes
 from dfonnx.commands.slices.leaks import families
-from dfonnx.errors import DataError, SettingsError
+from dfonnx.errors import DataError, SettingsError, some
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.model import ModelSource
 from dfonnx.graph.saving import save_model
@@ -85,6 +86,11 @@ def repair(model: ModelSource, data: Any, settings: RepairSettings) -> RepairRes
         if not settings.pick_failures and settings.failure_budget != RepairSettings.failure_budget:
             study.warn("--failure-budget is ignored without --pick-failures, so all the failures are used.")
         study.recorder.resolved["max_accuracy_drop"] = settings.allowed_drop
+        if scarce := scarce_classes(study):
+            raise DataError(
+                f"{study.data.name} has under {FEWEST_OF_A_CLASS} labelled images of {some(scarce)}. The new model "
+                "would forget what it is not shown, and no test here would tell. Add images of every class."
+            )
         if settings.mend == "slices":
             return mend_slices(study, target)
         network = differentiable(subject)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import PurePosixPath
 
 import numpy as np
+import scipy
 
 from dfonnx.commands.slices.result import Change, Group
 from dfonnx.data.dataset import Dataset
@@ -58,11 +59,18 @@ def group_rows(study: Study[Settings], seen: Outcomes) -> dict[str, np.ndarray]:
 
 
 def scarce_classes(study: Study[Settings]) -> list[str]:
-    """Those of a classifier with hardly any labelled image, which fitting on this data would make it forget."""
-    assert study.labels and isinstance(study.task, Classifier)
-    task, truth = study.task, study.labels.values[study.labels.known]
-    scarce = [at for at in range(task.class_count) if task.says(truth, at).sum() < FEWEST_OF_A_CLASS]
-    return [class_title(at, study.names) for at in scarce]
+    """The classes that training on this data would make a classifier forget, with no held-out image to show it.
+
+    A small fair sample of many classes has none, since its held-out images are of the other classes.
+    """
+    if not (study.labels and isinstance(task := study.task, Classifier) and task.exclusive):
+        return []
+    truth, classes = study.labels.values[study.labels.known], task.class_count
+    counts = np.array([task.says(truth, at).sum() for at in range(classes)])
+    scarce = np.flatnonzero(counts < FEWEST_OF_A_CLASS)
+    absent, few = classes * scipy.special.pdtr([0, FEWEST_OF_A_CLASS - 1], len(truth) / classes)  # by chance
+    is_fair = len(scarce) <= 2 * few + 0.01 * classes and np.count_nonzero(counts) >= 0.7 * (classes - absent)
+    return [] if is_fair else [class_title(at, study.names) for at in scarce.tolist()]
 
 
 def measure_groups(study: Study[Settings], seen: Outcomes) -> list[Group]:

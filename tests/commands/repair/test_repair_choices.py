@@ -126,6 +126,7 @@ def test_a_second_training_starts_from_the_original_weights(monkeypatch):
     monkeypatch.setattr(Ramp, "rival", "ramp")
     runs, train = [], command._train
     monkeypatch.setattr(command, "_train", lambda *given: runs.append(train(*given)) or runs[-1])
+    monkeypatch.setattr(command, "scarce_classes", lambda _: [])  # one class is sure to be learnt
     labels = np.zeros(100, int)
     dfonnx.repair(graphs.classifier(), (graphs.images(100), labels), strengths="ramp", learning_rate=0.5, **OPTIONS)
     assert runs[0].model is not None

@@ -109,10 +109,11 @@ def test_nothing_is_refitted_without_a_weak_group(model, fashion):
     assert not Path("mended.onnx").exists()
 
 
-def test_nothing_is_refitted_on_some_of_the_classes(model, cameras):
+@pytest.mark.parametrize("mend", [{}, {"mend": "slices"}])
+def test_nothing_is_repaired_on_some_of_the_classes(model, cameras, mend):
     images, labels = (each[cameras[1] < 8] for each in cameras)
     with pytest.raises(dfonnx.DataError, match=r"under 5 labelled images of class 8.*class 9"):
-        dfonnx.repair(model, (images, labels), mend="slices", to="mended.onnx")
+        dfonnx.repair(model, (images, labels), **mend, to="mended.onnx")
 
 
 def test_the_frames_of_a_burst_prove_no_mend(model, fashion):
