@@ -34,3 +34,13 @@ def test_an_entry_that_is_newer_than_the_table_is_found_in_the_installed_build(m
     monkeypatch.setattr(session_keys, "KEYS", ())
     options = {"session.disable_prepacking": "1"}
     assert Placement.of(ModelSettings(session_option=options)).options == options
+
+
+def test_device_id_is_the_only_gpu_asked_and_float16_keeps_the_tensor_cores(monkeypatch):
+    asked = []
+    monkeypatch.setattr("dfonnx.runtime.devices.choose_device", lambda _, gpu: asked.append(gpu) or "cuda")
+    second = Placement("cuda", options={"device_id": "1"})
+    assert "use_tf32" not in second.provider_choice().options
+    assert second.for_half().provider_choice().options == {"device_id": "1", "use_tf32": "1"}
+    assert set(asked) == {1}
+    assert Placement("cuda", options={"use_tf32": "0"}).for_half().provider_choice().options == {"use_tf32": "0"}

@@ -4,6 +4,7 @@ import json
 import pkgutil
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -150,3 +151,13 @@ def test_ranking_by_aligned_targets_and_steadies_that_score(model, data):
     assert sum(each.aligned_after for each in result.maps) < sum(each.aligned_before for each in result.maps)
     with pytest.raises(dfonnx.SettingsError, match=r"no map to target.*elastic"):
         dfonnx.repair(model, data, operators="elastic", **options)
+
+
+def test_the_frames_of_a_burst_are_trained_on_or_held_out_together(model, data, monkeypatch):
+    noise = np.random.default_rng(0).normal(0, 1.5, (800, 28, 28, 1))
+    frames = np.clip(data[0].repeat(4, axis=0) + noise, 0, 255).astype("u1")
+    monkeypatch.setattr(command, "_targets", targets := Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises(KeyboardInterrupt):
+        dfonnx.repair(model, (frames, data[1].repeat(4)), **OPTIONS)
+    trained = np.bincount(targets.call_args.args[1] // 4, minlength=200)
+    assert np.isin(trained, [0, 4]).mean() > 0.98 and 0 < trained.sum() < 800
