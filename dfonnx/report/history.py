@@ -5,6 +5,7 @@ import urllib.parse
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property
 
 from dfonnx.measures.table import format_of, title_of
 from dfonnx.report.html import fill, stylesheet
@@ -26,13 +27,13 @@ class Entry:
     def address(self) -> str:
         return "./" + urllib.parse.quote(f"{self.folder}/{folders.REPORT}", errors="replace")
 
-    @property
+    @cached_property
     def verdict(self) -> str:
         """Empty for a command that gives none."""
         summary = summarise(self.result)
         return summary.headline.partition(":")[0] if summary.is_verdict else ""
 
-    @property
+    @cached_property
     def measures(self) -> dict[str, float]:
         values = {"accuracy": self.result.clean_accuracy, **(self.result.metrics or {})}
         return {name: value for name, value in values.items() if value is not None and math.isfinite(value)}

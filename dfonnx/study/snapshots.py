@@ -13,6 +13,7 @@ from dfonnx.runtime.subject import Subject
 from dfonnx.runtime.variants import Variant
 from dfonnx.study.study import Study
 from dfonnx.tasks.predictions import Predictions
+from dfonnx_kernels.statistics import MEAN
 
 
 @dataclass(frozen=True)
@@ -50,3 +51,8 @@ def _images(batch: Batch) -> Fitted:
 def predict(batch: Batch) -> Predictions:
     """The plainest job."""
     return batch.model.predict()
+
+
+def map_means(batch: Batch) -> np.ndarray:
+    """[image, map]"""
+    return batch.model.observe().statistics[0, :, MEAN]

@@ -10,12 +10,12 @@ from dfonnx.graph.finders import blocks, heads
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.graph.layers import spans
 from dfonnx.options.shared import Settings
-from dfonnx.runtime.batches import MODEL, Batch
+from dfonnx.runtime.batches import MODEL
 from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
 from dfonnx.study.neighbours import directions
+from dfonnx.study.snapshots import map_means
 from dfonnx.study.study import Study
-from dfonnx_kernels.statistics import MEAN
 
 SAMPLE = 16
 STACKED = (blocks.KIND, heads.KIND)
@@ -66,10 +66,6 @@ def _fingerprints(study: Study[Settings], baseline: Subject) -> list[list[np.nda
         for part in in_parts([layer.tap for layer in subject.all_layers]):
             layers = subject.all_layers[part]
             source = Source(subject.maps_only([layer.tap for layer in layers]), study.data)
-            means = np.nan_to_num(study.executor.run(_means, {MODEL: source}, index), posinf=0, neginf=0)
+            means = np.nan_to_num(study.executor.run(map_means, {MODEL: source}, index), posinf=0, neginf=0)
             own += [directions(means[:, span].reshape(1, -1), means[:, span].mean())[0] for span in spans(layers)]
     return marks
-
-
-def _means(batch: Batch) -> np.ndarray:
-    return batch.model.observe().statistics[0, :, MEAN]

@@ -16,6 +16,7 @@ from dfonnx.runtime.devices import return_freed_memory
 from dfonnx.runtime.executor import Source
 from dfonnx.runtime.merging import total
 from dfonnx.runtime.subject import Subject
+from dfonnx.study.snapshots import map_means
 from dfonnx.study.study import Study
 from dfonnx_kernels.statistics import DISTANCE, MEAN, VARIANCE, reduce_pair
 
@@ -105,7 +106,7 @@ def measure_clipping(study: Study[Settings]) -> list[tuple[Quantizer, float]]:
     if not quantizers:
         return []
     source = Source(subject.rewritten(proto, [quantizer.share for quantizer in quantizers]), study.data)
-    shares = study.executor.run(_shares, {MODEL: source}, np.arange(min(len(study.data), sample_size(subject)))).mean(
+    shares = study.executor.run(map_means, {MODEL: source}, np.arange(min(len(study.data), sample_size(subject)))).mean(
         axis=0
     )
     return list(zip(quantizers, shares.tolist(), strict=True))
@@ -127,7 +128,3 @@ def _part_powers(batch: Batch, part: slice) -> np.ndarray:
         seen.statistics[0, :, VARIANCE] + seen.statistics[0, :, MEAN].astype(np.float64) ** 2 for seen in (old, new)
     ]
     return np.asarray(np.where(np.isfinite(powers[0]), [*powers, error], 0).sum(axis=1))
-
-
-def _shares(batch: Batch) -> np.ndarray:
-    return batch.model.observe().statistics[0, :, MEAN]

@@ -15,6 +15,7 @@ from dfonnx.data.dataset import Dataset
 from dfonnx.graph.finders.finder import Layer
 from dfonnx.options.shared import Settings
 from dfonnx.runtime.batches import Batch
+from dfonnx.study.neighbours import directions
 from dfonnx.study.study import Study
 from dfonnx.tasks.abilities import HasClasses
 
@@ -140,7 +141,7 @@ def _distances(rows: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
 
 
 def _directions(rows: np.ndarray) -> np.ndarray:
-    return np.asarray(rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-12))
+    return directions(rows, centre=np.zeros(1))
 
 
 def _crowd(surveyed: Surveyed, batch: Batch) -> Crowd:

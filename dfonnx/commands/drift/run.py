@@ -80,13 +80,12 @@ def _groups(found: Assessment) -> list[NewGroup]:
     for own in found.groups:
         assert found.minority
         others = np.setdiff1d(found.minority.new.index, np.concatenate(found.groups))
-        words = [*describing.by_columns(study, own, others), describing.looks(study, own, others)]
         is_large = len(own) >= FEWEST_IMAGES
         groups.append(
             NewGroup(
                 [study.data.id(index) for index in own.tolist()],
                 len(own) / len(found.minority.new.index),
-                " ".join(filter(None, words)),
+                " ".join(describing.contrasts(study, own, others)),
                 found.resembling(take_sample(study, study.data, own[:MOST_IMAGES])) if is_large else [],
                 contact_sheet(study, own, f"group-{own[0]}"),
             )

@@ -176,11 +176,8 @@ def _diagnose(evidence: Evidence, findings: list[Note], lost: bool) -> Origin | 
 
 def _next_steps(advice: Advice, broken: Sequence[Limit], has_faults: bool) -> list[NextStep]:
     study, steps = advice.study, [limit.advise(advice) for limit in broken]
-    steps += (
-        [advice.find_slices() if study.is_retrained else advice.find_the_cause()]
-        if has_faults and study.baseline
-        else []
-    )
+    if has_faults and study.baseline:
+        steps.append(advice.find_slices() if study.is_retrained else advice.find_the_cause())
     if not (broken or has_faults):
         steps = [
             NextStep("Run this gate in CI on every export. The run folder's junit.xml and summary.md are for that.")

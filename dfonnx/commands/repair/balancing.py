@@ -7,7 +7,7 @@ import numpy as np
 
 from dfonnx.commands.repair.options import RepairSettings
 from dfonnx.commands.repair.refitting import FOLDS, Examples, refitted
-from dfonnx.commands.repair.result import GAIN, MendedGroup, RepairResult
+from dfonnx.commands.repair.result import GAIN, GATE_IT, MendedGroup, RepairResult
 from dfonnx.commands.scan.result import Accuracy
 from dfonnx.commands.slices.groups import group_rows
 from dfonnx.commands.slices.leaks import families
@@ -24,16 +24,15 @@ from dfonnx.measures.intervals import drop_of
 from dfonnx.measures.sufficiency import FEWEST, require_evidence
 from dfonnx.mutations import keyed
 from dfonnx.runs.result import NextStep
-from dfonnx.runtime.batches import MODEL, Batch, Job, R
+from dfonnx.runtime.batches import MODEL, Job, R
 from dfonnx.runtime.executor import Source
 from dfonnx.runtime.subject import Subject
 from dfonnx.runtime.variants import Variant
 from dfonnx.study.concluding import conclude
 from dfonnx.study.models import described_like
-from dfonnx.study.snapshots import fitted_images, predict
+from dfonnx.study.snapshots import fitted_images, map_means, predict
 from dfonnx.study.study import Study
 from dfonnx.tasks.misfit import class_title
-from dfonnx_kernels.statistics import MEAN
 
 TESTED = 0.4  # of the images. One layer needs few, and the proof of a small loss many
 MOST_EDITED, MOST_PASTED = 6000, 1500  # images, which are held in memory
@@ -68,7 +67,7 @@ def mend_slices(study: Study[RepairSettings], target: Path) -> RepairResult:
     groups = [whole, *weak]
     (entry,) = subject.probe(with_outputs(graph.flat, [layer.entry]), [layer.entry])
     reader = subject.maps_only([layer.tap(entry.shape, entry.dtype.name)])
-    features = np.concatenate([_run(study, _features, reader, each) for each in groups])
+    features = np.concatenate([_run(study, map_means, reader, each) for each in groups], dtype=np.float64)
     index, numbers = (
         np.concatenate([each.index for each in groups]),
         np.repeat(range(len(groups)), [len(each.index) for each in groups]),
@@ -94,7 +93,6 @@ def mend_slices(study: Study[RepairSettings], target: Path) -> RepairResult:
         MendedGroup(each.name, len(before), float(before.mean()), float(after.mean()), each in weak)
         for each, before, after in zip(groups, old, new, strict=True)
     ]
-    advice = "Gate the new model on your test set, with the old one as --baseline. It has not seen those images."
     retry = f"Try more labelled images{' or a larger --max-accuracy-drop' * bool(drop.rate.value > 0)}."
     plain = rows[-1 if whole.edited else 0]
     return conclude(
@@ -108,7 +106,7 @@ def mend_slices(study: Study[RepairSettings], target: Path) -> RepairResult:
         maps=[],
         checkpoints=[],
         groups=rows,
-        next_steps=[NextStep(advice if helped else retry)],
+        next_steps=[NextStep(GATE_IT if helped else retry)],
     )
 
 
@@ -163,7 +161,3 @@ def _run(study: Study[RepairSettings], job: Job[R], variant: Variant, images: _I
 def _hits(study: Study[RepairSettings], subject: Subject, images: _Images) -> np.ndarray:
     assert study.labels
     return study.task.correct(_run(study, predict, subject.untouched, images), study.labels.values[images.index])
-
-
-def _features(batch: Batch) -> np.ndarray:
-    return np.asarray(batch.model.observe().statistics[0, :, MEAN], np.float64)

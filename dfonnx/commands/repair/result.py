@@ -6,6 +6,7 @@ from dfonnx.commands.scan.result import Accuracy
 from dfonnx.runs.result import Result
 
 GAIN = 0.05  # in the worst group, that counts as help
+GATE_IT = "Gate the new model on your test set, with the old one as --baseline. It has not seen those images."
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import onnx
 
 from dfonnx.commands.repair.balancing import mend_slices
 from dfonnx.commands.repair.options import RepairSettings
-from dfonnx.commands.repair.result import Checkpoint, FailuresUsed, RepairResult, TargetedMap, Training
+from dfonnx.commands.repair.result import GATE_IT, Checkpoint, FailuresUsed, RepairResult, TargetedMap, Training
 from dfonnx.commands.scan.aligned import Aligner, measure_aligned
 from dfonnx.commands.scan.result import Accuracy
 from dfonnx.commands.scan.run import rank_maps
@@ -278,6 +278,4 @@ def _scores(
 def _next_steps(study: Study[ModelSettings], result: RepairResult) -> list[NextStep]:
     if not result.written:
         return [NextStep("Try more data, more --epochs or a larger --max-accuracy-drop.")]
-    return [
-        NextStep("Gate the new model on your test set, with the old one as --baseline. It has not seen those images.")
-    ]
+    return [NextStep(GATE_IT)]

@@ -31,7 +31,12 @@ WORDS = (
 )
 
 
-def looks(study: Study[ModelSettings], own: np.ndarray, others: np.ndarray) -> str:
+def contrasts(study: Study[ModelSettings], own: np.ndarray, others: np.ndarray) -> list[str]:
+    """Sentences on what sets the inputs `own` apart from the `others`."""
+    return list(filter(None, [*_by_columns(study, own, others), _looks(study, own, others)]))
+
+
+def _looks(study: Study[ModelSettings], own: np.ndarray, others: np.ndarray) -> str:
     """A sentence on how the inputs `own` differ from the `others`, or nothing."""
     inside, outside = (
         _properties(fitted_images(study, study.subject, keyed.sample(0, "looks", each, SAMPLE)))
@@ -45,7 +50,7 @@ def looks(study: Study[ModelSettings], own: np.ndarray, others: np.ndarray) -> s
     )
 
 
-def by_columns(study: Study[ModelSettings], own: np.ndarray, others: np.ndarray) -> Iterator[str]:
+def _by_columns(study: Study[ModelSettings], own: np.ndarray, others: np.ndarray) -> Iterator[str]:
     """A value of the table, or a folder, that most of them share and few others have."""
     for title, cells in groupings(study.data).items():
         value, count = Counter(cells[index] for index in own).most_common(1)[0]

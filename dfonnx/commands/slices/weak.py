@@ -93,7 +93,7 @@ class Slicing:
         rows = np.flatnonzero(members)
         rows = rows[np.argsort(np.square(values[rows] - values[rows].mean(axis=0)).sum(axis=1), kind="stable")]
         own, others = self.index[rows], self.index[~members]
-        sentences = [*describing.by_columns(study, own, others), describing.looks(study, own, others)]
+        sentences = describing.contrasts(study, own, others)
         if study.task.exclusive and self.answers is not None:
             sentences.append(describing.by_classes(self.classes[rows], self.answers[worth.rows[rows]], study.names))
         before = None if worth.before is None else float(worth.before[rows].mean())
@@ -103,7 +103,7 @@ class Slicing:
             float(worth.values[~members].mean()),
             self.surveyed.layers[found.block].index,
             leading_maps(self.surveyed.maps[block], shifts),
-            " ".join(filter(None, sentences)) or "No plain property sets them apart, so look at their pictures.",
+            " ".join(sentences) or "No plain property sets them apart, so look at their pictures.",
             (1 if before is None else before) - float(finder.expected[self.copy_of][rows].mean()),
             float(worth.values[members & ~finder.is_finding[self.copy_of]].mean()),
             before,

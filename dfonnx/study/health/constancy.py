@@ -24,13 +24,13 @@ def check(exam: Exam) -> Iterator[Note]:
     counts = np.zeros(0) if answers is None else distinct(exam.task, answers)
     if counts.size and counts.max() < 0.95 * counts.sum():
         return
-    is_deaf = _one_output(exam)
-    if effect := is_deaf or (_one_answer(exam, int(counts.sum())) if counts.size == 1 else ""):
+    flatness = _one_output(exam)
+    if effect := flatness or (_one_answer(exam, int(counts.sum())) if counts.size == 1 else ""):
         name = exam.task.outputs[0].name
         yield finding(
             "constant",
             name,
-            f"the {'output' if is_deaf else 'answer of'} '{name}' hardly depends on the image: {effect}",
+            f"the {'output' if flatness else 'answer of'} '{name}' hardly depends on the image: {effect}",
             "Such a model looks robust, and is useless. "
             "The usual cause is wrong preprocessing, such as pixels from 0 to 1 for a model that takes 0 to 255. "
             "Otherwise check the weights, the quantizers' ranges and any threshold.",
